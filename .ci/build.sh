@@ -1,0 +1,31 @@
+# Sourced by dev: configuring, building and testing one preset.
+preset=${GPUBUF_PRESET:-release}
+jobs=${GPUBUF_JOBS:-$(nproc)}
+builds=$(realpath -m "${GPUBUF_BUILD_DIR:-$root/build}")
+
+if command -v ccache >/dev/null; then
+  export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
+  export CCACHE_SLOPPINESS=pch_defines,time_macros
+fi
+
+has_gpu() { "$root/test/cmake/with-gpu" true >/dev/null; }
+
+build_dir() { echo "$builds/$preset"; }
+
+# configure [CMAKE_ARG...]
+configure() {
+  local options=("-DGPUBUF_TEST_FILES=${GPUBUF_TEST_FILES:-}" "$@")
+  if has_gpu; then options+=(-DCMAKE_CUDA_ARCHITECTURES=native); fi
+  cmake -S "$root" -B "$(build_dir)" --preset "$preset" --log-level=WARNING "${options[@]}" >/dev/null
+}
+
+# build TARGET...
+build() {
+  configure
+  cmake --build "$(build_dir)" --parallel "$jobs" --target "$@"
+}
+
+# run_tests [CTEST_ARG...]
+run_tests() {
+  ctest --test-dir "$(build_dir)" --parallel "$jobs" --output-on-failure --no-tests=error "$@"
+}

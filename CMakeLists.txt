@@ -1,0 +1,24 @@
+cmake_minimum_required(VERSION 3.25...4.0)
+
+include(lib/cmake/version.cmake)
+project(gpubuf VERSION ${gpubuf_version} LANGUAGES CXX
+  DESCRIPTION "Stream-ordered CUDA buffers, memory pools and fast transfers")
+
+include(lib/cmake/options.cmake)
+include(lib/cmake/cuda.cmake)
+include(lib/cmake/dependencies.cmake)
+include(lib/cmake/warnings.cmake)
+include(lib/cmake/targets.cmake)
+
+add_subdirectory(lib)
+
+if(GPUBUF_INSTALL)
+  include(lib/cmake/install.cmake)
+endif()
+
+if(gpubuf_testing)
+  enable_testing()
+  add_subdirectory(test)
+  add_subdirectory(docs/examples)
+  add_subdirectory(bench)
+endif()

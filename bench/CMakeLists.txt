@@ -1,0 +1,5 @@
+gpubuf_glob(sources *.cpp *.cu)
+if(sources)
+  add_executable(gpubuf-bench ${sources})
+  target_link_libraries(gpubuf-bench PRIVATE gpubuf::gpubuf fmt::fmt-header-only)
+endif()

@@ -1,0 +1,46 @@
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
+include_directories(.)
+
+# What it takes to compile against the public headers, whichever runtime is linked later.
+add_library(gpubuf_headers INTERFACE)
+set_target_properties(gpubuf_headers PROPERTIES EXPORT_NAME detail_headers)
+target_include_directories(gpubuf_headers INTERFACE
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+target_compile_features(gpubuf_headers INTERFACE cxx_std_20)
+target_link_libraries(gpubuf_headers INTERFACE CUDA::toolkit Threads::Threads)
+
+# The heap stands apart because it is not exported, so its tests link these objects.
+gpubuf_glob(sources heap/*.cpp)
+gpubuf_add_objects(gpubuf_heap ${sources})
+gpubuf_glob(sources runtime/*.cpp memory/*.cpp buffer/*.cpp transfer/*.cpp interop/*.cpp)
+gpubuf_add_objects(gpubuf_core ${sources})
+
+function(gpubuf_add_library target name)
+  add_library(${target} $<TARGET_OBJECTS:gpubuf_heap> $<TARGET_OBJECTS:gpubuf_core>
+    ${ARGN} "${gpubuf_any_header}")
+  add_library(gpubuf::${name} ALIAS ${target})
+  target_link_libraries(${target} PUBLIC gpubuf_headers PRIVATE ${CMAKE_DL_LIBS})
+
+  # nodelete: the library's threads and callbacks outlive a dlclose of whatever loaded it.
+  set(exports "${CMAKE_CURRENT_SOURCE_DIR}/cmake/exports.map")
+  target_link_options(${target} PRIVATE LINKER:-z,nodelete "LINKER:--version-script=${exports}")
+  set_target_properties(${target} PROPERTIES
+    EXPORT_NAME ${name} VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+    LINKER_LANGUAGE CXX LINK_DEPENDS "${exports}" LINK_DEPENDS_NO_SHARED ON)
+endfunction()
+
+gpubuf_glob(sources transfer/*.cu)
+gpubuf_add_library(gpubuf gpubuf ${sources})
+target_link_libraries(gpubuf PUBLIC CUDA::cudart)
+
+gpubuf_glob(sources sim/*.cpp)
+gpubuf_add_library(gpubuf_sim sim ${sources})
+
+# fmt is compiled in, so nobody needs it after the build.
+foreach(target gpubuf_heap gpubuf_core gpubuf gpubuf_sim)
+  target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:fmt::fmt-header-only>)
+endforeach()

@@ -1,0 +1,23 @@
+set(GPUBUF_TEST_FILES "" CACHE STRING "Build only the test files whose path matches this regex")
+
+include_directories(. ../lib)
+# Optimising Catch2's macros takes longer than running them.
+add_compile_options(-O0)
+
+# gpubuf_glob, narrowed by GPUBUF_TEST_FILES.
+function(gpubuf_glob_tests variable)
+  gpubuf_glob(files ${ARGN})
+  list(FILTER files INCLUDE REGEX "${GPUBUF_TEST_FILES}")
+  set(${variable} ${files} PARENT_SCOPE)
+endfunction()
+
+include(cmake/suite.cmake)
+include(cmake/programs.cmake)
+include(cmake/compile_fail.cmake)
+
+gpubuf_glob_tests(sources client/*.cpp)
+if(sources)
+  gpubuf_add_program(client ${sources})
+  gpubuf_add_test("the client program runs" sim client-sim)
+  gpubuf_add_test("the client program runs" gpu client-gpu)
+endif()
