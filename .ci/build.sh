@@ -3,7 +3,7 @@ preset=${GPUBUF_PRESET:-release}
 jobs=${GPUBUF_JOBS:-$(nproc)}
 builds=$(realpath -m "${GPUBUF_BUILD_DIR:-$root/build}")
 
-if command -v ccache >/dev/null; then
+if have ccache; then
   export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
   export CCACHE_SLOPPINESS=pch_defines,time_macros
 fi
@@ -12,11 +12,11 @@ has_gpu() { "$root/test/cmake/with-gpu" true >/dev/null; }
 
 build_dir() { echo "$builds/$preset"; }
 
-# configure [CMAKE_ARG...]
 configure() {
-  local options=("-DGPUBUF_TEST_FILES=${GPUBUF_TEST_FILES:-}" "$@")
+  [[ -f $(build_dir)/build.ninja ]] || provide_dependencies
+  local options=("-DGPUBUF_TEST_FILES=${GPUBUF_TEST_FILES:-}")
   if has_gpu; then options+=(-DCMAKE_CUDA_ARCHITECTURES=native); fi
-  cmake -S "$root" -B "$(build_dir)" --preset "$preset" --log-level=WARNING "${options[@]}" >/dev/null
+  cmake -S "$root" -B "$(build_dir)" --preset "$preset" "${options[@]}" >/dev/null
 }
 
 # build TARGET...
@@ -27,5 +27,9 @@ build() {
 
 # run_tests [CTEST_ARG...]
 run_tests() {
-  ctest --test-dir "$(build_dir)" --parallel "$jobs" --output-on-failure --no-tests=error "$@"
+  # Tests ask for absurd sizes, and expect a failure that they can handle.
+  ASAN_OPTIONS=allocator_may_return_null=1:${ASAN_OPTIONS:-} \
+    TSAN_OPTIONS=allocator_may_return_null=1:halt_on_error=1:${TSAN_OPTIONS:-} \
+    UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-} \
+    ctest --test-dir "$(build_dir)" --parallel "$jobs" --output-on-failure --no-tests=error "$@"
 }

@@ -29,13 +29,17 @@ function(gpubuf_add_library target name)
   set(exports "${CMAKE_CURRENT_SOURCE_DIR}/cmake/exports.map")
   target_link_options(${target} PRIVATE LINKER:-z,nodelete "LINKER:--version-script=${exports}")
   set_target_properties(${target} PROPERTIES
-    EXPORT_NAME ${name} VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
-    LINKER_LANGUAGE CXX LINK_DEPENDS "${exports}" LINK_DEPENDS_NO_SHARED ON)
+    EXPORT_NAME ${name} LINKER_LANGUAGE CXX LINK_DEPENDS "${exports}"
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 endfunction()
 
 gpubuf_glob(sources transfer/*.cu)
 gpubuf_add_library(gpubuf gpubuf ${sources})
 target_link_libraries(gpubuf PUBLIC CUDA::cudart)
+# A program's own run path does not help this library find cudart.
+if(NOT DEFINED CMAKE_INSTALL_RPATH_USE_LINK_PATH)
+  set_target_properties(gpubuf PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
 
 gpubuf_glob(sources sim/*.cpp)
 gpubuf_add_library(gpubuf_sim sim ${sources})

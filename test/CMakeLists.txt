@@ -2,7 +2,7 @@ set(GPUBUF_TEST_FILES "" CACHE STRING "Build only the test files whose path matc
 
 include_directories(. ../lib)
 # Optimising Catch2's macros takes longer than running them.
-add_compile_options(-O0)
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
 
 # gpubuf_glob, narrowed by GPUBUF_TEST_FILES.
 function(gpubuf_glob_tests variable)
@@ -14,6 +14,7 @@ endfunction()
 include(cmake/suite.cmake)
 include(cmake/programs.cmake)
 include(cmake/compile_fail.cmake)
+include(structure/toolchain.cmake)
 
 gpubuf_glob_tests(sources client/*.cpp)
 if(sources)

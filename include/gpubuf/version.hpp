@@ -1,4 +1,3 @@
-// Layer: runtime
 #pragma once
 
 // The library's only public macros. The build reads its version from here.

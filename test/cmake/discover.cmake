@@ -43,7 +43,7 @@ function(gpubuf_discover runtime binary scripts)
     add_test("${runtime}: ${name}" ${launcher} "${binary}"
       --order decl --shard-count ${count} --shard-index ${index})
     set_tests_properties("${runtime}: ${name}" PROPERTIES ${properties} TIMEOUT ${timeout}
-      SKIP_REGULAR_EXPRESSION "\ntest cases: +[0-9]+ \\| +[0-9]+ skipped\n")
+      SKIP_REGULAR_EXPRESSION "\ntest cases: +[0-9]+ \\|( +0 passed \\|)? +[0-9]+ skipped\n")
     math(EXPR index "${index} + 1")
   endforeach()
 endfunction()

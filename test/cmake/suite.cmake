@@ -3,7 +3,7 @@ set(patterns runtime heap memory buffer transfer interop lifetime model)
 list(TRANSFORM patterns APPEND /*_test.cpp)
 gpubuf_glob_tests(tests ${patterns})
 gpubuf_glob(support support/*.cpp)
-gpubuf_add_program(gpubuf-tests ${tests} ${support})
+gpubuf_add_program(gpubuf-tests ${tests} ${support} cmake/standard_streams.cpp)
 target_link_libraries(gpubuf-tests-objects PUBLIC Catch2::Catch2WithMain)
 
 gpubuf_glob_tests(tests sim/*_test.cpp */sim/*_test.cpp)

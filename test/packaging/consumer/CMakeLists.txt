@@ -1,0 +1,23 @@
+# A user's project, with no CUDA compiler enabled. VIA says how it gets gpubuf, and FROM where.
+cmake_minimum_required(VERSION 3.25...4.0)
+project(consumer LANGUAGES CXX)
+include(CTest)
+
+if(VIA STREQUAL "find_package")
+  find_package(gpubuf 99 QUIET PATHS "${FROM}" NO_DEFAULT_PATH)
+  if(gpubuf_FOUND)
+    message(FATAL_ERROR "gpubuf ${gpubuf_VERSION} was accepted as version 99")
+  endif()
+  find_package(gpubuf 0.1 REQUIRED PATHS "${FROM}" NO_DEFAULT_PATH)
+elseif(VIA STREQUAL "FetchContent")
+  include(FetchContent)
+  FetchContent_Declare(gpubuf GIT_REPOSITORY "${FROM}" GIT_TAG main)
+  FetchContent_MakeAvailable(gpubuf)
+else()
+  add_subdirectory("${FROM}" gpubuf)
+endif()
+
+foreach(library gpubuf sim)
+  add_executable(with-${library} main.cpp)
+  target_link_libraries(with-${library} PRIVATE gpubuf::${library})
+endforeach()
