@@ -1,0 +1,147 @@
+// The runtime's capture, graph and user-object calls.
+#include <climits>
+
+#include "capture.hpp"
+
+using namespace gpubuf::sim::detail;
+
+namespace {
+
+std::shared_ptr<Graph> find_graph(cudaGraph_t handle) {
+  require(handle != nullptr);
+  return graphs().find(handle, "graph");
+}
+
+cudaError_t instantiate(const char* name, cudaGraphExec_t* result, cudaGraph_t handle,
+                        unsigned long long flags) {
+  return call(name, [&] {
+    const auto graph = find_graph(handle);
+    require(result != nullptr);
+    require(!graph->has_memory_nodes || graph->executable.expired(), cudaErrorNotSupported);
+    const auto executable = std::make_shared<Executable>(
+        Executable{*graph, (flags & cudaGraphInstantiateFlagAutoFreeOnLaunch) != 0, {}});
+    graph->executable = executable;
+    *result = executables().add(executable);
+  });
+}
+
+// Nodes have no handles here, so a capture never has dependencies to show.
+cudaError_t get_capture_info(cudaStream_t handle, cudaStreamCaptureStatus* status,
+                             unsigned long long* id, cudaGraph_t* graph, bool wants_nodes) {
+  return call("cudaStreamGetCaptureInfo", [&] {
+    const auto stream = find_stream(handle);
+    output(status) = capture_status(*stream);
+    if (*status != cudaStreamCaptureStatusActive) return;
+    require(!wants_nodes, cudaErrorNotSupported);
+    if (id != nullptr) *id = stream->captured.capture->id;
+    if (graph != nullptr) *graph = stream->captured.capture->graph_handle;
+  });
+}
+
+}  // namespace
+
+SIM_EXPORT cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+  return call("cudaStreamBeginCapture", [&] { begin_capture(find_stream(stream), mode); });
+}
+
+SIM_EXPORT cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  return call("cudaStreamEndCapture", [&] {
+    output(graph) = nullptr;
+    *graph = end_capture(*find_stream(stream));
+  });
+}
+
+SIM_EXPORT cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  return call("cudaStreamIsCapturing",
+              [&] { output(status) = capture_status(*find_stream(stream)); });
+}
+
+SIM_EXPORT cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
+                                                cudaStreamCaptureStatus* status,
+                                                unsigned long long* id, cudaGraph_t* graph,
+                                                const cudaGraphNode_t** nodes,
+#if CUDART_VERSION >= 13000
+                                                const cudaGraphEdgeData**,
+#endif
+                                                std::size_t* node_count) {
+  return get_capture_info(stream, status, id, graph, nodes != nullptr || node_count != nullptr);
+}
+
+SIM_EXPORT cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  return call("cudaThreadExchangeStreamCaptureMode", [&] { exchange_capture_mode(output(mode)); });
+}
+
+SIM_EXPORT cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                            unsigned long long flags) {
+  return instantiate("cudaGraphInstantiate", executable, graph, flags);
+}
+
+SIM_EXPORT cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                                     unsigned long long flags) {
+  return instantiate("cudaGraphInstantiateWithFlags", executable, graph, flags);
+}
+
+SIM_EXPORT cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  return call("cudaGraphLaunch", [&] {
+    launch_graph(*executables().find(executable, "executable graph"), *find_stream(stream));
+  });
+}
+
+SIM_EXPORT cudaError_t cudaGraphClone(cudaGraph_t* clone, cudaGraph_t original) {
+  return call("cudaGraphClone", [&] {
+    auto& result = output(clone);
+    const auto graph = find_graph(original);
+    require(!graph->has_memory_nodes, cudaErrorNotSupported);
+    result = graphs().add(std::make_shared<Graph>(*graph));
+  });
+}
+
+SIM_EXPORT cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes,
+                                         std::size_t* count) {
+  return call("cudaGraphGetNodes", [&] {
+    require(nodes == nullptr, cudaErrorNotSupported);
+    output(count) = find_graph(graph)->nodes.size();
+  });
+}
+
+SIM_EXPORT cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  return call("cudaGraphDestroy", [&] {
+    find_graph(graph);
+    graphs().live.erase(graph);
+  });
+}
+
+SIM_EXPORT cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  return call("cudaGraphExecDestroy", [&] {
+    executables().find(executable, "executable graph");
+    executables().live.erase(executable);
+  });
+}
+
+SIM_EXPORT cudaError_t cudaUserObjectCreate(cudaUserObject_t* object, void* data,
+                                            cudaHostFn_t destroy, unsigned references,
+                                            unsigned flags) {
+  return call("cudaUserObjectCreate", [&] {
+    require(object != nullptr && flags == cudaUserObjectNoDestructorSync);
+    *object = create_user_object(data, destroy, references);
+  });
+}
+
+SIM_EXPORT cudaError_t cudaUserObjectRetain(cudaUserObject_t object, unsigned count) {
+  return call("cudaUserObjectRetain", [&] { retain_user_object(object, count); });
+}
+
+SIM_EXPORT cudaError_t cudaUserObjectRelease(cudaUserObject_t object, unsigned count) {
+  return call("cudaUserObjectRelease", [&] { release_user_object(object, count); });
+}
+
+SIM_EXPORT cudaError_t cudaGraphRetainUserObject(cudaGraph_t handle, cudaUserObject_t object,
+                                                 unsigned count, unsigned flags) {
+  return call("cudaGraphRetainUserObject", [&] {
+    require(count > 0 && count <= INT_MAX && (flags == 0 || flags == cudaGraphUserObjectMove));
+    const auto graph = find_graph(handle);
+    auto retained = find_user_object(object);
+    if (flags == cudaGraphUserObjectMove) release_user_object(object, count);
+    graph->user_objects.push_back(std::move(retained));
+  });
+}

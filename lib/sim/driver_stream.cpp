@@ -1,0 +1,76 @@
+// The driver's functions that take a stream. Each has a twin in which 0 is the per-thread stream.
+#include "capture.hpp"
+#include "copy.hpp"
+#include "driver.hpp"
+#include "event.hpp"
+
+namespace gpubuf::sim::detail {
+namespace {
+
+template <bool PerThread>
+CUstream meaning(CUstream stream) {
+  return PerThread ? or_per_thread(stream) : stream;
+}
+
+template <bool PerThread>
+CUresult stream_get_context(CUstream stream, CUcontext* context) {
+  return driver_call("cuStreamGetCtx", [&] {
+    output(context) = context_handle(find_stream(meaning<PerThread>(stream))->device);
+  });
+}
+
+template <bool PerThread>
+CUresult stream_get_id(CUstream handle, unsigned long long* id) {
+  return driver_call("cuStreamGetId", [&] {
+    const auto stream = find_stream(meaning<PerThread>(handle));
+    forbid_on_capturing_stream(*stream);
+    output(id) = stream->id;
+  });
+}
+
+template <bool PerThread>
+CUresult stream_is_capturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return driver_call("cuStreamIsCapturing", [&] {
+    output(status) = static_cast<CUstreamCaptureStatus>(
+        capture_status(*find_stream(meaning<PerThread>(stream))));
+  });
+}
+
+template <bool PerThread>
+CUresult event_record(CUevent event, CUstream stream) {
+  return driver_call("cuEventRecord", [&] { record_event(event, meaning<PerThread>(stream), 0); });
+}
+
+template <bool PerThread, std::unsigned_integral Word>
+CUresult fill_words(CUdeviceptr address, Word value, std::size_t count, CUstream stream) {
+  return driver_call(sizeof(Word) == 2 ? "cuMemsetD16Async" : "cuMemsetD32Async", [&] {
+    require_context();
+    require(count <= SIZE_MAX / sizeof(Word));
+    submit_fill({address, count * sizeof(Word)}, std::as_bytes(std::span(&value, 1)),
+                meaning<PerThread>(stream), Form::asynchronous);
+  });
+}
+
+CUresult exchange_mode(CUstreamCaptureMode* mode) {
+  return driver_call("cuThreadExchangeStreamCaptureMode", [&] {
+    auto swapped = static_cast<cudaStreamCaptureMode>(output(mode));
+    exchange_capture_mode(swapped);
+    *mode = static_cast<CUstreamCaptureMode>(swapped);
+  });
+}
+
+}  // namespace
+
+std::vector<EntryPoint> stream_entry_points() {
+  using Half = unsigned short;
+  return {
+      SIM_ENTRY_POINT(cuStreamGetCtx, stream_get_context<false>, stream_get_context<true>),
+      SIM_ENTRY_POINT(cuStreamGetId, stream_get_id<false>, stream_get_id<true>),
+      SIM_ENTRY_POINT(cuStreamIsCapturing, stream_is_capturing<false>, stream_is_capturing<true>),
+      SIM_ENTRY_POINT(cuEventRecord, event_record<false>, event_record<true>),
+      SIM_ENTRY_POINT(cuMemsetD16Async, fill_words<false, Half>, fill_words<true, Half>),
+      SIM_ENTRY_POINT(cuMemsetD32Async, fill_words<false, unsigned>, fill_words<true, unsigned>),
+      SIM_ENTRY_POINT(cuThreadExchangeStreamCaptureMode, exchange_mode)};
+}
+
+}  // namespace gpubuf::sim::detail
