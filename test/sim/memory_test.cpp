@@ -24,7 +24,23 @@ void grant(CUdeviceptr address, std::size_t bytes) {
   REQUIRE_CUDA(DRIVER(cuMemSetAccess)(address, bytes, &access, 1));
 }
 
+cudaError_t scale(float* x, std::size_t n, cudaStream_t stream) {
+  return sim::launch(stream, "scale", {sim::writes(x, n * sizeof(float))}, [=] {
+    auto* values = static_cast<float*>(sim::host_address(x));
+    for (std::size_t i = 0; i < n; ++i) values[i] *= 2;
+  });
+}
+
 }  // namespace
+
+TEST_CASE_METHOD(Simulator, "a kernel's body reaches the device bytes that it lists", "[sim]") {
+  std::array values{1.0F, 2.5F};
+  auto* const memory = reinterpret_cast<float*>(device_memory(sizeof values));
+  REQUIRE_CUDA(copy(memory, values.data(), sizeof values, a));
+  REQUIRE_CUDA(scale(memory, values.size(), a));
+  REQUIRE_CUDA(copy(values.data(), memory, sizeof values, a));
+  CHECK(values == std::array{2.0F, 5.0F});
+}
 
 TEST_CASE_METHOD(Simulator, "fresh device memory holds junk, at any size", "[sim]") {
   auto* const huge = device_memory(12'000 * mib);
