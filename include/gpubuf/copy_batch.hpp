@@ -1,0 +1,51 @@
+// Many copies for the price of few.
+#pragma once
+
+#include <cstddef>
+#include <gpubuf/detail/operand.hpp>
+#include <gpubuf/stream.hpp>
+#include <vector>
+
+#pragma GCC visibility push(default)
+
+namespace gpubuf {
+
+namespace detail {
+
+struct BatchMember {
+  Operand source;
+  Operand destination;
+};
+
+/// Throws unless the two can be copied.
+void check_copy(const Operand& source, const Operand& destination, std::size_t element_bytes);
+
+}  // namespace detail
+
+/// A list of copies in any mix of directions. They have no order among themselves, so none may
+/// write what another touches. The ranges must live until submit returns.
+class CopyBatch {
+public:
+  template <TransferRange Source, DestinationFor<Source> Destination>
+  requires detail::Lasting<Source>
+  void add(Source&& source, Destination&& destination) {
+    const detail::BatchMember member{detail::operand(source), detail::operand(destination)};
+    detail::check_copy(member.source, member.destination, sizeof(detail::ValueOf<Source>));
+    members_.push_back(member);
+  }
+
+  /// Acts like copy_async on each member. The batch is unchanged and can be submitted again.
+  void submit(const Stream& stream) const;
+
+  [[nodiscard]] std::size_t size() const noexcept { return members_.size(); }
+  [[nodiscard]] bool empty() const noexcept { return members_.empty(); }
+  void reserve(std::size_t count) { members_.reserve(count); }
+  void clear() noexcept { members_.clear(); }
+
+private:
+  std::vector<detail::BatchMember> members_;
+};
+
+}  // namespace gpubuf
+
+#pragma GCC visibility pop

@@ -1,0 +1,40 @@
+// Argument checks that templates share. The messages are built out of line, on failure only.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#pragma GCC visibility push(default)
+
+namespace gpubuf {
+
+/// What device memory can hold.
+template <class T>
+concept Element = std::is_object_v<T> && std::is_trivially_copyable_v<T> && !std::is_volatile_v<T>;
+
+namespace detail {
+
+/// Stands where a static_assert gives the better message, or the standard sets no condition.
+template <class T>
+concept Any = true;
+
+inline constexpr std::size_t device_alignment = 256;
+inline constexpr std::size_t max_object_bytes = PTRDIFF_MAX;
+
+[[noreturn]] void throw_overflow(std::size_t count, std::size_t element_bytes);
+[[noreturn]] void throw_bad_slice(std::size_t offset, std::size_t count, std::size_t size);
+
+inline std::size_t byte_size(std::size_t count, std::size_t element_bytes) {
+  if (count > max_object_bytes / element_bytes) throw_overflow(count, element_bytes);
+  return count * element_bytes;
+}
+
+/// Throws unless `bytes` bytes at `data` can be an array of such elements.
+void check_array(const void* data, std::size_t bytes, std::size_t element_bytes,
+                 std::size_t alignment);
+
+}  // namespace detail
+}  // namespace gpubuf
+
+#pragma GCC visibility pop

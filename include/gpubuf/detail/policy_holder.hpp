@@ -1,0 +1,107 @@
+// The seam between an owner's policy type and the compiled code that keeps the lifetime promise.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <gpubuf/detail/ticket.hpp>
+#include <gpubuf/policies.hpp>
+#include <memory>
+#include <utility>
+
+#pragma GCC visibility push(default)
+
+namespace gpubuf::detail {
+
+/// A policy with its type erased. It points to the policy and does not own it.
+struct PolicyRef {
+  void* policy;
+  void* (*allocate)(void* policy, std::size_t bytes, const Stream& stream);
+  void (*deallocate)(void* policy, void* data, std::size_t bytes, const Stream& stream) noexcept;
+  /// Puts the policy on the heap, for a free that outlives the buffer.
+  std::shared_ptr<void> (*detach)(void* policy);
+  bool makes_graph_nodes;
+};
+
+Allocation policy_allocate(const PolicyRef& policy, std::size_t bytes, std::size_t alignment,
+                           const Stream& stream);
+Allocation policy_adopt(void* data, std::size_t bytes, const Stream& stream);
+void policy_free(const PolicyRef& policy, Record& record) noexcept;
+/// Ends the record and leaves the memory to the caller, in the home stream's order.
+void policy_release(Record& record, const void* data);
+
+/// A null pool is the default one.
+Allocation pool_allocate(const DevicePool* pool, std::size_t bytes, std::size_t alignment,
+                         const Stream& stream);
+void pool_free(Record& record) noexcept;
+DevicePool pool_of(const Record& record) noexcept;
+
+/// What an owner stores of its policy.
+template <AllocationPolicy P>
+class PolicyHolder {
+public:
+  PolicyHolder() = default;
+  explicit PolicyHolder(P policy) noexcept : policy_(std::move(policy)) {}
+
+  /// Works for policies that cannot be assigned, such as those with a reference inside.
+  void replace(PolicyHolder&& other) noexcept {
+    if constexpr (!std::is_empty_v<P>) {
+      std::destroy_at(&policy_);
+      std::construct_at(&policy_, std::move(other.policy_));
+    }
+  }
+
+  Allocation allocate(std::size_t bytes, std::size_t alignment, const Stream& stream) {
+    return policy_allocate(erased(), bytes, alignment, stream);
+  }
+  Allocation allocate_like(const Ticket& old, std::size_t bytes, std::size_t alignment) {
+    return allocate(bytes, alignment, home_stream(old));
+  }
+  void free(Record& record) noexcept { policy_free(erased(), record); }
+  [[nodiscard]] const P& policy(const Ticket&) const noexcept { return policy_; }
+
+private:
+  static std::shared_ptr<void> detach(void* policy) {
+    // A copy where possible: after resize, the buffer still needs its own.
+    using Source = std::conditional_t<std::copy_constructible<P>, const P&, P&&>;
+    return std::make_shared<P>(static_cast<Source>(*static_cast<P*>(policy)));
+  }
+
+  PolicyRef erased() noexcept {
+    return {&policy_,
+            [](void* policy, std::size_t bytes, const Stream& stream) {
+              return static_cast<P*>(policy)->allocate(bytes, stream);
+            },
+            [](void* policy, void* data, std::size_t bytes, const Stream& stream) noexcept {
+              static_cast<P*>(policy)->deallocate(data, bytes, stream);
+            },
+            &detach, requires {requires P::makes_graph_nodes;
+  }
+};
+}  // namespace gpubuf::detail
+
+[[no_unique_address]] P policy_{};
+}
+;
+
+/// Stores nothing: the record knows the pool, and a handle in every buffer would make all streams
+/// write one counter.
+template <>
+class PolicyHolder<Pooled> {
+public:
+  void replace(PolicyHolder&&) noexcept {}
+
+  static Allocation allocate(std::size_t bytes, std::size_t alignment, const Stream& stream) {
+    return pool_allocate(nullptr, bytes, alignment, stream);
+  }
+  static Allocation allocate_like(const Ticket& old, std::size_t bytes, std::size_t alignment) {
+    return pool_allocate(policy(old).pool(), bytes, alignment, home_stream(old));
+  }
+  static void free(Record& record) noexcept { pool_free(record); }
+  [[nodiscard]] static Pooled policy(const Ticket& ticket) noexcept {
+    return ticket.record != nullptr ? Pooled(pool_of(*ticket.record)) : Pooled();
+  }
+};
+
+}  // namespace gpubuf::detail
+
+#pragma GCC visibility pop

@@ -1,0 +1,70 @@
+// A std::vector for downloads: ordinary memory that is not zeroed first.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <gpubuf/detail/checks.hpp>
+#include <new>
+#include <vector>
+
+namespace gpubuf {
+
+namespace detail {
+
+/// Large blocks get huge pages.
+[[gnu::visibility("default")]] void* host_allocate(std::size_t bytes, std::size_t alignment);
+[[gnu::visibility("default")]] void host_free(void* data, std::size_t bytes,
+                                              std::size_t alignment) noexcept;
+
+}  // namespace detail
+
+/// Leaves elements uninitialised unless it is given a value for them.
+template <detail::Any T>
+struct HostAllocator {
+  using value_type = T;
+
+  template <detail::Any U>
+  struct rebind {
+    using other = HostAllocator<U>;
+  };
+
+  HostAllocator() noexcept = default;
+  template <detail::Any U>
+  HostAllocator(const HostAllocator<U>&) noexcept {}
+
+  [[nodiscard]] T* allocate(std::size_t count) const {
+    return static_cast<T*>(detail::host_allocate(detail::byte_size(count, sizeof(T)), alignof(T)));
+  }
+  void deallocate(T* data, std::size_t count) const noexcept {
+    detail::host_free(data, count * sizeof(T), alignof(T));
+  }
+
+  /// A trivially copyable type may have no default constructor, and needs none to be copied into.
+  template <detail::Any U>
+  void construct(U* element) const {
+    if constexpr (std::is_default_constructible_v<U> || !Element<U>) {
+      ::new (static_cast<void*>(element)) U;
+    }
+  }
+
+  template <detail::Any U>
+  bool operator==(const HostAllocator<U>&) const noexcept {
+    return true;
+  }
+};
+
+template <detail::Any T>
+using HostVector = std::vector<T, HostAllocator<T>>;
+
+/// Compares with a vector of any other allocator, either way round.
+template <std::equality_comparable T, detail::Any Allocator>
+requires(!std::same_as<Allocator, HostAllocator<T>>) bool operator==(
+    const HostVector<T>& a, const std::vector<T, Allocator>& b) {
+  if (a.size() != b.size()) return false;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    if (!(a[i] == b[i])) return false;
+  }
+  return true;
+}
+
+}  // namespace gpubuf

@@ -1,0 +1,82 @@
+// A fixed-size array in pinned host memory.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstring>
+#include <gpubuf/detail/checks.hpp>
+#include <gpubuf/detail/host_range.hpp>
+#include <gpubuf/pinned_allocator.hpp>
+#include <gpubuf/pinned_pool.hpp>
+#include <utility>
+
+namespace gpubuf {
+
+/// A move-only host range. Unlike a PinnedVector, it can be left uninitialised.
+template <Element T>
+class PinnedBuffer {
+public:
+  using value_type = T;
+
+  PinnedBuffer() noexcept = default;
+
+  [[nodiscard]] static PinnedBuffer uninitialized(
+      std::size_t count, const PinnedPool& pool = PinnedPool::default_pool()) {
+    return PinnedBuffer(count, pool);
+  }
+  [[nodiscard]] static PinnedBuffer zeroed(std::size_t count,
+                                           const PinnedPool& pool = PinnedPool::default_pool()) {
+    PinnedBuffer result(count, pool);
+    if (count != 0) std::memset(static_cast<void*>(result.data_), 0, result.size_bytes());
+    return result;
+  }
+  template <HostRange R>
+  requires std::same_as < const detail::RangeElement<R>,
+  const T >
+      [[nodiscard]] static PinnedBuffer from(R&& range,
+                                             const PinnedPool& pool = PinnedPool::default_pool()) {
+    detail::check_array(std::ranges::data(range), detail::range_bytes(range), sizeof(T), 1);
+    PinnedBuffer result(static_cast<std::size_t>(std::ranges::size(range)), pool);
+    if (result.empty()) return result;
+    std::memcpy(static_cast<void*>(result.data_), std::ranges::data(range), result.size_bytes());
+    return result;
+  }
+
+  PinnedBuffer(PinnedBuffer&& other) noexcept { swap(other); }
+  PinnedBuffer& operator=(PinnedBuffer&& other) noexcept {
+    PinnedBuffer(std::move(other)).swap(*this);
+    return *this;
+  }
+  ~PinnedBuffer() { allocator_.deallocate(data_, size_); }
+
+  void swap(PinnedBuffer& other) noexcept {
+    std::swap(allocator_, other.allocator_);
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+  }
+  friend void swap(PinnedBuffer& a, PinnedBuffer& b) noexcept { a.swap(b); }
+  void reset() noexcept { PinnedBuffer().swap(*this); }
+
+  [[nodiscard]] T* data() noexcept { return data_; }
+  [[nodiscard]] const T* data() const noexcept { return data_; }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] std::size_t size_bytes() const noexcept { return size_ * sizeof(T); }
+  [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
+
+  [[nodiscard]] T* begin() noexcept { return data_; }
+  [[nodiscard]] const T* begin() const noexcept { return data_; }
+  [[nodiscard]] T* end() noexcept { return data_ + size_; }
+  [[nodiscard]] const T* end() const noexcept { return data_ + size_; }
+  T& operator[](std::size_t index) noexcept { return data_[index]; }
+  const T& operator[](std::size_t index) const noexcept { return data_[index]; }
+
+private:
+  PinnedBuffer(std::size_t count, const PinnedPool& pool)
+      : allocator_(pool), data_(allocator_.allocate(count)), size_(count) {}
+
+  PinnedAllocator<T> allocator_;
+  T* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+}  // namespace gpubuf

@@ -1,0 +1,36 @@
+// Where the core tells the debugging aids what it does. Each site first tests hooks_on(), so the
+// aids cost one load while they are off.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <atomic>
+#include <cstddef>
+
+namespace gpubuf::detail {
+
+/// True at first, until a hook has read the environment and found nothing to do.
+extern std::atomic<bool> hooks_wanted;
+
+inline bool hooks_on() noexcept { return hooks_wanted.load(std::memory_order_relaxed); }
+
+struct BlockEvent {
+  void* data;
+  std::size_t bytes;   // never 0
+  int device;          // -1 for pinned memory
+  const void* pool;    // the pool's state, or null under any other policy
+  const char* source;  // "pool", "policy" or "pinned"
+  /// Work on this stream is ordered after every known use of a device block, and before its next
+  /// one. Its device is current. Null if no such stream can be used, as in a capture.
+  cudaStream_t stream;
+};
+
+/// Called outside the library's locks: after an allocation, and before memory can be reused.
+void on_allocate(const BlockEvent& block) noexcept;
+void on_free(const BlockEvent& block) noexcept;
+
+/// A library call, or use_on, took device memory to a stream other than its home.
+void on_other_stream(const void* data, std::size_t bytes, cudaStream_t home,
+                     cudaStream_t stream) noexcept;
+
+}  // namespace gpubuf::detail
