@@ -1,0 +1,30 @@
+// Exit, fork, plug-ins and build modes. The programs are in test/programs.
+#include "process.hpp"
+
+#include <catch2/catch_test_macros.hpp>
+
+namespace gpubuf::test::lifetime {
+
+TEST_CASE("a program with buffers in static storage exits in silence", "[lifetime][process]") {
+  // A process takes a second to start on a GPU.
+  for (int run = simulated() ? 200 : 2; run > 0; --run) {
+    const std::string settings = "env GPUBUF_SIM=seed=" + std::to_string(run) + " ";
+    REQUIRE(complaints_of(settings + program("static_buffers")) == "");
+  }
+}
+
+TEST_CASE("a forked child runs its destructors and is refused new memory", "[lifetime][process]") {
+  CHECK(complaints_of(program("fork")) == "");
+}
+
+TEST_CASE("source files in different default-stream modes share buffers", "[lifetime][process]") {
+  CHECK(complaints_of(program("stream_modes")) == "");
+}
+
+TEST_CASE("one plug-in frees what another allocated, and the counters balance",
+          "[lifetime][process]") {
+  CHECK(complaints_of(program("two_plugins") + " " + program("maker", ".so") + " " +
+                      program("freer", ".so")) == "");
+}
+
+}  // namespace gpubuf::test::lifetime

@@ -1,0 +1,224 @@
+// Fails each CUDA call and each host allocation of each public operation in turn.
+#include <cstdlib>
+#include <gpubuf/sim.hpp>
+#include <optional>
+
+#include "lifetime/helpers.hpp"
+#include "support/errors.hpp"
+
+namespace {
+
+thread_local std::uint64_t allocations_until_failure = 0;
+
+void* allocate_or_fail(std::size_t bytes, std::size_t alignment) {
+  if (allocations_until_failure != 0 && !gpubuf::sim::inside_call() &&
+      --allocations_until_failure == 0) {
+    throw std::bad_alloc();
+  }
+  void* memory = nullptr;
+  if (posix_memalign(&memory, std::max(alignment, alignof(std::max_align_t)), bytes) != 0) {
+    throw std::bad_alloc();
+  }
+  return memory;
+}
+
+}  // namespace
+
+void* operator new(std::size_t bytes) { return allocate_or_fail(bytes, 1); }
+void* operator new(std::size_t bytes, std::align_val_t alignment) {
+  return allocate_or_fail(bytes, static_cast<std::size_t>(alignment));
+}
+// A sanitizer has its own version of every form, so this one would not reach ours.
+void* operator new(std::size_t bytes, const std::nothrow_t&) noexcept try {
+  return allocate_or_fail(bytes, 1);
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
+void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { std::free(memory); }
+
+namespace gpubuf::test::lifetime {
+namespace {
+
+enum class Fault { cuda_call, host_allocation };
+
+constexpr std::size_t staged_count = mib / sizeof(int);
+
+// An operation may write to `scratch` and to the host ranges, and may drop `doomed`. A download of
+// both `kept` and `doomed` is pending on the other stream.
+template <AllocationPolicy Policy>
+struct Scene {
+  Scene() {
+    other.wait(home);
+    copy_async(kept, seen_of_kept, other);
+    copy_async(doomed, seen_of_doomed, other);
+  }
+
+  void check_intact() {
+    const auto next = filled(marker, home, policy);
+    home.synchronize();
+    other.synchronize();
+    Stream(raw).synchronize();
+    REQUIRE(all_are(to_host(kept.subview(0, count), home), original));
+    REQUIRE(all_are(seen_of_kept, original));
+    REQUIRE(all_are(seen_of_doomed, original));
+  }
+
+  RawStream raw;
+  RawStream spare;
+  Stream home = Stream::create();
+  Stream other = Stream::create();
+  DevicePool pool;
+  PinnedPool pinned_pool;
+  Policy policy = make_policy<Policy>(pool);
+  Owner<Policy> kept = filled(original, home, policy);
+  Owner<Policy> doomed = filled(original, home, policy);
+  Owner<Policy> scratch{count, home, policy};
+  PinnedVector<int> seen_of_kept = PinnedVector<int>(count);
+  PinnedVector<int> seen_of_doomed = PinnedVector<int>(count);
+  PinnedVector<int> pinned = PinnedVector<int>(count);
+  std::vector<int> pageable = std::vector<int>(count);
+};
+
+// What the simulator has handed out, once the library has given back all that it can.
+sim::Usage settled_usage() {
+  check_cuda(cudaDeviceSynchronize());
+  drain();
+  DevicePool::default_pool().trim();
+  sim::Usage usage = sim::usage(0);
+  usage.live_events = 0;  // cached
+  return usage;
+}
+
+// Returns whether the operation got as far as its nth step.
+template <AllocationPolicy Policy>
+bool fail_step(Fault fault, std::uint64_t n, const std::function<void(Scene<Policy>&)>& operation) {
+  ErrorRecorder errors;
+  Scene<Policy> scene;
+  std::exception_ptr thrown;
+  fault == Fault::cuda_call ? sim::fail_call(n) : void(allocations_until_failure = n);
+  try {
+    operation(scene);
+  } catch (...) {
+    thrown = std::current_exception();
+  }
+  const bool allocation_failed =
+      std::exchange(allocations_until_failure, 0) == 0 && fault == Fault::host_allocation;
+  const sim::InjectedFailure call = sim::clear_failure();
+
+  INFO("failing " << (call ? call.call : "host allocation") << ", step " << n);
+  try {
+    if (thrown) std::rethrow_exception(thrown);
+  } catch (const CudaError&) {
+    REQUIRE(call.fired);
+  } catch (const std::bad_alloc& error) {
+    REQUIRE((allocation_failed || (call && dynamic_cast<const OutOfMemory*>(&error) != nullptr)));
+  }
+  REQUIRE_CUDA(cudaGetLastError());
+  auto mode = cudaStreamCaptureModeGlobal;
+  REQUIRE_CUDA(cudaThreadExchangeStreamCaptureMode(&mode));
+  REQUIRE(mode == cudaStreamCaptureModeGlobal);
+  scene.check_intact();
+  if (thrown) {
+    operation(scene);
+    scene.check_intact();
+  }
+  if (!call && !allocation_failed) REQUIRE(errors.take().empty());
+  return call || allocation_failed;
+}
+
+template <AllocationPolicy Policy>
+void sweep(const char* name, const std::function<void(Scene<Policy>&)>& operation) {
+  INFO(name);
+  // The first round meets the library cold, and leaves what it keeps for good.
+  std::optional<sim::Usage> before;
+  for (const Fault fault : {Fault::cuda_call, Fault::cuda_call, Fault::host_allocation}) {
+    for (std::uint64_t n = 1; fail_step<Policy>(fault, n, operation); ++n) {
+      INFO((fault == Fault::cuda_call ? "after CUDA call " : "after host allocation ") << n);
+      if (before) REQUIRE(eventually([&] { return settled_usage() == *before; }));
+    }
+    if (!before) before = settled_usage();
+  }
+}
+
+#define SWEEP(...) \
+  sweep<Policy>(#__VA_ARGS__, [&]([[maybe_unused]] Scene<Policy>& s) { __VA_ARGS__; })
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("a failure at any step of an owner's life leaks nothing and loses no data",
+                   "[lifetime][failure]", Pooled, MallocAsync, Malloc) {
+  using Policy = TestType;
+  SWEEP(Owner<Policy>(count, s.other, s.policy).reset());
+  SWEEP(Owner<Policy>(16 * mib, s.raw, s.policy).reset());
+  SWEEP(Owner<Policy>(count, cudaStreamPerThread, s.policy).reset());
+  SWEEP(s.doomed.reset());
+  SWEEP(s.doomed = Owner<Policy>(count, s.home, s.policy));
+  SWEEP(s.kept.resize(2 * count));
+  SWEEP(s.kept.clone().reset());
+  SWEEP(std::move(s.doomed).share().reset());
+  SWEEP(s.doomed.use_on(s.raw), s.doomed.reset());
+  SWEEP(s.kept.use_on(s.raw), s.kept.done_on(s.raw));
+  SWEEP(to_device(s.pinned, s.other, s.policy).reset());
+  if constexpr (!std::same_as<Policy, Pooled>) {
+    int* released = nullptr;  // still ours when adopt throws
+    SWEEP(released = released != nullptr ? released : s.doomed.release();
+          const auto adopted = Owner<Policy>::adopt(released, count, s.home); released = nullptr);
+  }
+}
+
+TEST_CASE("a failure at any step of a transfer leaks nothing and loses no data",
+          "[lifetime][failure]") {
+  using Policy = Pooled;
+  SWEEP(copy_async(s.pinned, s.scratch, s.raw));
+  SWEEP(copy_async(s.pageable, s.scratch, s.other));
+  SWEEP(copy_async(s.doomed, s.pinned, s.raw), s.doomed.reset());
+  SWEEP(copy_async(PinnedVector<int>(count, 0, s.pinned_pool), s.scratch, s.other));
+  SWEEP(copy_sync(s.kept, s.scratch, s.other));
+  SWEEP(copy_2d_async(s.kept, 64, s.pinned, 64, 32, 32, s.raw));
+  SWEEP(copy_2d_async(s.pageable, 64, s.scratch, 64, 32, 32, s.other));
+  SWEEP(fill_async(s.scratch, 0x01020304, s.raw));
+  SWEEP(fill_bytes_async(s.scratch, 0, s.other));
+  SWEEP(static_cast<void>(read_value(s.kept, 1, s.other)));
+  SWEEP(static_cast<void>(borrow(s.kept.data(), count)));
+
+  std::vector<int> large(staged_count, original);
+  SWEEP(if (to_host(to_device(large, s.home, s.pool), s.home) !=
+            large) throw std::logic_error("wrong data"));
+  SWEEP(CopyBatch batch; for (std::size_t i = 0; i < 256; i += 8) {
+    batch.add(std::span(s.pageable).subspan(i, 8), s.scratch.subview(i, 8));
+    batch.add(s.kept.subview(i, 8), std::span(s.pageable).subspan(256 + i, 8));
+    batch.add(s.kept.subview(i, 8), std::span(s.pinned).subspan(i, 8));
+    batch.add(s.kept.subview(i, 8), s.scratch.subview(256 + i, 8));
+  } batch.submit(s.other));
+}
+
+TEST_CASE("a failure at any step of a stream's or a pool's life leaks nothing",
+          "[lifetime][failure]") {
+  using Policy = Pooled;
+  SWEEP(Stream::create({.priority = -1}).synchronize());
+  SWEEP(if (s.spare.get() != nullptr) {
+    const Stream adopted = Stream::adopt(s.spare.get());
+    static_cast<void>(s.spare.release());
+  });
+  SWEEP(Stream(s.raw).wait(s.other), Stream::legacy().wait(s.home.record()));
+  SWEEP(const Event event = s.other.record(); if (!event.ready()) event.synchronize());
+  for (const Backing backing : {Backing::virtual_memory, Backing::slabs}) {
+    SWEEP(DeviceBuffer<int>(count, s.home, DevicePool({.initial_bytes = mib, .backing = backing}))
+              .reset());
+  }
+  SWEEP(s.pool.deallocate(s.pool.allocate(mib, s.raw), mib, s.raw));
+  SWEEP(DeviceBuffer<int>(4 * mib, s.other, s.pool).reset(), s.other.synchronize(), s.pool.trim());
+  SWEEP(PinnedBuffer<int>::zeroed(count, PinnedPool()).reset());
+  SWEEP(PinnedVector<int>(count, 0, s.pinned_pool).clear(), s.pinned_pool.trim());
+  SWEEP(const PinnedVector<int> pinned(count, 0, s.pinned_pool); use_on(pinned, s.other);
+        use_on(pinned, s.raw); done_on(pinned, s.raw));
+
+  const auto owner = std::make_shared<int>();
+  SWEEP(foreign(owner, s.scratch.data(), count, s.home).use_on(s.other), drain());
+  CHECK(owner.use_count() == 1);
+}
+
+}  // namespace gpubuf::test::lifetime

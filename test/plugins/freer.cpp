@@ -1,0 +1,3 @@
+#include "buffers.hpp"
+
+void free_buffers(PluginBuffers* buffers) { delete buffers; }

@@ -1,0 +1,6 @@
+#include "buffers.hpp"
+
+PluginBuffers* make_buffers(std::size_t count) {
+  gpubuf::PinnedVector<int> pinned(count, 1);
+  return new PluginBuffers{gpubuf::to_device(pinned, gpubuf::Stream::create()), std::move(pinned)};
+}
