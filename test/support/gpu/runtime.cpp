@@ -47,6 +47,9 @@ public:
       // The cases meet the same error, and report it under their own names.
     }
   }
+
+  // A pool that is torn down in the background waits for the device, and so for the next hold.
+  void testCasePartialEnded(const Catch::TestCaseStats&, std::uint64_t) override { drain(); }
 };
 
 CATCH_REGISTER_LISTENER(PrepareForHolds)

@@ -1,0 +1,85 @@
+// Which path a transfer takes, as the runtime sees it.
+#include <sched.h>
+
+#include <catch2/catch_test_macros.hpp>
+#include <filesystem>
+#include <gpubuf/gpubuf.hpp>
+#include <gpubuf/sim.hpp>
+
+#include "support/data.hpp"
+#include "support/runtime.hpp"
+#include "support/sim/alone.hpp"
+
+namespace gpubuf::test {
+namespace {
+
+std::ptrdiff_t thread_count() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+}
+
+TEST_CASE("a small pageable copy goes straight to the runtime") {
+  RUN_ALONE();
+  const Stream stream = Stream::create();
+  const auto values = pattern(1000);
+  CHECK(same_bytes(to_host(to_device(values, stream), stream), values));
+  CHECK(sim::usage(0).pinned_bytes == 0);
+}
+
+TEST_CASE("staging pins no more than it reports") {
+  RUN_ALONE();
+  set_staging_options({.max_bytes = 8 * mib});
+  const Stream stream = Stream::create();
+  const auto values = pattern(8 * mib);
+  CHECK(same_bytes(to_host(to_device(values, stream), stream), values));
+  CHECK(sim::usage(0).pinned_bytes > 0);
+  CHECK(sim::usage(0).pinned_bytes == staging_stats().reserved_bytes);
+}
+
+TEST_CASE("with one core in the affinity mask, staging starts no worker") {
+  RUN_ALONE();
+  cpu_set_t one_core;
+  CPU_ZERO(&one_core);
+  CPU_SET(static_cast<std::size_t>(sched_getcpu()), &one_core);
+  REQUIRE(sched_setaffinity(0, sizeof(one_core), &one_core) == 0);
+  set_staging_options({.max_threads = 8});
+  const Stream stream = Stream::create();
+  const auto values = pattern(4 * mib);
+  DeviceBuffer<std::uint32_t> buffer(values.size(), stream);
+
+  const auto threads = thread_count();
+  copy_sync(values, buffer, stream);
+  CHECK(same_bytes(to_host(buffer, stream), values));
+  CHECK(thread_count() == threads);
+}
+
+TEST_CASE("a batch of many small pieces takes few copies and kernels, in any direction") {
+  constexpr std::size_t count = 4096;
+  constexpr std::size_t piece = 256;
+  const Stream stream = Stream::create();
+  const auto values = pattern<std::byte>(count * piece);
+  std::vector<std::byte> back(values.size());
+  DeviceBuffer<std::byte> first(values.size(), stream);
+  DeviceBuffer<std::byte> second(values.size(), stream);
+  CopyBatch up;
+  CopyBatch across;
+  CopyBatch down;
+  for (std::size_t at = 0; at < values.size(); at += piece) {
+    const std::size_t mirrored = values.size() - piece - at;
+    up.add(std::span(values).subspan(at, piece), first.subview(mirrored, piece));
+    across.add(first.subview(mirrored, piece), second.subview(at, piece));
+    down.add(second.subview(mirrored, piece), std::span(back).subspan(mirrored, piece));
+  }
+
+  const auto operations = [] {
+    return sim::call_count("cudaMemcpyAsync") + sim::call_count("cudaLaunchKernel");
+  };
+  for (const CopyBatch* batch : {&up, &across, &down}) {
+    const auto before = operations();
+    batch->submit(stream);
+    CHECK(operations() - before <= 32);
+  }
+  CHECK(same_bytes(back, values));
+}
+
+}  // namespace
+}  // namespace gpubuf::test
