@@ -1,5 +1,31 @@
-gpubuf_glob(sources *.cpp *.cu)
+include_directories(.)
+
+# The harness makes no CUDA call, so its tests run anywhere.
+gpubuf_glob(sources harness/*.cpp)
+add_library(gpubuf-bench-harness OBJECT ${sources} allocators/workload.cpp)
+target_compile_features(gpubuf-bench-harness PUBLIC cxx_std_20)
+target_link_libraries(gpubuf-bench-harness PUBLIC fmt::fmt-header-only)
+
+gpubuf_glob(sources *.cpp groups/*.cpp support/*.cpp support/*.cu)
+add_executable(gpubuf-bench ${sources}
+  allocators/cub.cu allocators/gpubuf.cpp allocators/runtime.cpp)
+target_include_directories(gpubuf-bench PRIVATE ../docs/examples)
+target_link_libraries(gpubuf-bench PRIVATE gpubuf-bench-harness gpubuf::gpubuf)
+
+include(peers.cmake)
+
+gpubuf_glob_tests(sources "${PROJECT_SOURCE_DIR}/test/bench/*_test.cpp")
 if(sources)
-  add_executable(gpubuf-bench ${sources})
-  target_link_libraries(gpubuf-bench PRIVATE gpubuf::gpubuf fmt::fmt-header-only)
+  add_executable(gpubuf-bench-tests ${sources})
+  target_compile_options(gpubuf-bench-tests PRIVATE -O0)
+  target_link_libraries(gpubuf-bench-tests PRIVATE gpubuf-bench-harness Catch2::Catch2WithMain)
+  add_dependencies(all-sim gpubuf-bench-tests)
+  gpubuf_add_test("the benchmark's harness" sim gpubuf-bench-tests)
+endif()
+
+find_program(GPUBUF_PYTHON python3)
+if(GPUBUF_PYTHON)
+  add_test(NAME "sim: the benchmark's chart"
+    COMMAND "${GPUBUF_PYTHON}" "${PROJECT_SOURCE_DIR}/test/bench/chart_test.py")
+  set_tests_properties("sim: the benchmark's chart" PROPERTIES LABELS sim)
 endif()

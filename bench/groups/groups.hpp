@@ -1,0 +1,27 @@
+// Each group offers its rows to the report.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "harness/trace.hpp"
+#include "report.hpp"
+#include "support/area.hpp"
+
+namespace bench {
+
+/// By the name of their rows.
+using Traces = std::map<std::string, Trace>;
+[[nodiscard]] Traces read_traces(const std::vector<std::string>& paths);
+
+/// Must come before any other copy, since it times the first one.
+void run_transfer(Report& report, LazyArea& area);
+void run_batch(Report& report, LazyArea& area);
+void run_pinned(Report& report);
+void run_policy(Report& report);
+void run_alloc(Report& report, const Traces& traces);
+void run_tensor_job(Report& report);
+void run_pipeline_job(Report& report);
+
+}  // namespace bench

@@ -1,0 +1,32 @@
+// The command line.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace bench {
+
+inline constexpr std::array<std::string_view, 6> group_names{"transfer", "batch", "pinned",
+                                                             "policy",   "alloc", "jobs"};
+
+struct Options {
+  std::vector<std::string> groups;
+  std::vector<std::string> filters;
+  std::vector<std::string> traces;
+  std::optional<std::string> json;  ///< a path, or empty for standard output
+  bool quick = false;
+  bool list = false;
+  bool help = false;
+
+  [[nodiscard]] bool selects(std::string_view row) const;
+};
+
+/// Throws std::invalid_argument.
+[[nodiscard]] Options parse_options(std::span<const std::string_view> arguments);
+[[nodiscard]] std::string_view usage();
+
+}  // namespace bench

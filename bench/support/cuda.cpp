@@ -1,0 +1,50 @@
+#include "support/cuda.hpp"
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+namespace bench {
+
+void throw_cuda_error(cudaError_t code, const char* call) {
+  cudaGetLastError();
+  throw std::runtime_error(std::string(call) + ": " + cudaGetErrorString(code));
+}
+
+RawStream make_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
+  return RawStream(stream);
+}
+
+DriverPool make_driver_pool(cudaMemLocationType location) {
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = location;
+  cudaMemPool_t handle = nullptr;
+  check(cudaMemPoolCreate(&handle, &properties), "cudaMemPoolCreate");
+  DriverPool pool(handle);
+  std::uint64_t keep = UINT64_MAX;
+  check(cudaMemPoolSetAttribute(handle, cudaMemPoolAttrReleaseThreshold, &keep),
+        "cudaMemPoolSetAttribute");
+  return pool;
+}
+
+DeviceMemory malloc_device(std::size_t bytes) {
+  void* data = nullptr;
+  check(cudaMalloc(&data, bytes), "cudaMalloc");
+  return DeviceMemory(static_cast<std::byte*>(data));
+}
+
+PinnedMemory malloc_pinned(std::size_t bytes) {
+  void* data = nullptr;
+  check(cudaMallocHost(&data, bytes), "cudaMallocHost");
+  return PinnedMemory(static_cast<std::byte*>(data));
+}
+
+void copy_and_wait(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
+  check(cudaMemcpy(to, from, bytes, kind), "cudaMemcpy");
+  if (kind != cudaMemcpyDeviceToHost) synchronize(nullptr);
+}
+
+}  // namespace bench

@@ -1,0 +1,53 @@
+// Owners for the baselines, which use nothing of gpubuf.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <memory>
+#include <type_traits>
+
+namespace bench {
+
+[[noreturn]] void throw_cuda_error(cudaError_t code, const char* call);
+
+inline void check(cudaError_t code, const char* call) {
+  if (code != cudaSuccess) throw_cuda_error(code, call);
+}
+
+inline void synchronize(cudaStream_t stream) {
+  check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
+}
+
+inline void synchronize_device() { check(cudaDeviceSynchronize(), "cudaDeviceSynchronize"); }
+
+template <auto Destroy>
+struct Deleter {
+  template <class T>
+  requires std::is_invocable_v<decltype(Destroy), T*>
+  void operator()(T* handle) const noexcept { Destroy(handle); }
+};
+
+using RawStream = std::unique_ptr<CUstream_st, Deleter<cudaStreamDestroy>>;
+using DriverPool = std::unique_ptr<CUmemPoolHandle_st, Deleter<cudaMemPoolDestroy>>;
+using DeviceMemory = std::unique_ptr<std::byte, Deleter<cudaFree>>;
+using PinnedMemory = std::unique_ptr<std::byte, Deleter<cudaFreeHost>>;
+
+/// Non-blocking, like a created gpubuf::Stream.
+[[nodiscard]] RawStream make_stream();
+/// With the release threshold raised, so that it keeps its memory.
+[[nodiscard]] DriverPool make_driver_pool(cudaMemLocationType location = cudaMemLocationTypeDevice);
+[[nodiscard]] DeviceMemory malloc_device(std::size_t bytes);
+[[nodiscard]] PinnedMemory malloc_pinned(std::size_t bytes);
+
+[[nodiscard]] inline void* malloc_async(std::size_t bytes, cudaMemPool_t pool,
+                                        cudaStream_t stream) {
+  void* data = nullptr;
+  check(cudaMallocFromPoolAsync(&data, bytes, pool, stream), "cudaMallocFromPoolAsync");
+  return data;
+}
+
+/// cudaMemcpy, until the bytes have arrived.
+void copy_and_wait(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind);
+
+}  // namespace bench
