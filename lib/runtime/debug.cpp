@@ -6,8 +6,8 @@
 #include <cstring>
 #include <exception>
 #include <gpubuf/debug.hpp>
-#include <gpubuf/error.hpp>
 #include <memory>
+#include <new>
 #include <stdexcept>
 #include <utility>
 #include <vector>
@@ -81,7 +81,9 @@ struct Aids {
 };
 
 Aids& aids() noexcept {
-  Aids& state = immortal<Aids>();
+  // Not immortal(): that allocates, and a hook cannot fail.
+  alignas(Aids) static std::byte storage[sizeof(Aids)];
+  static Aids& state = *new (storage) Aids;
   if (environment_read) return state;
   std::exception_ptr failure;
   {
@@ -101,10 +103,8 @@ Aids& aids() noexcept {
 
 void poison_device(const BlockEvent& block, unsigned char pattern) {
   if (block.stream == nullptr) return;
-  const cudaError_t code = cudaMemsetAsync(block.data, pattern, block.bytes, block.stream);
-  if (code == cudaSuccess) return;
-  (void)cudaGetLastError();
-  throw CudaError(code, "cudaMemsetAsync", "poisoning " + describe(block));
+  check(cudaMemsetAsync(block.data, pattern, block.bytes, block.stream), "cudaMemsetAsync",
+        block.bytes);
 }
 
 void log_block(const char* verb, const BlockEvent& block) {
@@ -159,7 +159,10 @@ void on_other_stream(const void* data, std::size_t bytes, cudaStream_t home,
   });
 }
 
-std::unique_lock<std::mutex> lock_observers() { return std::unique_lock(aids().mutex); }
+std::unique_lock<std::mutex> lock_observers() {
+  refuse_if_forked();
+  return std::unique_lock(aids().mutex);
+}
 
 void add_observer(BlockObserver& observer) {
   const auto lock = lock_observers();

@@ -1,0 +1,142 @@
+// Zero-copy exchange with PyTorch, CuPy, JAX and others through DLPack 1.x. It uses your dlpack.h.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <gpubuf/detail/dlpack_layout.hpp>
+#include <gpubuf/detail/dlpack_type.hpp>
+#include <gpubuf/device_buffer.hpp>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace gpubuf {
+
+/// What can give a tensor a share in its memory: a SharedBuffer, or an owner that is moved in.
+template <class B>
+concept Exportable = DeviceRange<B> &&
+    DlpackElement<typename std::remove_cvref_t<B>::element_type> &&
+    (std::convertible_to<B, SharedBuffer<typename std::remove_cvref_t<B>::element_type>> ||
+     requires(B && owner) { std::forward<B>(owner).share(); });
+
+namespace detail {
+
+template <DlpackElement T>
+struct ExportedTensor {
+  DLManagedTensorVersioned managed{};
+  std::vector<std::int64_t> shape;
+  std::vector<std::int64_t> strides;
+  SharedBuffer<T> buffer;
+
+  void describe(int device) noexcept {
+    managed.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+    managed.manager_ctx = this;
+    managed.deleter = [](DLManagedTensorVersioned* self) {
+      delete static_cast<ExportedTensor*>(self->manager_ctx);
+    };
+    managed.flags = std::is_const_v<T> ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
+
+    DLTensor& tensor = managed.dl_tensor;
+    tensor.data = buffer.empty() ? nullptr : const_cast<std::remove_const_t<T>*>(buffer.data());
+    tensor.device = {kDLCUDA, device};
+    tensor.ndim = static_cast<std::int32_t>(shape.size());
+    tensor.dtype = dlpack_type<std::remove_const_t<T>>;
+    tensor.shape = shape.data();
+    tensor.strides = strides.data();
+  }
+};
+
+/// Owns nothing until `tensor` is set, which is the last step of an import.
+struct ImportedTensor {
+  DLManagedTensorVersioned* tensor = nullptr;
+
+  ImportedTensor() = default;
+  ImportedTensor(const ImportedTensor&) = delete;
+  ImportedTensor& operator=(const ImportedTensor&) = delete;
+  ~ImportedTensor() {
+    if (tensor != nullptr && tensor->deleter != nullptr) tensor->deleter(tensor);
+  }
+};
+
+inline void check_import(const DLManagedTensorVersioned* managed, DLDataType wanted, bool writes) {
+  const auto refuse = [](const std::string& why) {
+    throw std::invalid_argument("from_dlpack: the tensor " + why);
+  };
+  if (managed == nullptr) return refuse("is null");
+  if (managed->version.major != DLPACK_MAJOR_VERSION) {
+    refuse("has DLPack version " + std::to_string(managed->version.major) + ", not 1");
+  }
+  const DLTensor& tensor = managed->dl_tensor;
+  if (tensor.device.device_type != kDLCUDA && tensor.device.device_type != kDLCUDAManaged) {
+    refuse("is not on a CUDA device: its device type is " +
+           std::to_string(tensor.device.device_type));
+  }
+  if (name_of(tensor.dtype) != name_of(wanted)) {
+    refuse("holds " + name_of(tensor.dtype) + ", not " + name_of(wanted));
+  }
+  if (writes && (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0) {
+    refuse("is read-only: import it with a const element type");
+  }
+}
+
+}  // namespace detail
+
+/// A row-major tensor that keeps the memory alive until its deleter is called, once, on any thread.
+///
+/// `consumer` waits for all that is queued on the buffer's home stream, and is announced as by
+/// use_on: the memory is not reused under its work, and a raw one must outlive the memory. Const
+/// elements make a read-only tensor. If this throws, an owner has not been moved from.
+template <Exportable Buffer>
+[[nodiscard]] DLManagedTensorVersioned* to_dlpack(Buffer&& buffer, std::vector<std::int64_t> shape,
+                                                  const Stream& consumer) {
+  using T = typename std::remove_cvref_t<Buffer>::element_type;
+  auto exported = std::make_unique<detail::ExportedTensor<T>>();
+  exported->strides = detail::row_major_strides(shape, buffer.size());
+  exported->shape = std::move(shape);
+  const int device = buffer.device() >= 0 ? buffer.device() : consumer.device();
+
+  if (!buffer.empty()) {
+    buffer.use_on(consumer);
+    // use_on waits for the home stream only the first time.
+    if (buffer.stream() != consumer) consumer.wait(buffer.stream());
+  }
+  if constexpr (std::convertible_to<Buffer, SharedBuffer<T>>) {
+    exported->buffer = std::forward<Buffer>(buffer);
+  } else {
+    exported->buffer = std::forward<Buffer>(buffer).share();
+  }
+  exported->describe(device);
+  return &exported.release()->managed;
+}
+
+/// With one dimension.
+template <Exportable Buffer>
+[[nodiscard]] DLManagedTensorVersioned* to_dlpack(Buffer&& buffer, const Stream& consumer) {
+  const auto size = static_cast<std::int64_t>(buffer.size());
+  return to_dlpack(std::forward<Buffer>(buffer), {size}, consumer);
+}
+
+/// Takes over a contiguous row-major tensor that its producer has ordered on `stream`. The tensor,
+/// and so its shape, stays readable while the buffer lives; its deleter is then called as a foreign
+/// owner is released. If this throws, the tensor is still yours.
+template <DlpackElement T>
+[[nodiscard]] SharedBuffer<T> from_dlpack(DLManagedTensorVersioned* managed, const Stream& stream) {
+  detail::check_import(managed, dlpack_type<std::remove_const_t<T>>, !std::is_const_v<T>);
+  const DLTensor& tensor = managed->dl_tensor;
+  const std::size_t count = detail::compact_count(tensor.ndim, tensor.shape, tensor.strides);
+  void* const data = count == 0 || tensor.data == nullptr
+                         ? nullptr
+                         : static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+
+  // CUDA is asked for the device, since libraries need not number devices alike.
+  const auto owner = std::make_shared<detail::ImportedTensor>();
+  SharedBuffer<T> buffer = foreign<T>(owner, data, count, stream);
+  owner->tensor = managed;
+  return buffer;
+}
+
+}  // namespace gpubuf

@@ -1,0 +1,97 @@
+// Thrust on a DevicePool, and buffers as cuda::std::span.
+#pragma once
+
+#include <thrust/device_ptr.h>
+#include <thrust/device_reference.h>
+#include <thrust/system/cuda/execution_policy.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cuda/std/span>
+#include <gpubuf/detail/cccl_scratch.hpp>
+#include <gpubuf/detail/operand.hpp>
+#include <gpubuf/device_buffer.hpp>
+#include <gpubuf/device_pool.hpp>
+#include <type_traits>
+#include <utility>
+
+namespace gpubuf {
+
+/// Runs a Thrust algorithm on `stream`, with its scratch from `pool`. As with par_nosync, the call
+/// waits for the stream only if it must return a result to the host.
+[[nodiscard]] inline auto thrust_policy(const Stream& stream, const DevicePool& pool) {
+  return thrust::cuda::par_nosync(detail::ScratchAllocator{pool, stream}).on(stream.get());
+}
+
+/// With the default pool of the stream's device.
+[[nodiscard]] inline auto thrust_policy(const Stream& stream) {
+  return thrust_policy(stream, DevicePool::default_pool(stream.device()));
+}
+
+/// For thrust::device_vector. Memory is freed in the order of the stream, so work that is queued
+/// there may outlast the vector. Work on any other stream is yours to finish first.
+template <detail::Any T>
+class ThrustAllocator {
+public:
+  using value_type = T;
+  using pointer = thrust::device_ptr<T>;
+  using const_pointer = thrust::device_ptr<const T>;
+  using reference = thrust::device_reference<T>;
+  using const_reference = thrust::device_reference<const T>;
+  using size_type = std::size_t;
+  using difference_type = std::ptrdiff_t;
+  using propagate_on_container_move_assignment = thrust::detail::true_type;
+  using propagate_on_container_swap = thrust::detail::true_type;
+
+  template <detail::Any U>
+  struct rebind {
+    using other = ThrustAllocator<U>;
+  };
+
+  /// The default stream and the default pool of the current device.
+  ThrustAllocator() : ThrustAllocator(Stream(cudaStream_t{})) {}
+  explicit ThrustAllocator(const Stream& stream)
+      : ThrustAllocator(stream, DevicePool::default_pool(stream.device())) {}
+  ThrustAllocator(const Stream& stream, const DevicePool& pool) noexcept : bytes_{pool, stream} {}
+  template <detail::Any U>
+  ThrustAllocator(const ThrustAllocator<U>& other) noexcept
+      : ThrustAllocator(other.stream(), other.pool()) {}
+
+  /// A vector fills and copies its elements on the default stream, so that one is made to wait.
+  [[nodiscard]] pointer allocate(std::size_t count) const {
+    const std::size_t bytes = detail::byte_size(count, sizeof(T));
+    void* const data = bytes_.allocate(bytes, std::max(alignof(T), detail::device_alignment));
+    try {
+      if (const Stream vector_stream = cudaStream_t{}; vector_stream != stream()) {
+        vector_stream.wait(stream());
+      }
+    } catch (...) {
+      bytes_.deallocate(data, bytes);
+      throw;
+    }
+    return pointer(static_cast<T*>(data));
+  }
+  void deallocate(pointer data, std::size_t count) const noexcept {
+    bytes_.deallocate(data.get(), count * sizeof(T));
+  }
+
+  [[nodiscard]] const Stream& stream() const noexcept { return bytes_.stream(); }
+  [[nodiscard]] const DevicePool& pool() const noexcept { return bytes_.pool(); }
+
+  friend bool operator==(const ThrustAllocator& a, const ThrustAllocator& b) noexcept {
+    return a.bytes_ == b.bytes_;
+  }
+
+private:
+  detail::ScratchAllocator bytes_;
+};
+
+/// A span protects nothing, and host code must not read through it. A temporary owner gives none.
+template <DeviceRange Buffer>
+requires detail::Lasting<Buffer>
+[[nodiscard]] __host__ __device__ auto as_span(Buffer&& buffer) noexcept {
+  return cuda::std::span<std::remove_pointer_t<decltype(buffer.data())>>(buffer.data(),
+                                                                         buffer.size());
+}
+
+}  // namespace gpubuf

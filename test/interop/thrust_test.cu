@@ -1,0 +1,107 @@
+#include <thrust/device_vector.h>
+#include <thrust/sort.h>
+
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <gpubuf/gpubuf.hpp>
+#include <gpubuf/thrust.hpp>
+
+#include "support/data.hpp"
+#include "support/hold.hpp"
+#include "support/runtime.hpp"
+
+namespace gpubuf::test {
+namespace {
+
+using Vector = thrust::device_vector<int, ThrustAllocator<int>>;
+
+__global__ void write_size(DeviceView<int> view) {
+  const cuda::std::span<int> span = as_span(view);
+  span.back() = static_cast<int>(span.size());
+}
+
+}  // namespace
+
+TEST_CASE("a warm sort takes its scratch from the pool and stalls no other stream") {
+  const Stream stream = Stream::create();
+  const Stream other = Stream::create();
+  const DevicePool pool;
+  auto values = pattern(1 << 20);
+  auto warm_up = to_device(values, stream);
+  auto keys = to_device(values, stream);
+  thrust::sort(thrust_policy(stream, pool), warm_up.data(), warm_up.data() + warm_up.size());
+  stream.synchronize();
+  const PoolStats warm = pool.stats();
+  CHECK(warm.peak_live_bytes >= keys.size_bytes());
+
+  Hold hold(other);
+  thrust::sort(thrust_policy(stream, pool), keys.data(), keys.data() + keys.size());
+  stream.synchronize();
+  CHECK(cudaStreamQuery(other) == cudaErrorNotReady);
+  hold.release();
+
+  std::ranges::sort(values);
+  CHECK(same_bytes(to_host(keys, stream), values));
+  CHECK(pool.stats().allocations > warm.allocations);
+  CHECK(pool.stats().reserved_bytes == warm.reserved_bytes);
+  CHECK(pool.stats().live_bytes == 0);
+}
+
+TEST_CASE("a Thrust policy with no pool uses the default one, and a full pool throws") {
+  const Stream stream = Stream::create();
+  auto keys = to_device(pattern(1 << 20), stream);
+  const DevicePool tiny({.max_bytes = 2 * mib});
+  CHECK_THROWS_AS(thrust::sort(thrust_policy(stream, tiny), keys.data(), keys.data() + keys.size()),
+                  OutOfMemory);
+
+  const MemoryScope scope("sort", DevicePool::default_pool());
+  thrust::sort(thrust_policy(stream), keys.data(), keys.data() + keys.size());
+  CHECK(scope.device_usage().peak_bytes >= keys.size_bytes());
+  CHECK(std::ranges::is_sorted(to_host(keys, stream)));
+}
+
+TEST_CASE("a device_vector grows, moves and swaps with its pool") {
+  const Stream stream = Stream::create();
+  const DevicePool first;
+  const DevicePool second;
+  {
+    Vector a(10, 1, ThrustAllocator<int>(stream, first));
+    Vector b(20, 2, ThrustAllocator<int>(stream, second));
+    a.resize(1000, 3);
+    CHECK((a.front() == 1 && a.back() == 3));
+    CHECK(first.stats().live_bytes == a.capacity() * sizeof(int));
+
+    a.swap(b);
+    CHECK(a.get_allocator().pool() == second);
+    b = std::move(a);
+    CHECK((b.size() == 20 && b.back() == 2));
+    CHECK(first.stats().live_bytes == 0);
+    CHECK(Vector(5, 4).back() == 4);
+  }
+  CHECK(second.stats().live_bytes == 0);
+}
+
+TEST_CASE("a device_vector's default stream waits for the last user of its block") {
+  const Stream stream = Stream::create();
+  const ThrustAllocator<int> allocator(stream, DevicePool());
+  allocator.deallocate(allocator.allocate(10), 10);
+  Stream::legacy().synchronize();
+
+  Hold hold(stream);
+  const auto data = allocator.allocate(10);
+  CHECK(cudaStreamQuery(cudaStreamLegacy) == cudaErrorNotReady);
+  hold.release();
+  allocator.deallocate(data, 10);
+  Stream::legacy().synchronize();
+}
+
+TEST_CASE("a buffer is a span on the host and in a kernel") {
+  const Stream stream = Stream::create();
+  DeviceBuffer<int> x(10, stream);
+  STATIC_CHECK(std::same_as<decltype(as_span(std::as_const(x))), cuda::std::span<const int>>);
+  CHECK(as_span(x.subview(4)).data() == x.data() + 4);
+  write_size<<<1, 1, 0, stream>>>(x.subview(4));
+  CHECK(read_value(x, 9, stream) == 6);
+}
+
+}  // namespace gpubuf::test
