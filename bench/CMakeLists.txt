@@ -16,7 +16,7 @@ include(peers.cmake)
 
 gpubuf_glob_tests(sources "${PROJECT_SOURCE_DIR}/test/bench/*_test.cpp")
 if(sources)
-  add_executable(gpubuf-bench-tests ${sources})
+  add_executable(gpubuf-bench-tests ${sources} ../test/cmake/standard_streams.cpp)
   target_compile_options(gpubuf-bench-tests PRIVATE -O0)
   target_link_libraries(gpubuf-bench-tests PRIVATE gpubuf-bench-harness Catch2::Catch2WithMain)
   add_dependencies(all-sim gpubuf-bench-tests)
