@@ -84,12 +84,14 @@ struct ForeignKeeper {
 
 /// A `device` of `current_device` is the stream's.
 [[gnu::visibility("default")]] ForeignKeeper keep_foreign(std::shared_ptr<const void> owner,
+                                                          const void* data, std::size_t bytes,
                                                           int device, const Stream& stream);
 
 template <Element T>
 SharedBuffer<T> make_foreign(std::shared_ptr<const void> owner, DeviceView<T> memory,
                              const Stream& stream) {
-  ForeignKeeper kept = keep_foreign(std::move(owner), memory.device(), stream);
+  ForeignKeeper kept =
+      keep_foreign(std::move(owner), memory.data(), memory.size_bytes(), memory.device(), stream);
   return {{memory.data(), memory.size(), kept.ticket}, std::move(kept.keeper)};
 }
 

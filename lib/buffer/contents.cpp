@@ -1,0 +1,23 @@
+// The copy behind resize and clone.
+#include <gpubuf/owning_buffer.hpp>
+
+#include "runtime/errors.hpp"
+#include "runtime/stream_call.hpp"
+
+namespace gpubuf::detail {
+
+void copy_contents(const Ticket& source, const void* from, const Ticket& destination,
+                   const void* to, std::size_t bytes) {
+  if (bytes == 0) return;
+  StreamCall call(home_stream(source));
+  if (Uses* const uses = source.record->uses.load()) {
+    const std::lock_guard lock(uses->mutex);
+    wait_for_uses(*uses, call.stream());
+  }
+  call.touch(source.record);
+  call.touch(destination.record);
+  check(cudaMemcpyAsync(const_cast<void*>(to), from, bytes, cudaMemcpyDefault, call.handle()),
+        "cudaMemcpyAsync", bytes);
+}
+
+}  // namespace gpubuf::detail

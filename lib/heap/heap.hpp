@@ -1,0 +1,168 @@
+// Free-space bookkeeping over any set of address ranges: constant-time fit, split and merge.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <span>
+
+#include "heap/free_lists.hpp"
+
+namespace gpubuf::heap {
+
+struct Range {
+  std::uintptr_t address = 0;
+  std::size_t size = 0;
+  std::uintptr_t region = 0;  ///< neighbours merge only within one region
+
+  [[nodiscard]] std::uintptr_t end() const noexcept { return address + size; }
+};
+
+/// Where a heap gets its nodes, so that they can be the base of something larger.
+class BlockSource {
+public:
+  /// Fills all of `blocks`, or throws.
+  virtual void take(std::span<Block*> blocks) = 0;
+  virtual void give(Block& block) noexcept = 0;
+
+protected:
+  ~BlockSource() = default;
+};
+
+/// Not thread-safe. A member that throws (for want of host memory) has changed nothing.
+class Heap {
+public:
+  enum class Search : std::size_t {
+    quick = 4,  ///< constant time; can miss a block that is within 3% of the request
+    thorough = SIZE_MAX,
+  };
+
+  /// How many nodes it asks its source for at a time.
+  static constexpr std::size_t restock_count = 16;
+
+  explicit Heap(BlockSource& source) noexcept : source_(source) {}
+  Heap(const Heap&) = delete;
+  Heap& operator=(const Heap&) = delete;
+  ~Heap();
+
+  /// Null if nothing fits. `alignment` is a power of two.
+  Block* allocate(std::size_t size, std::size_t alignment, Search search) {
+    if (alignment > granule) [[unlikely]] {
+      return allocate_aligned(size, alignment, search);
+    }
+    Block* const block = lists_.find(size, static_cast<std::size_t>(search));
+    if (block == nullptr) return nullptr;
+    stock(1);
+    lists_.erase(*block);
+    if (block->size != size) lists_.insert(split(*block, size));
+    free_bytes_ -= size;
+    return block;
+  }
+
+  void free(Block& block) noexcept {
+    free_bytes_ += block.size;
+    if (block.above->free) absorb(block, *block.above);
+    if (block.below->free) {
+      block.address = block.below->address;
+      absorb(block, *block.below);
+    }
+    lists_.insert(block);
+  }
+
+  /// A node that stands for no memory, to be given back to drop().
+  Block& placeholder() {
+    stock(1);
+    Block& block = pop_spare();
+    block.size = 0;
+    return block;
+  }
+  void drop(Block& block) noexcept {
+    block.next_free = spares_;
+    spares_ = &block;
+    ++spare_count_;
+  }
+
+  /// Takes over a range, as free space.
+  void add(const Range& range);
+  /// Gives up a whole block, free or allocated.
+  Range remove(Block& block) { return remove(block, block.address, block.size); }
+  /// Gives up part of a free block.
+  Range remove(Block& block, std::uintptr_t address, std::size_t size);
+
+  /// The free block that covers all of a range, or null. Linear in the blocks of its span.
+  [[nodiscard]] Block* free_block_over(std::uintptr_t address, std::size_t size) noexcept;
+  /// The free bytes just below `end`, if one of this heap's spans ends there.
+  [[nodiscard]] std::size_t free_below(std::uintptr_t end) const noexcept;
+
+  [[nodiscard]] Block* find(std::size_t size) const noexcept {
+    return lists_.find(size, static_cast<std::size_t>(Search::thorough));
+  }
+  /// Within one bin of the largest free block, in constant time.
+  [[nodiscard]] Block* among_largest() const noexcept { return lists_.among_largest(); }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] std::size_t free_bytes() const noexcept { return free_bytes_; }
+  [[nodiscard]] std::size_t largest_free() const noexcept {
+    const Block* const block = lists_.largest();
+    return block != nullptr ? block->size : 0;
+  }
+
+private:
+  /// A run of adjacent blocks between two markers that are never free.
+  struct Span {
+    Block bottom;
+    Block top;
+    std::uintptr_t region = 0;
+  };
+  using Spans = std::map<std::uintptr_t, Span>;  // by first address
+
+  static void link(Block& below, Block& above) noexcept {
+    below.above = &above;
+    above.below = &below;
+  }
+
+  void stock(std::size_t count) {
+    if (spare_count_ < count) [[unlikely]] {
+      restock();
+    }
+  }
+  void restock();
+  Block& pop_spare() noexcept {
+    Block& block = *spares_;
+    spares_ = block.next_free;
+    --spare_count_;
+    return block;
+  }
+
+  /// Keeps `size` bytes in `block`, and returns the rest. Neither is in a list.
+  Block& split(Block& block, std::size_t size) noexcept {
+    Block& rest = pop_spare();
+    rest.address = block.address + size;
+    rest.size = block.size - size;
+    rest.free = false;
+    block.size = size;
+    link(rest, *block.above);
+    link(block, rest);
+    return rest;
+  }
+
+  void absorb(Block& block, Block& neighbour) noexcept {
+    lists_.erase(neighbour);
+    block.size += neighbour.size;
+    link(*neighbour.below, *neighbour.above);
+    drop(neighbour);
+  }
+
+  Block* allocate_aligned(std::size_t size, std::size_t alignment, Search search);
+  Block& carve(Block& block, std::uintptr_t address, std::size_t size) noexcept;
+  void join(Spans::iterator lower, Spans::iterator upper) noexcept;
+
+  Block* spares_ = nullptr;
+  std::size_t spare_count_ = 0;
+  std::size_t free_bytes_ = 0;
+  FreeLists lists_;
+  std::size_t size_ = 0;
+  Spans spans_;
+  BlockSource& source_;
+};
+
+}  // namespace gpubuf::heap

@@ -1,0 +1,166 @@
+// Pages that are mapped into reserved address ranges, so that a stream's memory grows in place.
+#include <algorithm>
+#include <iterator>
+#include <mutex>
+
+#include "memory/page_source.hpp"
+#include "memory/pool_block.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/host_memory.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+// Mapping 1 GiB takes 37 ms in 2 MiB pages and 11 ms in 8 MiB ones; larger ones are faster still,
+// but one small live block keeps a whole page from going back.
+constexpr std::size_t largest_page = 8 * mib;
+// Addresses cost nothing, and with room to spare every stream can grow in place.
+constexpr std::size_t addresses_per_byte = 8;
+
+class MappedSource final : public PageSource {
+public:
+  MappedSource(Context& context, const DevicePoolOptions& options) : unmapped_(pool_blocks()) {
+    properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties_.location = {CU_MEM_LOCATION_TYPE_DEVICE, context.device()};
+    check(driver().granularity(&unit_, &properties_, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+          "cuMemGetAllocationGranularity");
+    access_.push_back({properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+    for (const int peer : options.peer_access ? peers_of(context.device()) : std::vector<int>()) {
+      access_.push_back({{CU_MEM_LOCATION_TYPE_DEVICE, peer}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+    }
+    std::size_t free = 0;
+    check(cudaMemGetInfo(&free, &device_bytes_), "cudaMemGetInfo");
+    reservation_bytes_ =
+        round_up(std::min(device_bytes_, options.max_bytes), unit_) * addresses_per_byte;
+  }
+
+  ~MappedSource() override {
+    for (const heap::Range& range : reservations_) {
+      attempt([&] { check(driver().address_free(range.address, range.size), "cuMemAddressFree"); });
+    }
+  }
+
+  [[nodiscard]] std::size_t unit() const noexcept override { return unit_; }
+  [[nodiscard]] std::size_t step(std::size_t held) const noexcept override {
+    return round_up(std::clamp<std::size_t>(held / 64, 1, largest_page), unit_);
+  }
+  [[nodiscard]] bool can_extend(std::uintptr_t end, std::size_t bytes) override {
+    const std::lock_guard lock(mutex_);
+    return extension(end, bytes) != nullptr;
+  }
+
+  std::vector<Page> grow(std::uintptr_t end, std::size_t bytes) override {
+    if (bytes > device_bytes_) return {};
+    const std::size_t page_bytes = round_up(largest_page, unit_);
+    std::vector<Page> pages;
+    pages.reserve(divide_up(bytes, page_bytes));
+    const heap::Range range = place(end, bytes);
+    if (range.size == 0) return {};
+    try {
+      std::uintptr_t at = range.address;
+      for (; at < range.end(); at = pages.back().end()) {
+        const Page page{at, std::min(page_bytes, range.end() - at), range.region};
+        if (!map(page)) break;
+        pages.push_back(page);
+      }
+      if (at == range.end() && check_allocation(driver().set_access(range.address, bytes,
+                                                                    access_.data(), access_.size()),
+                                                "cuMemSetAccess", bytes)) {
+        return pages;
+      }
+    } catch (...) {
+      roll_back(range, pages);
+      throw;
+    }
+    roll_back(range, pages);
+    return {};
+  }
+
+  void release(const Page& page) override {
+    unmap(page);
+    forget(page);
+  }
+
+private:
+  heap::Block* extension(std::uintptr_t end, std::size_t bytes) {
+    const bool starts_reservation =
+        std::ranges::find(reservations_, end, &heap::Range::address) != reservations_.end();
+    return starts_reservation ? nullptr : unmapped_.free_block_over(end, bytes);
+  }
+
+  // At `end` if possible; else halfway into the largest gap, to leave the stream below room too.
+  heap::Range place(std::uintptr_t end, std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    if (heap::Block* const gap = extension(end, bytes)) return unmapped_.remove(*gap, end, bytes);
+    if (unmapped_.largest_free() < bytes && !reserve(bytes)) return {};
+    heap::Block& gap = *unmapped_.find(unmapped_.largest_free());
+    const std::size_t skip = gap.size == reservation_bytes_ ? 0 : (gap.size - bytes) / 2;
+    return unmapped_.remove(gap, gap.address + skip - skip % unit_, bytes);
+  }
+
+  bool reserve(std::size_t needed) {
+    reservations_.reserve(reservations_.size() + 1);
+    for (std::size_t bytes = std::max(reservation_bytes_, needed);;) {
+      CUdeviceptr base = 0;
+      if (check_allocation(driver().address_reserve(&base, bytes, unit_, 0, 0),
+                           "cuMemAddressReserve", bytes)) {
+        unmapped_.add(reservations_.emplace_back(heap::Range{base, bytes, base}));
+        return true;
+      }
+      if (bytes == needed) return false;
+      bytes = std::max(needed, round_up(bytes / 4, unit_));
+    }
+  }
+
+  // The handle is let go at once, so that unmapping is all it takes to free the page.
+  bool map(const Page& page) {
+    CUmemGenericAllocationHandle memory = 0;
+    if (!check_allocation(driver().memory_create(&memory, page.size, &properties_, 0),
+                          "cuMemCreate", page.size)) {
+      return false;
+    }
+    const CUresult mapped = driver().map(page.address, page.size, 0, memory, 0);
+    attempt([&] { check(driver().memory_release(memory), "cuMemRelease", page.size); });
+    return check_allocation(mapped, "cuMemMap", page.size);
+  }
+
+  static void unmap(const Page& page) {
+    check(driver().unmap(page.address, page.size), "cuMemUnmap", page.size);
+  }
+
+  void forget(const heap::Range& range) noexcept {
+    attempt([&] {
+      const std::lock_guard lock(mutex_);
+      unmapped_.add(range);
+    });
+  }
+
+  void roll_back(const heap::Range& range, const std::vector<Page>& pages) noexcept {
+    bool clean = true;
+    for (const Page& page : pages) clean &= attempt([&] { unmap(page); });
+    if (clean) forget(range);
+  }
+
+  CUmemAllocationProp properties_{};
+  std::vector<CUmemAccessDesc> access_;
+  std::size_t unit_ = 0;
+  std::size_t device_bytes_ = 0;
+  std::size_t reservation_bytes_ = 0;
+
+  std::mutex mutex_;  // guards the rest
+  std::vector<heap::Range> reservations_;
+  heap::Heap unmapped_;
+};
+
+}  // namespace
+
+bool has_virtual_memory(const Context& context) {
+  return context.attribute(static_cast<cudaDeviceAttr>(
+             CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)) != 0;
+}
+
+std::unique_ptr<PageSource> make_mapped_source(Context& context, const DevicePoolOptions& options) {
+  return std::make_unique<MappedSource>(context, options);
+}
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,51 @@
+// The two policies that go straight to CUDA.
+#include <fmt/format.h>
+
+#include <gpubuf/policies.hpp>
+
+#include "runtime/errors.hpp"
+
+namespace gpubuf {
+
+using namespace detail;
+
+namespace {
+
+void* result_of(cudaError_t code, const char* call, void* data, std::size_t bytes) {
+  if (check_allocation(code, call, bytes)) return data;
+  std::size_t free = 0;
+  std::size_t total = 0;
+  handled(cudaMemGetInfo(&free, &total));
+  throw OutOfMemory(bytes, fmt::format("gpubuf: out of memory in {}: requested {} bytes; the "
+                                       "device has {} free of {}",
+                                       call, bytes, free, total));
+}
+
+}  // namespace
+
+void* MallocAsync::allocate(std::size_t bytes, const Stream& stream) const {
+  void* data = nullptr;
+  const cudaError_t code = pool_ != nullptr ? cudaMallocFromPoolAsync(&data, bytes, pool_, stream)
+                                            : cudaMallocAsync(&data, bytes, stream);
+  const char* const call = pool_ != nullptr ? "cudaMallocFromPoolAsync" : "cudaMallocAsync";
+  if (code == cudaErrorNotSupported) {
+    throw CudaError(handled(code), call, "the device has no driver pools; use Pooled or Malloc");
+  }
+  return result_of(code, call, data, bytes);
+}
+
+void MallocAsync::deallocate(void* data, std::size_t bytes, const Stream& stream) const noexcept {
+  attempt([&] { check(cudaFreeAsync(data, stream), "cudaFreeAsync", bytes); });
+}
+
+void* Malloc::allocate(std::size_t bytes, const Stream&) const {
+  void* data = nullptr;
+  const cudaError_t code = cudaMalloc(&data, bytes);
+  return result_of(code, "cudaMalloc", data, bytes);
+}
+
+void Malloc::deallocate(void* data, std::size_t bytes, const Stream&) const noexcept {
+  attempt([&] { check(cudaFree(data), "cudaFree", bytes); });
+}
+
+}  // namespace gpubuf

@@ -1,0 +1,198 @@
+// Keeps the lifetime promise around any allocation policy.
+#include <fmt/format.h>
+
+#include <gpubuf/detail/policy_holder.hpp>
+#include <stdexcept>
+
+#include "memory/device_pool_state.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/hooks.hpp"
+#include "runtime/recycler.hpp"
+#include "runtime/stream_table.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+/// What the policy was asked for, which is more than the record's bytes if it had to be aligned.
+struct Grant {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+};
+
+struct alignas(64) PolicyRecord : Record {
+  Grant grant;
+};
+
+struct Recycle {
+  void operator()(PolicyRecord* record) const noexcept {
+    delete record->uses.exchange(nullptr, std::memory_order_relaxed);
+    immortal<Recycler<PolicyRecord>>().give(*record);
+  }
+};
+using RecordPtr = std::unique_ptr<PolicyRecord, Recycle>;
+
+RecordPtr new_record(std::size_t bytes, const StreamState& home) {
+  RecordPtr record(&immortal<Recycler<PolicyRecord>>().take());
+  record->bytes = bytes;
+  record->data = nullptr;
+  record->grant = {};
+  record->capture = 0;
+  record->ready_stamp = home.timeline()->epoch.load();
+  return record;
+}
+
+Allocation finish(RecordPtr record, StreamRef home, cudaStream_t ordered) noexcept {
+  record->home = home.detach();
+  const Allocation allocation{record->data, record->ticket()};
+  if (hooks_on() && record->bytes != 0) {
+    on_allocate(
+        {record->data, record->bytes, allocation.ticket.device, nullptr, "policy", ordered});
+  }
+  static_cast<void>(record.release());
+  return allocation;
+}
+
+BlockEvent event_of(const Record& record) noexcept {
+  return {record.data, record.bytes, record.home->context().device(), nullptr, "policy", nullptr};
+}
+
+void tell_hooks_of_free(BlockEvent block, cudaStream_t ordered) noexcept {
+  block.stream = ordered;
+  if (hooks_on() && block.bytes != 0) on_free(block);
+}
+
+Grant ask(const PolicyRef& policy, std::size_t bytes, const Stream& stream, Context& context) {
+  void* data = nullptr;
+  try {
+    data = policy.allocate(policy.policy, bytes, stream);
+  } catch (const std::bad_alloc&) {  // asked again below, and then it is the caller's
+  }
+  if (data == nullptr) {
+    DevicePoolState::reclaim(context);
+    data = policy.allocate(policy.policy, bytes, stream);
+  }
+  if (data == nullptr) {
+    throw OutOfMemory(
+        bytes, fmt::format("gpubuf: the allocation policy returned null for {} bytes", bytes));
+  }
+  return {data, bytes};
+}
+
+void fill_record(PolicyRecord& record, const PolicyRef& policy, std::size_t alignment,
+                 const Stream& stream, Context& context) {
+  record.grant = ask(policy, record.bytes, stream, context);
+  if (to_address(record.grant.data) % alignment != 0) {
+    policy.deallocate(policy.policy, record.grant.data, record.bytes, stream);
+    record.grant = ask(policy, record.bytes + alignment, stream, context);
+  }
+  record.data = to_pointer(round_up(to_address(record.grant.data), alignment));
+}
+
+// The policy may know nothing of graphs, so it works on a stream that really runs.
+void fill_record_aside(PolicyRecord& record, const PolicyRef& policy, std::size_t alignment,
+                       Context& context) {
+  const Stream aside = context.service_stream();
+  fill_record(record, policy, alignment, aside, context);
+  record.ready_stamp = 0;
+  if (const cudaError_t result = handled(cudaStreamSynchronize(aside)); result != cudaSuccess) {
+    policy.deallocate(policy.policy, record.grant.data, record.grant.bytes, aside);
+    check(result, "cudaStreamSynchronize");
+  }
+}
+
+// A graph node has memory behind it only if the graph was launched.
+bool is_allocated(void* data) {
+  cudaPointerAttributes attributes{};
+  return handled(cudaPointerGetAttributes(&attributes, data)) == cudaSuccess &&
+         attributes.type != cudaMemoryTypeUnregistered;
+}
+
+}  // namespace
+
+Allocation policy_allocate(const PolicyRef& policy, std::size_t bytes, std::size_t alignment,
+                           const Stream& stream) {
+  StreamRef home = resolve(stream);
+  RecordPtr record = new_record(bytes, *home);
+  if (bytes == 0) return finish(std::move(record), std::move(home), nullptr);
+
+  Context& context = home->context();
+  const CallScope scope(context);
+  const ActiveStream active(*home);
+  if (active.status() == CaptureStatus::invalidated) active.require_usable();
+  if (active.is_capturing()) {
+    record->capture = active.capture_id();
+    record->need_uses().add_graph(active.graph_fence());
+  }
+  if (active.is_live() || (active.is_capturing() && policy.makes_graph_nodes)) {
+    fill_record(*record, policy, alignment, home->stream(), context);
+  } else {
+    fill_record_aside(*record, policy, alignment, context);
+  }
+  return finish(std::move(record), std::move(home), active.is_live() ? active.handle() : nullptr);
+}
+
+Allocation policy_adopt(void* data, std::size_t bytes, const Stream& stream) {
+  StreamRef home = resolve(stream);
+  RecordPtr record = new_record(bytes, *home);
+  record->data = data;
+  record->grant = {data, bytes};
+  return finish(std::move(record), std::move(home), nullptr);
+}
+
+void policy_free(const PolicyRef& policy, Record& ended) noexcept {
+  if (forked()) return;
+  const BlockEvent block = event_of(ended);
+  if (exiting() || !ended.home->context().alive()) {
+    tell_hooks_of_free(block, nullptr);
+    if (exiting()) return;
+  }
+  const RecordPtr record(&static_cast<PolicyRecord&>(ended));
+  Retirement retirement(ended);
+  Context& context = retirement.home().context();
+  const Grant grant = record->grant;
+  if (grant.data == nullptr || context.known_dead()) return;
+
+  const bool is_node = policy.makes_graph_nodes && record->capture != 0;
+  std::shared_ptr<void> detached;
+  attempt([&] {
+    const CallScope scope(context);
+    const ActiveStream home(retirement.home());
+    if (!detached && (is_node ? retirement.order_in_graph(home) : retirement.order_on_home(home))) {
+      tell_hooks_of_free(block, home.is_live() ? home.handle() : nullptr);
+      return policy.deallocate(policy.policy, grant.data, grant.bytes, home.state().stream());
+    }
+    if (!detached) detached = policy.detach(policy.policy);
+    defer(retirement.prerequisites(), [=, &context, deallocate = policy.deallocate] {
+      if (context.alive()) {
+        const CallScope job_scope(context);
+        const Stream aside = context.service_stream();
+        if (!is_node || is_allocated(grant.data)) {
+          deallocate(detached.get(), grant.data, grant.bytes, aside);
+          handled(cudaStreamSynchronize(aside));  // so that drain() sees it done
+        }
+      }
+      tell_hooks_of_free(block, nullptr);
+    });
+  });
+}
+
+void policy_release(Record& ended, const void* data) {
+  refuse_if_forked();
+  auto& record = static_cast<PolicyRecord&>(ended);
+  if (data != record.grant.data) {
+    throw std::invalid_argument(fmt::format(
+        "gpubuf: {} cannot be released: it was aligned inside the policy's allocation at {}", data,
+        record.grant.data));
+  }
+  if (Uses* const uses = record.uses.load(); uses != nullptr && record.home->context().alive()) {
+    const CallScope scope(record.home->context());
+    const ActiveStream home(*record.home);
+    home.require_usable();
+    wait_for_uses(*uses, home);
+  }
+  tell_hooks_of_free(event_of(record), nullptr);
+  const RecordPtr recycle(&record);
+  const Retirement retirement(record);
+}
+
+}  // namespace gpubuf::detail

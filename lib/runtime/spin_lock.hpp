@@ -1,0 +1,44 @@
+// A lock for sections of a few dozen instructions: one atomic operation when it is free.
+#pragma once
+
+#include <atomic>
+#include <thread>
+
+namespace gpubuf::detail {
+
+inline void cpu_relax() noexcept {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+class SpinLock {
+public:
+  void lock() noexcept {
+    if (locked_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
+      contend();
+    }
+  }
+  void unlock() noexcept { locked_.store(false, std::memory_order_release); }
+
+private:
+  // Backing off lets the holder keep the data in its cache for several turns.
+  [[gnu::noinline]] void contend() noexcept {
+    constexpr int longest_pause = 256;
+    for (int pause = 4; locked_.load(std::memory_order_relaxed) ||
+                        locked_.exchange(true, std::memory_order_acquire);) {
+      for (int i = 0; i < pause; ++i) cpu_relax();
+      if (pause < longest_pause) {
+        pause *= 2;
+      } else {
+        std::this_thread::yield();
+      }
+    }
+  }
+
+  std::atomic<bool> locked_{false};
+};
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,89 @@
+// Worker threads that help a caller through a list of pieces. They never call CUDA.
+#pragma once
+
+#include <sched.h>
+
+#include <atomic>
+#include <concepts>
+#include <cstddef>
+
+namespace gpubuf::detail {
+
+/// Pieces are taken in order, by the caller and by any workers that are free.
+class TeamJob {
+public:
+  explicit TeamJob(std::size_t pieces) noexcept : pieces_(pieces) {}
+  TeamJob(const TeamJob&) = delete;
+  TeamJob& operator=(const TeamJob&) = delete;
+
+  /// Lets the pieces below `end` be taken.
+  void open(std::size_t end) noexcept { open_.store(end, std::memory_order_release); }
+
+  /// Does one open piece, if there is one.
+  bool step() noexcept;
+
+  [[nodiscard]] std::size_t pieces() const noexcept { return pieces_; }
+  [[nodiscard]] bool all_taken() const noexcept {
+    return next_.load(std::memory_order_relaxed) >= pieces_;
+  }
+
+protected:
+  ~TeamJob() = default;
+
+private:
+  virtual void run(std::size_t piece) noexcept = 0;
+
+  const std::size_t pieces_;
+  alignas(64) std::atomic<std::size_t> next_{0};
+  alignas(64) std::atomic<std::size_t> open_{0};
+};
+
+/// Offers a job to the workers for as long as it lives. The destructor waits for the pieces that
+/// they have taken.
+class TeamScope {
+public:
+  /// Asks for up to `helpers` workers; the CPUs and limit_team() may allow fewer.
+  TeamScope(TeamJob& job, unsigned helpers);
+  TeamScope(const TeamScope&) = delete;
+  TeamScope& operator=(const TeamScope&) = delete;
+  ~TeamScope();
+
+  /// The workers that are on the job at this moment.
+  [[nodiscard]] unsigned helping() const noexcept {
+    return inside_.load(std::memory_order_relaxed);
+  }
+
+private:
+  friend class Team;
+
+  TeamJob& job_;
+  unsigned wanted_;
+  cpu_set_t cpus_;  // the caller's, which its helpers take on
+  TeamScope* next_ = nullptr;
+  std::atomic<unsigned> inside_{0};
+  std::atomic<bool> closed_{false};
+};
+
+/// Bounds the threads on one job, its caller included. 0 is no bound of its own.
+void limit_team(unsigned threads) noexcept;
+
+/// How many workers the calling thread may have.
+unsigned most_helpers() noexcept;
+
+/// `body` must not throw.
+template <std::invocable<std::size_t> Body>
+void parallel_for(std::size_t count, Body body) {
+  class Loop final : public TeamJob {
+  public:
+    Loop(std::size_t count, Body& body) : TeamJob(count), body_(body) { open(count); }
+
+  private:
+    void run(std::size_t piece) noexcept override { body_(piece); }
+    Body& body_;
+  } loop(count, body);
+  const TeamScope scope(loop, count > 1 ? static_cast<unsigned>(count - 1) : 0);
+  while (loop.step()) {
+  }
+}
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,42 @@
+// The library's kernels as host loops.
+#include "transfer/kernels.hpp"
+
+#include <gpubuf/sim.hpp>
+#include <vector>
+
+namespace gpubuf::detail {
+namespace {
+
+// More than one, so that a body's striding is exercised too.
+constexpr std::size_t threads = 3;
+
+std::byte* on_host(const void* pointer) {
+  return static_cast<std::byte*>(sim::host_address(pointer));
+}
+
+}  // namespace
+
+cudaError_t launch_fill(const FillJob& job, cudaStream_t stream) {
+  const std::size_t extent = (job.count - 1) * job.stride + job.bytes;
+  return sim::launch(stream, "fill", {sim::writes(job.data, extent)}, [job] {
+    FillJob here = job;
+    here.data = on_host(job.data);
+    for (std::size_t thread = 0; thread < threads; ++thread) fill_body(here, thread, threads);
+  });
+}
+
+cudaError_t launch_copy(const CopyPiece* pieces, std::size_t count, cudaStream_t stream) {
+  std::vector<sim::Access> accesses{sim::reads(pieces, count * sizeof(CopyPiece))};
+  for (std::size_t i = 0; i < count; ++i) {
+    accesses.push_back(sim::reads(pieces[i].from, pieces[i].bytes));
+    accesses.push_back(sim::writes(pieces[i].to, pieces[i].bytes));
+  }
+  return sim::launch(stream, "copy", std::move(accesses), [pieces, count] {
+    for (std::size_t i = 0; i < count; ++i) {
+      const CopyPiece here{on_host(pieces[i].from), on_host(pieces[i].to), pieces[i].bytes};
+      for (std::size_t thread = 0; thread < threads; ++thread) copy_body(here, thread, threads);
+    }
+  });
+}
+
+}  // namespace gpubuf::detail

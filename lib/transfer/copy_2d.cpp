@@ -1,0 +1,125 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <climits>
+#include <gpubuf/copy.hpp>
+#include <stdexcept>
+#include <vector>
+
+#include "runtime/errors.hpp"
+#include "transfer/route.hpp"
+#include "transfer/segments.hpp"
+#include "transfer/staging_memory.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+// Narrower rows cost more to describe than to copy, and less than this is not worth the threads.
+constexpr std::size_t narrowest_packed_row = 256;
+constexpr std::size_t smallest_packed_copy = 1 * mib;
+constexpr std::size_t rows_per_round = 32 * 1024;
+
+/// Rows, in bytes.
+struct Rows {
+  Operand whole;  // from the first row's start to the last one's end
+  std::size_t pitch;
+
+  [[nodiscard]] Operand row(std::size_t index, std::size_t width) const noexcept {
+    return {whole.data + index * pitch, width, whole.ticket, whole.on_device};
+  }
+};
+
+Rows rows_of(Operand side, const char* name, std::size_t pitch, const Rectangle& shape,
+             std::size_t element_bytes) {
+  if (pitch < shape.width) {
+    throw std::invalid_argument(fmt::format(
+        "gpubuf: the {}'s pitch, {}, is less than the width, {}", name, pitch, shape.width));
+  }
+  if (shape.width == 0 || shape.height == 0) return {{}, 0};
+  const std::size_t width = byte_size(shape.width, element_bytes);
+  const std::size_t pitch_bytes = shape.height == 1 ? width : byte_size(pitch, element_bytes);
+  const std::size_t needed = byte_size(shape.height - 1, pitch_bytes) + width;
+  if (needed > side.bytes) {
+    throw std::invalid_argument(fmt::format(
+        "gpubuf: {} rows of {} elements at a pitch of {} need {} elements, but the {} has {}",
+        shape.height, shape.width, pitch, needed / element_bytes, name,
+        side.bytes / element_bytes));
+  }
+  check_array(side.data, side.bytes, element_bytes, 1);
+  side.bytes = needed;
+  return {side, pitch_bytes};
+}
+
+// Rows may interleave, as the two halves of one image do.
+void check_apart(const Rows& from, const Rows& to, std::size_t width, std::size_t height) {
+  auto a = reinterpret_cast<std::uintptr_t>(from.whole.data);
+  auto b = reinterpret_cast<std::uintptr_t>(to.whole.data);
+  if (a + from.whole.bytes <= b || b + to.whole.bytes <= a) return;
+  for (std::size_t i = 0, j = 0; i < height && j < height;) {
+    if (a + width <= b) {
+      a += from.pitch;
+      ++i;
+    } else if (b + width <= a) {
+      b += to.pitch;
+      ++j;
+    } else {
+      throw std::invalid_argument(
+          fmt::format("gpubuf: source row {} and destination row {} overlap", i, j));
+    }
+  }
+}
+
+void pack_rows(const Rows& from, const Rows& to, std::size_t width, std::size_t height,
+               StreamCall& call) {
+  std::vector<Segment> rows;
+  for (std::size_t i = 0; i < height; rows.clear()) {
+    for (; i < height && rows.size() < rows_per_round; ++i) {
+      rows.push_back({from.row(i, width).data, to.row(i, width).data, width});
+    }
+    copy_pageable(rows, to.whole.on_device ? Direction::upload : Direction::download, call);
+  }
+}
+
+void queue_rows(const Rows& from, const Rows& to, std::size_t width, std::size_t height,
+                StreamCall& call) {
+  if (crosses_devices(from.whole, to.whole) || std::max(from.pitch, to.pitch) > INT_MAX) {
+    for (std::size_t i = 0; i < height; ++i) {
+      queue_copy(from.row(i, width), to.row(i, width), call, Completion::queued);
+    }
+    return;
+  }
+  const bool has_host = !from.whole.on_device || !to.whole.on_device;
+  const HostSide host = has_host ? classify((from.whole.on_device ? to : from).whole) : HostSide{};
+  if (host.pageable) call.stream().require_live("a copy of pageable host memory");
+  call.touch(from.whole.ticket.record);
+  call.touch(to.whole.ticket.record);
+  call.touch(host.block);
+  if (host.pageable && width >= narrowest_packed_row && width * height >= smallest_packed_copy &&
+      staging_limit() != 0) {
+    return pack_rows(from, to, width, height, call);
+  }
+  check(cudaMemcpy2DAsync(to.whole.data, to.pitch, from.whole.data, from.pitch, width, height,
+                          cudaMemcpyDefault, call.handle()),
+        "cudaMemcpy2DAsync", width * height);
+  if (host.pageable && from.whole.on_device) call.stream().synchronize();
+}
+
+}  // namespace
+
+void copy_2d(const Operand& source, const Operand& destination, std::size_t element_bytes,
+             const Rectangle& elements, const Stream& stream) {
+  check_tickets(source, destination);
+  const Rows from = rows_of(source, "source", elements.source_pitch, elements, element_bytes);
+  const Rows to =
+      rows_of(destination, "destination", elements.destination_pitch, elements, element_bytes);
+  if (from.whole.bytes == 0) return;
+  const std::size_t width = elements.width * element_bytes;
+  if (from.pitch == width && to.pitch == width) {
+    return copy(from.whole, to.whole, element_bytes, stream, Completion::queued);
+  }
+  check_apart(from, to, width, elements.height);
+  call_on(device_for(source, destination, stream), stream,
+          [&](StreamCall& call) { queue_rows(from, to, width, elements.height, call); });
+}
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,108 @@
+// Sorts a batch's members by the way that copies each fastest.
+#include <array>
+#include <gpubuf/copy_batch.hpp>
+#include <vector>
+
+#include "transfer/route.hpp"
+#include "transfer/segments.hpp"
+
+namespace gpubuf {
+
+using namespace detail;
+
+namespace {
+
+// From these sizes up, a copy engine beats a kernel.
+constexpr std::size_t largest_packed = 2 * mib;
+constexpr std::size_t largest_by_kernel = 256 * kib;
+
+/// Asking CUDA about a pointer costs more than copying a small member. Device memory is laid out in
+/// 2 MiB units, so the neighbours of pageable memory are at worst pinned, and packing those is
+/// still right.
+class Classifier {
+public:
+  HostSide operator()(const Operand& host) {
+    const std::uintptr_t unit = reinterpret_cast<std::uintptr_t>(host.data) / huge_page_bytes + 1;
+    std::uintptr_t& known = pageable_units_[unit % pageable_units_.size()];
+    if (known == unit) return {true, nullptr};
+    const HostSide side = classify(host);
+    if (side.pageable) known = unit;
+    return side;
+  }
+
+private:
+  std::array<std::uintptr_t, 512> pageable_units_{};
+};
+
+struct Plan {
+  std::vector<Segment> uploads;
+  std::vector<Segment> downloads;
+  std::vector<Segment> by_kernel;
+  std::vector<Segment> by_runtime;
+  std::vector<const BatchMember*> alone;
+  std::vector<const BatchMember*> elsewhere;
+  std::vector<Record*> records;
+
+  void add_record(Record* record) {
+    if (record != nullptr && (records.empty() || records.back() != record))
+      records.push_back(record);
+  }
+};
+
+Plan make_plan(const std::vector<BatchMember>& members, const StreamCall& call) {
+  Plan plan;
+  Classifier classify_host;
+  const auto is_here = [&](const Operand& side) {
+    return !side.on_device || side.ticket.device == call.device();
+  };
+  for (const BatchMember& member : members) {
+    const auto& [source, destination] = member;
+    check_tickets(source, destination);
+    if (source.bytes == 0) continue;
+    const bool has_host = !source.on_device || !destination.on_device;
+    const HostSide host =
+        has_host ? classify_host(source.on_device ? destination : source) : HostSide{};
+    if (host.pageable) call.stream().require_live("a copy of pageable host memory");
+    if (!is_here(source) || !is_here(destination)) {
+      call.stream().require_live("a transfer on the memory of another device");
+      plan.elsewhere.push_back(&member);
+      continue;
+    }
+    if (host.pageable && source.bytes > largest_packed) {
+      plan.alone.push_back(&member);
+      continue;
+    }
+    const bool suits_kernel = (!has_host || host.block) && source.bytes <= largest_by_kernel;
+    std::vector<Segment>& list = host.pageable ? (source.on_device ? plan.downloads : plan.uploads)
+                                               : (suits_kernel ? plan.by_kernel : plan.by_runtime);
+    if (list.empty()) list.reserve(members.size());
+    list.push_back({source.data, destination.data, source.bytes});
+    plan.add_record(source.ticket.record);
+    plan.add_record(destination.ticket.record);
+    plan.add_record(host.block);
+  }
+  return plan;
+}
+
+}  // namespace
+
+void CopyBatch::submit(const Stream& stream) const {
+  if (members_.empty()) return;
+  StreamCall call(stream);
+  const Plan plan = make_plan(members_, call);
+  for (Record* const record : plan.records) call.touch(record);
+
+  // What blocks comes first, so that it does not wait for the rest.
+  copy_pageable(plan.downloads, Direction::download, call);
+  copy_pageable(plan.uploads, Direction::upload, call);
+  for (const BatchMember* const member : plan.alone) {
+    queue_copy(member->source, member->destination, call, Completion::queued);
+  }
+  for (const BatchMember* const member : plan.elsewhere) {
+    copy(member->source, member->destination, 1, stream, Completion::queued);
+  }
+  copy_by_kernel(plan.by_kernel, call);
+  copy_by_runtime(plan.by_runtime, call);
+}
+
+}  // namespace gpubuf

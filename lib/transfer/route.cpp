@@ -1,0 +1,33 @@
+#include "transfer/route.hpp"
+
+#include <fmt/format.h>
+
+#include <stdexcept>
+
+#include "memory/pinned_pool_state.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/pointers.hpp"
+
+namespace gpubuf::detail {
+
+HostSide classify(const Operand& host) {
+  if (PoolBlock* const block = PinnedPoolState::find(host.data, host.bytes)) {
+    return {false, block};
+  }
+  const PointerInfo info = pointer_info(host.data);
+  if (info.kind == PointerKind::device) {
+    throw std::invalid_argument(
+        fmt::format("gpubuf: the host range of {} bytes at {} is memory of device {}; pass it "
+                    "through borrow()",
+                    host.bytes, static_cast<void*>(host.data), info.device));
+  }
+  return {info.kind == PointerKind::pageable, nullptr};
+}
+
+void queue_peer_copy(const Operand& source, const Operand& destination, const StreamCall& call) {
+  check(cudaMemcpyPeerAsync(destination.data, destination.ticket.device, source.data,
+                            source.ticket.device, source.bytes, call.handle()),
+        "cudaMemcpyPeerAsync", source.bytes);
+}
+
+}  // namespace gpubuf::detail
