@@ -32,6 +32,7 @@ void free_leftovers(const Executable& executable, Stream& stream) {
 
 UserObject::~UserObject() {
   user_objects().live.erase(handle);
+  for (const Marker& launch : launches) learn(launch);
   run_on_worker([function = destroy, argument = data] { function(argument); });
 }
 
@@ -60,6 +61,10 @@ void launch_graph(Executable& executable, Stream& stream) {
     after.push_back(lane.head);
   }
   for (const auto& [lane, branch] : branches) join(stream, branch.head);
+  for (const auto& object : executable.graph.user_objects) {
+    std::erase_if(object->launches, [](const Marker& launch) { return is_known(launch.last); });
+    object->launches.push_back(stream.head);
+  }
   if (!executable.graph.user_objects.empty()) {
     append(stream,
            {.device_work = [held = executable.graph.user_objects] {}, .host_can_notice = true});

@@ -26,6 +26,7 @@ struct UserObject {
   void* data;
   cudaHostFn_t destroy;
   cudaUserObject_t handle = nullptr;
+  std::vector<Marker> launches;  // its destructor tells the host that these have finished
 };
 
 struct Graph {
