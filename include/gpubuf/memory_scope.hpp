@@ -7,6 +7,10 @@
 #include <memory>
 #include <string>
 
+namespace gpubuf::detail {
+class ScopeState;
+}
+
 #pragma GCC visibility push(default)
 
 namespace gpubuf {
@@ -38,8 +42,7 @@ public:
   [[nodiscard]] MemoryUsage pinned_usage() const;
 
 private:
-  class State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<detail::ScopeState> state_;
 };
 
 }  // namespace gpubuf

@@ -34,22 +34,22 @@ private:
 
 }  // namespace
 
-class [[gnu::visibility("hidden")]] MemoryScope::State final : public detail::BlockObserver {
+class detail::ScopeState final : public BlockObserver {
 public:
-  State(std::string label, std::optional<DevicePool> pool)
+  ScopeState(std::string label, std::optional<DevicePool> pool)
       : label_(std::move(label)), pool_(std::move(pool)), range_(label_.c_str()) {
-    detail::add_observer(*this);
+    add_observer(*this);
   }
-  ~State() {
-    detail::remove_observer(*this);
-    if (detail::forked() || !detail::logging()) return;
+  ~ScopeState() {
+    remove_observer(*this);
+    if (forked() || !logging()) return;
     std::fprintf(stderr,
                  "gpubuf: scope \"%s\": device %+td bytes, peak %zu; pinned %+td bytes, peak %zu\n",
                  label_.c_str(), device_.change_bytes, device_.peak_bytes, pinned_.change_bytes,
                  pinned_.peak_bytes);
   }
 
-  void allocated(const detail::BlockEvent& block) override {
+  void allocated(const BlockEvent& block) override {
     MemoryUsage* const usage = usage_for(block);
     if (usage == nullptr) return;
     ++usage->allocations;
@@ -58,7 +58,7 @@ public:
     usage->peak_bytes = std::max(usage->peak_bytes, static_cast<std::size_t>(usage->change_bytes));
   }
 
-  void freed(const detail::BlockEvent& block) override {
+  void freed(const BlockEvent& block) override {
     MemoryUsage* const usage = usage_for(block);
     if (usage == nullptr) return;
     ++usage->frees;
@@ -66,12 +66,11 @@ public:
   }
 
 private:
-  friend class MemoryScope;
+  friend class gpubuf::MemoryScope;
 
-  MemoryUsage* usage_for(const detail::BlockEvent& block) {
+  MemoryUsage* usage_for(const BlockEvent& block) {
     if (block.device < 0) return &pinned_;
-    const bool counted =
-        pool_ ? block.pool == &detail::DevicePoolState::of(*pool_) : block.pool != nullptr;
+    const bool counted = pool_ ? block.pool == &DevicePoolState::of(*pool_) : block.pool != nullptr;
     return counted ? &device_ : nullptr;
   }
 
@@ -83,10 +82,10 @@ private:
 };
 
 MemoryScope::MemoryScope(std::string label)
-    : state_(std::make_unique<State>(std::move(label), std::nullopt)) {}
+    : state_(std::make_unique<detail::ScopeState>(std::move(label), std::nullopt)) {}
 
 MemoryScope::MemoryScope(std::string label, const DevicePool& pool)
-    : state_(std::make_unique<State>(std::move(label), pool)) {}
+    : state_(std::make_unique<detail::ScopeState>(std::move(label), pool)) {}
 
 MemoryScope::~MemoryScope() = default;
 

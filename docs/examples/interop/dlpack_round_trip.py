@@ -61,10 +61,11 @@ class Matrix:
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         if copy or not max_version or max_version[0] < 1:
             raise BufferError("only DLPack 1.x is offered, with no copy")
-        tensor = export_tensor(self.handle, our_stream() if stream == -1 else stream or LEGACY_STREAM)
+        consumer = our_stream() if stream == -1 else stream or LEGACY_STREAM
+        tensor = export_tensor(self.handle, consumer)
         if not tensor:
             raise BufferError("gpubuf refused")
-        # A binding in C would add a destructor, which calls the deleter if nobody takes the capsule.
+        # A binding in C would add a destructor, to call the deleter if nobody takes the capsule.
         return new_capsule(tensor, FRESH, None)
 
 

@@ -21,7 +21,7 @@ ROUNDS = 6  # over all the lengths, in a new order each time; the first is not t
 
 
 def choose_allocator(name, library):
-    """Returns a function that gives the peak of reserved bytes. Must come before any use of CUDA."""
+    """Returns a function that gives the peak of reserved bytes. Call it before any use of CUDA."""
     os.environ.pop("PYTORCH_ALLOC_CONF", None)
     os.environ["PYTORCH_CUDA_ALLOC_CONF"] = f"expandable_segments:{'expandable' in name}"
     import torch
