@@ -15,6 +15,8 @@ namespace gpubuf {
 /// A move-only host range. Unlike a PinnedVector, it can be left uninitialised.
 template <Element T>
 class PinnedBuffer {
+  static_assert(!std::is_const_v<T>, "Write const PinnedBuffer<T>, not PinnedBuffer<const T>.");
+
 public:
   using value_type = T;
 

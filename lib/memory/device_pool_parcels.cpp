@@ -8,7 +8,7 @@
 namespace gpubuf::detail {
 namespace {
 
-// A stream in use keeps this much free, or streams that take turns would pass it back and forth.
+// A stream in use keeps smaller blocks, or streams that take turns would pass them back and forth.
 constexpr std::size_t kept_by_stream = 4 * mib;
 // Bounds the cost of a miss, however many streams there are.
 constexpr std::size_t arenas_per_visit = 64;
@@ -28,20 +28,24 @@ void DevicePoolState::pack(Arena& arena, std::size_t smallest) {
   }
 }
 
-// Streams that have ended give up everything. One in use gives only when it is mostly idle, which
-// leaves streams in a steady state alone and bounds the waste at about the live bytes.
+// Streams that have ended give up everything. One in use gives only large blocks, and only when it
+// is mostly idle: taking holes from streams in a steady state cuts up their addresses, and on four
+// churning streams reserved 2.1x the live bytes.
 void DevicePoolState::pack_spare(const Arena& wanting, std::size_t room) {
   for (std::size_t visits = std::min(arena_count_.load(), arenas_per_visit); visits-- != 0;) {
     Arena& arena = next_to_visit_ != nullptr ? *next_to_visit_ : *arenas_.load();
     next_to_visit_ = arena.next;
     if (&arena == &wanting || !arena.timeline) continue;
     std::unique_lock lock(arena.lock);
-    const std::size_t free = arena.heap.free_bytes();
     const bool has_ended = arena.records == 0 && !arena.timeline->state.has_users();
-    const bool can_spare = free > kept_by_stream && free > arena.heap.size() / 2 &&
-                           arena.heap.among_largest()->size >= room - room / 32;
+    const std::size_t size = arena.heap.size();
+    const bool is_idle = arena.heap.free_bytes() > size - size / 8;
+    const std::size_t smallest = std::max(kept_by_stream, is_idle ? size / 64 : size / 2);
+    const heap::Block* const largest = arena.heap.among_largest();
+    const bool can_spare =
+        largest != nullptr && largest->size >= std::max(smallest, room - room / 32);
     lock.unlock();
-    if (has_ended || can_spare) pack(arena, has_ended ? 0 : kept_by_stream / 4);
+    if (has_ended || can_spare) pack(arena, has_ended ? 0 : smallest);
   }
 }
 

@@ -63,15 +63,18 @@ void DevicePoolState::shed(Arena& arena, Effort effort) noexcept {
     collect(effort, arena.timeline.get());
     Prerequisites passed = pending();
     lock.unlock();
-    defer(std::move(passed), [this, keep = handle()] {
-      if (!context_.alive()) return;
-      const CallScope scope(context_);
-      {
-        const std::lock_guard job_lock(mutex_);
-        collect(Effort::discreet);
-      }
-      release_idle(live_bytes() + options_.max_idle_bytes);
-    });
+    defer(
+        std::move(passed),
+        [this, keep = handle()] {
+          if (!context_.alive()) return;
+          const CallScope scope(context_);
+          {
+            const std::lock_guard job_lock(mutex_);
+            collect(Effort::discreet);
+          }
+          release_idle(live_bytes() + options_.max_idle_bytes);
+        },
+        release_lane());
   });
 }
 
@@ -88,12 +91,15 @@ void DevicePoolState::dismantle() {
       idle.late.push_back({&context_, {}});
     }
   }
-  defer(std::move(idle), [this] {
-    std::optional<CallScope> scope;
-    if (context_.alive()) scope.emplace(context_);
-    delist();
-    delete this;
-  });
+  defer(
+      std::move(idle),
+      [this] {
+        std::optional<CallScope> scope;
+        if (context_.alive()) scope.emplace(context_);
+        delist();
+        delete this;
+      },
+      release_lane());
 }
 
 }  // namespace gpubuf::detail

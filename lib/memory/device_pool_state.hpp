@@ -110,6 +110,9 @@ private:
   void release_idle(std::size_t keep_bytes);
   void shed(Arena& arena, Effort effort) noexcept;
   void dismantle();
+  [[nodiscard]] Lane release_lane() const noexcept {
+    return backing() == Backing::slabs ? Lane::blocking : Lane::prompt;
+  }
 
   // device_pool_state.cpp
   [[nodiscard]] std::size_t live_bytes() const noexcept;

@@ -76,7 +76,8 @@ void PinnedPoolState::dismantle() {
   for (const Pending& pending : pending_) {
     idle.fences.insert(idle.fences.end(), pending.fences.begin(), pending.fences.end());
   }
-  defer(std::move(idle), [this] { delete this; });
+  defer(
+      std::move(idle), [this] { delete this; }, Lane::blocking);
 }
 
 PoolBlock* PinnedPoolState::find(const void* data, std::size_t bytes) {
@@ -94,6 +95,13 @@ PoolBlock* PinnedPoolState::find(const void* data, std::size_t bytes) {
     pool.recover_from_reset();
   }
   return block;
+}
+
+bool PinnedPoolState::overlaps(std::uintptr_t address, std::size_t bytes) {
+  auto& index = immortal<RegionIndex>();
+  const std::shared_lock lock(index.mutex);
+  const auto after = index.regions.lower_bound(address + bytes);
+  return after != index.regions.begin() && std::prev(after)->second.end > address;
 }
 
 PoolBlock* PinnedPoolState::live_block_over(std::uintptr_t address, std::size_t bytes) {
@@ -140,9 +148,11 @@ void* PinnedPoolState::allocate(std::size_t bytes, std::size_t alignment) {
     if ((block = supply(request, nullptr)) != nullptr) break;
     const PoolStats now = stats();
     const bool could_fit = bytes <= max_bytes_ - now.live_bytes;
+    const bool is_parking = parking_.load() != 0;
     std::unique_lock pending_lock(pending_mutex_);
-    const bool is_coming = std::ranges::any_of(
-        pending_, [](const Pending& each) { return std::ranges::none_of(each.fences, is_graph); });
+    const bool is_coming = is_parking || std::ranges::any_of(pending_, [](const Pending& each) {
+                             return std::ranges::none_of(each.fences, is_graph);
+                           });
     pending_lock.unlock();
     if (could_fit && is_coming) {
       lock.unlock();
@@ -228,11 +238,17 @@ void PinnedPoolState::deallocate(void* data) noexcept {
   stats_.live_bytes -= block.bytes;
   const bool announces = hooks_on() && region_bytes_ == 0;
   if (!announces && block.uses.load() == nullptr) return heap_.free(block);
+  ++parking_;
   lock.unlock();
   if (announces) on_free(event_of(block, this));
-  if (block.uses.load() != nullptr) return park(block);
-  lock.lock();
-  heap_.free(block);
+  if (block.uses.load() != nullptr) {
+    park(block);
+  } else {
+    lock.lock();
+    heap_.free(block);
+    lock.unlock();
+  }
+  --parking_;
 }
 
 void PinnedPoolState::park(PoolBlock& block) noexcept {

@@ -26,6 +26,9 @@ public:
   /// The live block, of any pool, that holds all of a range; or null.
   static PoolBlock* find(const void* data, std::size_t bytes);
 
+  /// Whether any pool has memory in a range.
+  static bool overlaps(std::uintptr_t address, std::size_t bytes);
+
   void* allocate(std::size_t bytes, std::size_t alignment);
   /// Null in place of waiting, unpinning or throwing OutOfMemory.
   PoolBlock* try_allocate(std::size_t bytes, Context& context);
@@ -74,6 +77,7 @@ private:
 
   std::mutex pending_mutex_;  // taken after mutex_, so that a free never waits for unpinning
   std::list<Pending> pending_;
+  std::atomic<unsigned> parking_{0};  // freed, and on their way there
 
   alignas(128) SpinLock lock_;  // guards the rest, and is never held across CUDA
   PoolStats stats_;

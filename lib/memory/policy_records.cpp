@@ -125,6 +125,7 @@ Allocation policy_allocate(const PolicyRef& policy, std::size_t bytes, std::size
   }
   if (active.is_live() || (active.is_capturing() && policy.makes_graph_nodes)) {
     fill_record(*record, policy, alignment, home->stream(), context);
+    record->ready_stamp = home->timeline()->epoch.load();  // only now is the allocation queued
   } else {
     fill_record_aside(*record, policy, alignment, context);
   }
@@ -162,17 +163,20 @@ void policy_free(const PolicyRef& policy, Record& ended) noexcept {
       return policy.deallocate(policy.policy, grant.data, grant.bytes, home.state().stream());
     }
     if (!detached) detached = policy.detach(policy.policy);
-    defer(retirement.prerequisites(), [=, &context, deallocate = policy.deallocate] {
-      if (context.alive()) {
-        const CallScope job_scope(context);
-        const Stream aside = context.service_stream();
-        if (!is_node || is_allocated(grant.data)) {
-          deallocate(detached.get(), grant.data, grant.bytes, aside);
-          handled(cudaStreamSynchronize(aside));  // so that drain() sees it done
-        }
-      }
-      tell_hooks_of_free(block, nullptr);
-    });
+    defer(
+        retirement.prerequisites(),
+        [=, &context, deallocate = policy.deallocate] {
+          if (context.alive()) {
+            const CallScope job_scope(context);
+            const Stream aside = context.service_stream();
+            if (!is_node || is_allocated(grant.data)) {
+              deallocate(detached.get(), grant.data, grant.bytes, aside);
+              handled(cudaStreamSynchronize(aside));  // so that drain() sees it done
+            }
+          }
+          tell_hooks_of_free(block, nullptr);
+        },
+        policy.makes_graph_nodes ? Lane::prompt : Lane::blocking);
   });
 }
 

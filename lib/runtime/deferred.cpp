@@ -34,7 +34,15 @@ struct Job {
   Waiting waiting = Waiting::gpu;
 };
 
+struct Remaining {
+  bool any = false;
+  bool gpu = false;
+  bool needs_polling = false;
+};
+
 thread_local const Job* running_job = nullptr;
+std::atomic<std::uint64_t> last_serial{0};
+std::atomic<std::uint64_t> jobs_from_jobs{0};
 
 Waiting await_fences(std::vector<FencePtr>& fences) {
   const auto graph_lives = [](const FencePtr& fence) {
@@ -83,9 +91,10 @@ public:
       std::thread([this] { serve(); }).detach();
       started_ = true;
     }
-    job.front() = {running_job != nullptr ? running_job->serial : ++last_serial_,
+    job.front() = {running_job != nullptr ? running_job->serial : ++last_serial,
                    std::move(prerequisites), std::move(run)};
     incoming_.splice(incoming_.end(), job);
+    if (running_job != nullptr) ++jobs_from_jobs;
     wake_locked();
   }
 
@@ -99,37 +108,6 @@ public:
     if (!started_ || running_job != nullptr) return;
     const std::uint64_t wanted = wake_locked();
     served_.wait_for(lock, hurry_limit, [&] { return last_wake_served_ >= wanted; });
-  }
-
-  void drain() {
-    std::unique_lock lock(mutex_);
-    const std::uint64_t serial = last_serial_;
-    lock.unlock();
-    const auto graph_deadline = Clock::now() + graph_grace;
-    for (auto pause = shortest_poll;; pause = std::min(2 * pause, longest_poll)) {
-      const Remaining remaining = pass(serial, false);
-      if (!remaining.gpu && !(remaining.any && Clock::now() < graph_deadline)) return;
-      std::this_thread::sleep_for(pause);
-    }
-  }
-
-private:
-  struct Remaining {
-    bool any = false;
-    bool gpu = false;
-    bool needs_polling = false;
-  };
-
-  std::uint64_t wake_locked() {
-    woken_.notify_one();
-    return ++last_wake_;
-  }
-
-  bool take_incoming() {
-    const std::lock_guard lock(mutex_);
-    const bool any = !incoming_.empty();
-    jobs_.splice(jobs_.end(), incoming_);
-    return any;
   }
 
   // Runs every job that is ready, and tells what is left of those up to `serial`.
@@ -155,6 +133,19 @@ private:
       remaining.needs_polling |= job.waiting != Waiting::graph;
     }
     return remaining;
+  }
+
+private:
+  std::uint64_t wake_locked() {
+    woken_.notify_one();
+    return ++last_wake_;
+  }
+
+  bool take_incoming() {
+    const std::lock_guard lock(mutex_);
+    const bool any = !incoming_.empty();
+    jobs_.splice(jobs_.end(), incoming_);
+    return any;
   }
 
   void serve() {
@@ -188,24 +179,55 @@ private:
   std::condition_variable woken_;
   std::condition_variable served_;
   std::list<Job> incoming_;
-  std::uint64_t last_serial_ = 0;
+
   std::uint64_t last_wake_ = 0;
   std::uint64_t last_wake_served_ = 0;
   bool started_ = false;
 };
 
+struct Lanes {
+  Queue prompt;
+  Queue blocking;
+};
+
+void drain_lanes() {
+  auto& lanes = immortal<Lanes>();
+  const std::uint64_t serial = last_serial.load();
+  const auto graph_deadline = Clock::now() + graph_grace;
+  for (auto pause = shortest_poll;; pause = std::min(2 * pause, longest_poll)) {
+    const std::uint64_t spawned = jobs_from_jobs.load();
+    bool waits = false;
+    for (Queue* const queue : {&lanes.prompt, &lanes.blocking}) {
+      const Remaining remaining = queue->pass(serial, false);
+      waits |= remaining.gpu || (remaining.any && Clock::now() < graph_deadline);
+    }
+    if (!waits && jobs_from_jobs.load() == spawned) return;
+    std::this_thread::sleep_for(pause);
+  }
+}
+
 }  // namespace
 
-void defer(Prerequisites&& prerequisites, std::function<void()> job) {
-  immortal<Queue>().add(std::move(prerequisites), std::move(job));
+void defer(Prerequisites&& prerequisites, std::function<void()> job, Lane lane) {
+  const auto needs_barrier = [](const LateStream& late) { return !late.stream; };
+  const bool blocks =
+      lane == Lane::blocking || std::ranges::any_of(prerequisites.late, needs_barrier);
+  auto& lanes = immortal<Lanes>();
+  (blocks ? lanes.blocking : lanes.prompt).add(std::move(prerequisites), std::move(job));
 }
 
 void wake_deferred() noexcept {
-  attempt([] { immortal<Queue>().wake(); });
+  attempt([] {
+    immortal<Lanes>().prompt.wake();
+    immortal<Lanes>().blocking.wake();
+  });
 }
 
 void hurry_deferred() noexcept {
-  attempt([] { immortal<Queue>().hurry(); });
+  attempt([] {
+    immortal<Lanes>().prompt.hurry();
+    immortal<Lanes>().blocking.hurry();
+  });
 }
 
 }  // namespace gpubuf::detail
@@ -216,5 +238,5 @@ void gpubuf::drain() {
     throw std::invalid_argument(
         "gpubuf: drain() was called inside a deferred release, and would wait for itself");
   }
-  detail::immortal<detail::Queue>().drain();
+  detail::drain_lanes();
 }

@@ -25,9 +25,12 @@ struct Prerequisites {
   std::vector<LateStream> late;  // fenced once `fences` are reached
 };
 
+/// Each has a thread, so that a job which waits for the whole device holds up no ordinary one.
+enum class Lane : bool { prompt, blocking };
+
 /// `job` runs and is destroyed outside every lock that the rest of the library takes, and not once
 /// exit has begun, except by drain(). If this throws, `prerequisites` is unchanged.
-void defer(Prerequisites&& prerequisites, std::function<void()> job);
+void defer(Prerequisites&& prerequisites, std::function<void()> job, Lane lane = Lane::prompt);
 
 /// Says that a graph fence has been reached.
 void wake_deferred() noexcept;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/errors.hpp"
+
 namespace gpubuf::detail {
 
 bool Retirement::order_on_home(const ActiveStream& home) {
@@ -28,7 +30,7 @@ Prerequisites Retirement::prerequisites() {
   return all;
 }
 
-void Retirement::add_stream(Prerequisites& all, StreamState& stream, bool has_live_work) const {
+void Retirement::add_stream(Prerequisites& all, StreamState& stream, bool has_live_work) const try {
   if (!stream.context().alive()) return;
   const CallScope scope(stream.context());
   const ActiveStream active(stream);
@@ -39,6 +41,8 @@ void Retirement::add_stream(Prerequisites& all, StreamState& stream, bool has_li
     return all.fences.push_back(std::move(fence));
   }
   all.late.push_back(LateStream::of(stream));
+} catch (const CudaError& error) {
+  if (!is_fatal(error.code())) throw;  // else the stream will run nothing more
 }
 
 }  // namespace gpubuf::detail

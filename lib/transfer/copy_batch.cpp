@@ -3,6 +3,7 @@
 #include <gpubuf/copy_batch.hpp>
 #include <vector>
 
+#include "memory/pinned_pool_state.hpp"
 #include "transfer/route.hpp"
 #include "transfer/segments.hpp"
 
@@ -17,8 +18,8 @@ constexpr std::size_t largest_packed = 2 * mib;
 constexpr std::size_t largest_by_kernel = 256 * kib;
 
 /// Asking CUDA about a pointer costs more than copying a small member. Device memory is laid out in
-/// 2 MiB units, so the neighbours of pageable memory are at worst pinned, and packing those is
-/// still right.
+/// 2 MiB units, so the neighbours of pageable memory are at worst pinned, and unless they need a
+/// pool's protection it is still right to pack them.
 class Classifier {
 public:
   HostSide operator()(const Operand& host) {
@@ -26,7 +27,10 @@ public:
     std::uintptr_t& known = pageable_units_[unit % pageable_units_.size()];
     if (known == unit) return {true, nullptr};
     const HostSide side = classify(host);
-    if (side.pageable) known = unit;
+    if (side.pageable &&
+        !PinnedPoolState::overlaps((unit - 1) * huge_page_bytes, huge_page_bytes)) {
+      known = unit;
+    }
     return side;
   }
 
@@ -39,6 +43,7 @@ struct Plan {
   std::vector<Segment> downloads;
   std::vector<Segment> by_kernel;
   std::vector<Segment> by_runtime;
+  std::vector<const BatchMember*> runtime_members;
   std::vector<const BatchMember*> alone;
   std::vector<const BatchMember*> elsewhere;
   std::vector<Record*> records;
@@ -77,11 +82,18 @@ Plan make_plan(const std::vector<BatchMember>& members, const StreamCall& call) 
                                                : (suits_kernel ? plan.by_kernel : plan.by_runtime);
     if (list.empty()) list.reserve(members.size());
     list.push_back({source.data, destination.data, source.bytes});
+    if (&list == &plan.by_runtime) plan.runtime_members.push_back(&member);
     plan.add_record(source.ticket.record);
     plan.add_record(destination.ticket.record);
     plan.add_record(host.block);
   }
   return plan;
+}
+
+void copy_each(const std::vector<const BatchMember*>& members, StreamCall& call) {
+  for (const BatchMember* const member : members) {
+    queue_copy(member->source, member->destination, call, Completion::queued);
+  }
 }
 
 }  // namespace
@@ -95,14 +107,12 @@ void CopyBatch::submit(const Stream& stream) const {
   // What blocks comes first, so that it does not wait for the rest.
   copy_pageable(plan.downloads, Direction::download, call);
   copy_pageable(plan.uploads, Direction::upload, call);
-  for (const BatchMember* const member : plan.alone) {
-    queue_copy(member->source, member->destination, call, Completion::queued);
-  }
+  copy_each(plan.alone, call);
   for (const BatchMember* const member : plan.elsewhere) {
     copy(member->source, member->destination, 1, stream, Completion::queued);
   }
   copy_by_kernel(plan.by_kernel, call);
-  copy_by_runtime(plan.by_runtime, call);
+  if (!copy_together(plan.by_runtime, call)) copy_each(plan.runtime_members, call);
 }
 
 }  // namespace gpubuf

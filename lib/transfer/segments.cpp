@@ -155,7 +155,7 @@ void copy_by_kernel(std::span<const Segment> segments, StreamCall& call) {
     const auto round = next_round(segments, pieces);
     PieceTable table(pieces, call.stream());
     if (!table.lease()) {
-      copy_by_runtime(round, call);
+      if (!copy_together(round, call)) copy_singly(round, call);
       continue;
     }
     for (const Segment& segment : round) table.add(segment);
@@ -164,7 +164,8 @@ void copy_by_kernel(std::span<const Segment> segments, StreamCall& call) {
   }
 }
 
-void copy_by_runtime(std::span<const Segment> segments, StreamCall& call) {
+bool copy_together([[maybe_unused]] std::span<const Segment> segments,
+                   [[maybe_unused]] StreamCall& call) {
 #if CUDART_VERSION >= 12080
   if (segments.size() >= fewest_together && driver().version >= 12080 && call.stream().is_live() &&
       call.handle() != cudaStreamLegacy) {
@@ -187,10 +188,12 @@ void copy_by_runtime(std::span<const Segment> segments, StreamCall& call) {
     const cudaError_t result = cudaMemcpyBatchAsync(to.data(), from.data(), sizes.data(), to.size(),
                                                     &attributes, &first, 1, &failed, call.handle());
 #endif
-    return check(result, "cudaMemcpyBatchAsync");
+    if (handled(result) == cudaErrorInvalidValue) return false;
+    check(result, "cudaMemcpyBatchAsync");
+    return true;
   }
 #endif
-  copy_singly(segments, call);
+  return false;
 }
 
 }  // namespace gpubuf::detail

@@ -20,7 +20,8 @@ void copy_pageable(std::span<const Segment> segments, Direction direction, Strea
 /// Between memory that kernels can reach, by one kernel.
 void copy_by_kernel(std::span<const Segment> segments, StreamCall& call);
 
-/// Between any memory but pageable, by CUDA's own copies.
-void copy_by_runtime(std::span<const Segment> segments, StreamCall& call);
+/// Between any memory but pageable, by cudaMemcpyBatchAsync. False if that is missing, would not
+/// pay or refuses a range.
+bool copy_together(std::span<const Segment> segments, StreamCall& call);
 
 }  // namespace gpubuf::detail
