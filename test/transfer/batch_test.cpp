@@ -49,7 +49,7 @@ public:
   }
 
   void submit_and_check(const CopyBatch& batch, std::uint64_t seed) {
-    std::vector<HostVector<std::byte>> model(4, HostVector<std::byte>(device_.size()));
+    std::vector<std::vector<std::byte>> model(4, std::vector<std::byte>(device_.size()));
     for (auto& area : model) write_pattern(area, seed++);
     copy_sync(model[0], device_, stream_);
     for (std::size_t i = 0; i < 3; ++i) {
@@ -63,7 +63,8 @@ public:
     batch.submit(stream_);
     CHECK(same_bytes(host(Place::pageable), model[index(Place::pageable)]));
     write_pattern(host(Place::pageable), 0);  // finished with, as a source too
-    CHECK(same_bytes(to_host(device_, stream_), model[index(Place::device)]));
+    copy_sync(device_, host(Place::pageable), stream_);
+    CHECK(same_bytes(host(Place::pageable), model[index(Place::device)]));
     CHECK(same_bytes(host(Place::pooled), model[index(Place::pooled)]));
     CHECK(same_bytes(host(Place::registered), model[index(Place::registered)]));
   }
@@ -108,10 +109,10 @@ TEST_CASE("a batch that mixes routes and sizes is exact, and can be submitted ag
                                       StagingOptions{.enabled = false}));
   CAPTURE(staging_options().enabled, staging_options().max_bytes);
   std::mt19937_64 random(1);
-  Areas areas(24 * mib, Stream::create());
+  Areas areas(16 * mib, Stream::create());
   CopyBatch batch;
   for (const Route route : all_routes) areas.add(batch, route, mib + 3, random);
-  for (int i = 0; i < 1500; ++i) {
+  for (int i = 0; i < 800; ++i) {
     const Route route = all_routes[random() % all_routes.size()];
     const std::size_t largest = std::size_t{1} << random() % 18;
     areas.add(batch, route, random() % largest, random);

@@ -140,7 +140,7 @@ TEST_CASE("device memory passed as a host range is refused") {
   DeviceBuffer<char> disguised(size, stream);
   DeviceBuffer<char> buffer(size, stream);
   const std::span<char> span(disguised.data(), size);
-  const Mentions cause("device memory");
+  const Mentions cause("memory of device", "borrow");
   CHECK_REFUSED(std::invalid_argument, cause, copy_async(span, buffer, stream));
   CHECK_REFUSED(std::invalid_argument, cause, copy_async(buffer, span, stream));
   CHECK_REFUSED(std::invalid_argument, cause, to_device(span, stream));

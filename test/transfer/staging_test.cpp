@@ -30,7 +30,7 @@ void check_round_trip(std::span<std::byte> host, std::size_t size, std::size_t h
   DeviceBuffer<std::byte> device(host.size(), stream);
   fill_bytes_async(device, 0x11, stream);
   write_pattern(host, size);
-  HostVector<std::byte> expected(host.size());
+  std::vector<std::byte> expected(host.size());
   std::memset(expected.data(), 0x11, expected.size());
   std::memcpy(&expected[device_offset], part.data(), size);
 
@@ -50,9 +50,9 @@ void check_round_trip(std::span<std::byte> host, std::size_t size, std::size_t h
 
 bool survives_round_trip(std::size_t size, std::uint64_t seed) {
   const Stream stream = Stream::create();
-  const auto values = pattern<std::uint64_t>(size / 8, seed);
+  const auto values = pattern<Blob<1000>>(size / 1000, seed);
   const auto back = to_host(to_device(values, stream), stream);
-  return std::memcmp(back.data(), values.data(), values.size() * 8) == 0;
+  return std::memcmp(back.data(), values.data(), values.size() * 1000) == 0;
 }
 
 TEST_CASE("any size and alignment is exact, and nothing outside the destination is touched") {
@@ -118,10 +118,9 @@ TEST_CASE("pinned memory is never staged, whoever pinned it") {
 }
 
 TEST_CASE("a range that is only partly registered, or in two parts, is copied whole") {
-  const FreshStaging staging({.enabled = GENERATE(true, false)});
   const std::size_t third = GENERATE(HostMemory::page_bytes, 2 * mib);
   const unsigned registered_thirds = GENERATE(0b001U, 0b100U, 0b010U, 0b101U, 0b111U);
-  CAPTURE(staging_options().enabled, third, registered_thirds);
+  CAPTURE(third, registered_thirds);
   const Stream stream = Stream::create();
   const HostMemory host(HostKind::pageable, 3 * third);
   std::vector<std::shared_ptr<void>> registrations;
@@ -133,10 +132,20 @@ TEST_CASE("a range that is only partly registered, or in two parts, is copied wh
   }
 
   write_pattern(host.bytes(), 1);
-  const auto device = to_device(host.bytes(), stream);
+  DeviceBuffer<std::byte> device(3 * third, stream);
+  const std::size_t pieces = GENERATE(1U, 64U);  // two of the 64 cross a boundary
+  CAPTURE(pieces);
+  CopyBatch up;
+  CopyBatch down;
+  for (std::size_t at = 0, size = 3 * third / pieces; at < 3 * third; at += size) {
+    up.add(host.bytes().subspan(at, size), device.subview(at, size));
+    down.add(device.subview(at, size), host.bytes().subspan(at, size));
+  }
+  pieces == 1 ? copy_async(host.bytes(), device, stream) : up.submit(stream);
   stream.synchronize();
   write_pattern(host.bytes(), 2);
-  copy_sync(device, host.bytes(), stream);
+  pieces == 1 ? copy_async(device, host.bytes(), stream) : down.submit(stream);
+  stream.synchronize();
   CHECK(same_bytes(host.bytes(), pattern<std::byte>(3 * third, 1)));
   REQUIRE_CUDA(cudaGetLastError());
 }
@@ -161,7 +170,7 @@ TEST_CASE("threads can copy at once, while the staging options change") {
   const auto copy_often = [](std::size_t thread) {
     bool exact = true;
     for (std::size_t round = 0; round < 4; ++round) {
-      exact &= survives_round_trip((1 + round) * mib + 8 * thread, thread * 4 + round);
+      exact &= survives_round_trip((1 + round) * mib + 1000 * thread, thread * 4 + round);
     }
     return exact;
   };

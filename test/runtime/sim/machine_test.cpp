@@ -84,17 +84,20 @@ TEST_CASE("a failed call throws CudaError with its code and name, and leaves no 
   REQUIRE_CUDA(cudaGetLastError());
 }
 
-TEST_CASE("a destructor reports a failed call to the error handler, even one that throws") {
+TEST_CASE("a failed free goes to the error handler, and what that throws is dropped") {
   const Stream stream = Stream::create();
   const auto drop_with_failure = [&] {
-    DeviceBuffer<int, Owning, MallocAsync> buffer(8, stream);
+    const MallocAsync policy;
+    void* const data = policy.allocate(123, stream);
     sim::fail_call(1);
-    buffer.reset();
+    policy.deallocate(data, 123, stream);
     REQUIRE(sim::clear_failure());
   };
   ErrorRecorder recorder;
   drop_with_failure();
-  CHECK(recorder.take().size() == 1);
+  const auto messages = recorder.take();
+  REQUIRE(messages.size() == 1);
+  CHECK_THAT(messages[0], Mentions("cudaFreeAsync", 123));
 
   set_error_handler([](const std::exception&) { throw std::runtime_error("from the handler"); });
   drop_with_failure();
