@@ -34,7 +34,7 @@ Context* living(int device) {
 
 }  // namespace
 
-std::atomic<std::uint64_t> Context::losses_{0};
+std::atomic<std::uint64_t> Context::dead_count{0};
 
 Context& Context::of(int device) {
   refuse_if_forked();
@@ -91,7 +91,7 @@ Context& Context::any() {
 bool Context::survived(CUresult result) noexcept {
   const bool ended = result == CUDA_SUCCESS || result == CUDA_ERROR_CONTEXT_IS_DESTROYED ||
                      result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_DEINITIALIZED;
-  if (ended && !dead_.exchange(true)) ++losses_;
+  if (ended && !dead_.exchange(true)) ++dead_count;
   return !known_dead();
 }
 

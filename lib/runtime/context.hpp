@@ -27,7 +27,7 @@ public:
   static Context& any();
 
   /// How many contexts have been found dead.
-  static std::uint64_t losses() noexcept { return losses_.load(std::memory_order_relaxed); }
+  static std::uint64_t losses() noexcept { return dead_count.load(std::memory_order_relaxed); }
 
   Context(int device, CUcontext handle, unsigned long long id, const Context* previous) noexcept
       : device_(device), handle_(handle), id_(id), previous_(previous) {}
@@ -64,7 +64,7 @@ private:
   bool survived(CUresult result) noexcept;
   [[noreturn]] void throw_dead() const;
 
-  static std::atomic<std::uint64_t> losses_;
+  static std::atomic<std::uint64_t> dead_count;
 
   const int device_;
   CUcontext const handle_;
