@@ -12,10 +12,12 @@ using namespace detail;
 namespace {
 
 void* result_of(cudaError_t code, const char* call, void* data, std::size_t bytes) {
-  if (check_allocation(code, call, bytes)) return data;
+  if (handled(code) == cudaSuccess) return data;
   std::size_t free = 0;
-  std::size_t total = 0;
+  std::size_t total = SIZE_MAX;
   handled(cudaMemGetInfo(&free, &total));
+  const bool absurd = code == cudaErrorInvalidValue && bytes > total;
+  if (code != cudaErrorMemoryAllocation && !absurd) throw_cuda(code, call, bytes);
   throw OutOfMemory(bytes, fmt::format("gpubuf: out of memory in {}: requested {} bytes; the "
                                        "device has {} free of {}",
                                        call, bytes, free, total));

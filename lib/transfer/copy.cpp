@@ -9,6 +9,7 @@
 #include "transfer/ring.hpp"
 #include "transfer/route.hpp"
 #include "transfer/staging_memory.hpp"
+#include "transfer/tuning.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -44,10 +45,9 @@ bool stage(const Operand& source, const Operand& destination, StreamCall& call,
 }
 
 bool worth_staging(std::size_t bytes, bool uploads) noexcept {
-  if (bytes < knob(uploads ? "K_MINUP" : "K_MINDOWN", uploads ? 512 : 1024) * kib ||
-      staging_limit() == 0)
-    return false;
-  return knob(uploads ? "K_ALONEUP" : "K_ALONEDOWN", uploads) != 0 || most_helpers() != 0;
+  if (staging_limit() == 0) return false;
+  if (uploads) return bytes >= tuning::smallest_upload;
+  return bytes >= tuning::smallest_download && most_helpers() >= tuning::fewest_download_helpers;
 }
 
 }  // namespace
@@ -123,8 +123,7 @@ void copy(const Operand& source, const Operand& destination, std::size_t element
 }
 
 void copy_to_fresh(const Operand& source, const Operand& destination, const Stream& stream) {
-  if (destination.bytes >= knob("K_TOUCH", 4) * mib)
-    touch_pages(destination.data, destination.bytes);
+  if (destination.bytes >= tuning::touched_from) touch_pages(destination.data, destination.bytes);
   copy(source, destination, 1, stream, Completion::finished);
 }
 

@@ -9,6 +9,7 @@
 #include "runtime/errors.hpp"
 #include "runtime/team.hpp"
 #include "transfer/staging_memory.hpp"
+#include "transfer/tuning.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -17,7 +18,7 @@ constexpr std::size_t smallest_ring = 4 * smallest_piece;
 constexpr std::size_t most_slots = largest_ring / smallest_piece;
 constexpr std::size_t most_in_flight = 8;
 
-struct Tuning {
+struct Shape {
   std::size_t piece;         // bytes that a thread moves at a time
   std::size_t shortest_run;  // pieces that are queued at a time
   std::size_t longest_run;
@@ -25,52 +26,50 @@ struct Tuning {
   Stores stores;
 };
 
-Tuning tune(std::size_t bytes, std::size_t ring_bytes, Direction direction) {
-  const bool up = direction == Direction::upload;
+Shape shape_of(std::size_t bytes, std::size_t ring_bytes, Direction direction) {
   const std::size_t piece = std::clamp(std::bit_floor(std::min(bytes / 32, ring_bytes / 16)),
-                                       smallest_piece, knob("K_PIECE", 128) * kib);
-  const std::size_t longest = std::min(knob("K_LONG", 4096) * kib, ring_bytes / 4) / piece;
-  const std::size_t longest_run = std::max<std::size_t>(longest, 1);
-  const std::size_t shortest_run = std::clamp<std::size_t>(
-      std::min(bytes / 4, knob("K_SHORT", 512) * kib) / piece, 1, longest_run);
-  const std::size_t helpers =
-      std::min<std::size_t>(bytes / (knob("K_PER", 128) * kib), knob("K_HELP", 12));
-  const bool streaming = bytes >= knob(up ? "K_NTUP" : "K_NTDOWN", up ? 0 : 0) * kib;
-  return {piece, shortest_run, std::max(longest_run, shortest_run), static_cast<unsigned>(helpers),
-          streaming ? Stores::streaming : Stores::cached};
+                                       smallest_piece, tuning::largest_piece);
+  const std::size_t longest =
+      std::max<std::size_t>(std::min(tuning::longest_run, ring_bytes / 4) / piece, 1);
+  const std::size_t shortest = std::min(bytes / 4, tuning::shortest_run) / piece;
+  const std::size_t helpers = std::min(bytes / tuning::bytes_per_helper, tuning::most_helpers);
+  const bool streams = direction == Direction::upload ? bytes < tuning::cached_upload_from
+                                                      : bytes >= tuning::streamed_download_from;
+  return {piece, std::clamp<std::size_t>(shortest, 1, longest), longest,
+          static_cast<unsigned>(helpers), streams ? Stores::streaming : Stores::cached};
 }
 
 /// Piece k uses slot k modulo the slot count. Counts below are in pieces.
 class Ring final : public TeamJob {
 public:
   Ring(Cargo& cargo, std::size_t bytes, std::byte* memory, std::size_t ring_bytes,
-       const Tuning& tuning, const ActiveStream& stream)
-      : TeamJob(divide_up(bytes, tuning.piece)),
+       const Shape& shape, const ActiveStream& stream)
+      : TeamJob(divide_up(bytes, shape.piece)),
         cargo_(cargo),
         bytes_(bytes),
         memory_(memory),
-        slots_(divide_up(ring_bytes, tuning.piece)),
-        tuning_(tuning),
+        slots_(divide_up(ring_bytes, shape.piece)),
+        shape_(shape),
         stream_(stream) {}
 
   /// Returns once all is queued.
   void upload() {
     open(slots_);
-    const TeamScope team(*this, tuning_.helpers);
+    const TeamScope team(*this, shape_.helpers);
     const bool wraps = pieces() > slots_;
     while (queued_ < pieces()) {
       advance_moved();
       const std::size_t end = std::min(moved_, run_limit());
       // Long runs keep the link busiest, but it must not stand idle while one fills up.
       const bool is_due = end == run_limit() ||
-                          (end >= queued_ + std::max(tuning_.shortest_run, queued_ / 4)) ||
-                          (wraps && in_flight_ == 0 && end >= queued_ + tuning_.shortest_run);
+                          (end >= queued_ + std::max(shape_.shortest_run, queued_ / 4)) ||
+                          (wraps && in_flight_ == 0 && end >= queued_ + shape_.shortest_run);
       if (end > queued_ && is_due && in_flight_ < most_in_flight) {
         queue_until(end, wraps);
       } else if (land()) {
         open(landed_ + slots_);
       } else {
-        help_or_pause(team.helping() < self_);
+        help_or_pause(team.helping() < tuning::enough_helpers);
       }
     }
   }
@@ -81,18 +80,18 @@ public:
       advance_moved();
       // Short runs at both ends: the host can start sooner, and has less left when the link stops.
       const std::size_t run =
-          std::max(tuning_.shortest_run, std::min(queued_, (pieces() - queued_) / 2));
+          std::max(shape_.shortest_run, std::min(queued_, (pieces() - queued_) / 2));
       const std::size_t end = std::min(queued_ + run, run_limit());
       const bool can_queue = end > queued_ && end <= moved_ + slots_ && in_flight_ < most_in_flight;
       if (in_flight_ > 1 && land()) {
         open(landed_);
       } else if (can_queue) {
         queue_until(end, true);
-        if (!team) team.emplace(*this, tuning_.helpers);
+        if (!team) team.emplace(*this, shape_.helpers);
       } else if (land()) {
         open(landed_);
       } else {
-        help_or_pause(team->helping() < self_ || landed_ == pieces());
+        help_or_pause(team->helping() < tuning::enough_helpers || landed_ == pieces());
       }
     }
   }
@@ -104,18 +103,18 @@ private:
   };
 
   [[nodiscard]] std::byte* slot(std::size_t piece) const noexcept {
-    return memory_ + piece % slots_ * tuning_.piece;
+    return memory_ + piece % slots_ * shape_.piece;
   }
   [[nodiscard]] std::size_t offset(std::size_t piece) const noexcept {
-    return std::min(piece * tuning_.piece, bytes_);
+    return std::min(piece * shape_.piece, bytes_);
   }
   /// A run cannot pass the end of the ring.
   [[nodiscard]] std::size_t run_limit() const noexcept {
-    return std::min({queued_ + tuning_.longest_run, (queued_ / slots_ + 1) * slots_, pieces()});
+    return std::min({queued_ + shape_.longest_run, (queued_ / slots_ + 1) * slots_, pieces()});
   }
 
   void run(std::size_t piece) noexcept override {
-    cargo_.move(offset(piece), offset(piece + 1) - offset(piece), slot(piece), tuning_.stores);
+    cargo_.move(offset(piece), offset(piece + 1) - offset(piece), slot(piece), shape_.stores);
     done_[piece % slots_].store(piece + 1, std::memory_order_release);
   }
 
@@ -152,12 +151,11 @@ private:
     for (int i = 0; i < 8; ++i) cpu_relax();
   }
 
-  const std::size_t self_ = knob("K_SELF", 6);
   Cargo& cargo_;
   const std::size_t bytes_;
   std::byte* const memory_;
   const std::size_t slots_;
-  const Tuning tuning_;
+  const Shape shape_;
   const ActiveStream& stream_;
   alignas(64) std::array<std::atomic<std::size_t>, most_slots> done_{};  // 1 + the last piece moved
 
@@ -173,18 +171,18 @@ private:
 /// Counts the staged copies in progress, so that each leaves room for more.
 class Turn {
 public:
-  Turn() noexcept : place_(++running_) {}
+  Turn() noexcept : place_(++in_progress) {}
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
-  ~Turn() { --running_; }
+  ~Turn() { --in_progress; }
 
-  [[nodiscard]] std::size_t share() const noexcept {
+  [[nodiscard]] std::size_t share(Direction direction) const noexcept {
     return std::clamp(std::bit_floor(staging_limit() / (2 * place_)), smallest_ring,
-                      knob("K_RING", 32) * mib);
+                      direction == Direction::upload ? tuning::upload_ring : tuning::download_ring);
   }
 
 private:
-  static inline std::atomic<std::size_t> running_{0};
+  static inline std::atomic<std::size_t> in_progress{0};
   std::size_t place_;
 };
 
@@ -194,12 +192,12 @@ bool run_ring(Cargo& cargo, std::size_t bytes, Direction direction, StreamCall& 
               Completion completion) {
   const Turn turn;
   std::optional<StagingLease> lease;
-  std::size_t ring_bytes = turn.share();
+  std::size_t ring_bytes = turn.share(direction);
   while (!lease.emplace(std::min(bytes, ring_bytes), call.stream())) {
     ring_bytes = std::bit_floor(std::min(bytes, ring_bytes) - 1);
     if (ring_bytes < smallest_ring) return false;
   }
-  Ring ring(cargo, bytes, lease->data(), ring_bytes, tune(bytes, ring_bytes, direction),
+  Ring ring(cargo, bytes, lease->data(), ring_bytes, shape_of(bytes, ring_bytes, direction),
             call.stream());
   if (direction == Direction::download) {
     ring.download();

@@ -11,12 +11,7 @@
 #include "runtime/stream_call.hpp"
 #include "transfer/move_bytes.hpp"
 
-#include <cstdlib>
 namespace gpubuf::detail {
-inline std::size_t knob(const char* n, std::size_t d) {
-  const char* v = std::getenv(n);
-  return v ? std::strtoul(v, nullptr, 10) : d;
-}  // KNOB
 
 enum class Direction : bool { upload, download };
 
