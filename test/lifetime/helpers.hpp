@@ -18,6 +18,11 @@ inline constexpr std::size_t count = 4096;
 inline constexpr int original = 0x11111111;
 inline constexpr int marker = 0x22222222;
 
+/// Drains first: an earlier case's pool, torn down in the background, would wait for the hold.
+struct Hold : test::Hold {
+  explicit Hold(cudaStream_t stream) : test::Hold((drain(), stream)) {}
+};
+
 template <AllocationPolicy Policy>
 using Owner = DeviceBuffer<int, Owning, Policy>;
 

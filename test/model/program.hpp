@@ -89,12 +89,16 @@ private:
   }
   DevicePool& pool_on(int device) { return pools_[static_cast<std::size_t>(device)]; }
 
-  // The program's own CUDA calls need the stream's device. The library's must not.
+  // The program's own CUDA calls need the stream's device, and must spare the captures of other
+  // threads. The library's calls get no such help.
   static void on_device(int device, const std::function<void()>& calls) {
     int before = 0;
     check_cuda(cudaGetDevice(&before));
     check_cuda(cudaSetDevice(device));
+    auto mode = cudaStreamCaptureModeRelaxed;
+    check_cuda(cudaThreadExchangeStreamCaptureMode(&mode));
     calls();
+    check_cuda(cudaThreadExchangeStreamCaptureMode(&mode));
     check_cuda(cudaSetDevice(before));
   }
 
@@ -143,6 +147,7 @@ private:
     entries_.clear();
     replays_.clear();
     lanes_.clear();
+    for (const Event& launch : launches_) launch.synchronize();
     for (const Download& download : downloads_) {
       download.done.synchronize();
       expect_words(download.actual, download.expected);
@@ -401,11 +406,12 @@ private:
     replays_.push_back(*pair);
   }
 
-  static void launch(const Replay& replay, const Stream& stream) {
+  void launch(const Replay& replay, const Stream& stream) {
     in_order(replay, stream, [&] {
       on_device(replay.source.view.device(),
                 [&] { check_cuda(cudaGraphLaunch(replay.executable.get(), stream)); });
     });
+    launches_.push_back(replay.destination.memory->written);
   }
 
   void replay() {
@@ -417,7 +423,8 @@ private:
 
   void trim() { one_in(8) ? pinned_.trim() : any(pools_).trim(one_in(2) ? 0 : 2 * mib); }
 
-  void wait() { one_in(3) ? drain() : any(lanes_).stream.synchronize(); }
+  // While a graph holds memory, drain() lingers for word of its end.
+  void wait() { one_in(launches_.empty() ? 3 : 30) ? drain() : any(lanes_).stream.synchronize(); }
 
   std::mt19937_64 random_;
   int devices_;
@@ -435,6 +442,7 @@ private:
   std::vector<Entry> entries_;
   std::vector<Download> downloads_;
   std::vector<Replay> replays_;
+  std::vector<Event> launches_;
 };
 
 }  // namespace gpubuf::test::model

@@ -224,6 +224,7 @@ PROCESS_CASE("after a device fault nothing hangs: no copy, no drain and no exit"
   set_error_handler([](const std::exception&) {});
   static const Busy alive_at_exit;
   std::optional<Busy> busy(std::in_place);
+  std::optional<Busy> later(std::in_place);
   const auto releases = busy->releases;
   const PinnedPool full({.max_bytes = 4 * mib});
   std::vector<int> pageable(mib);
@@ -248,8 +249,11 @@ PROCESS_CASE("after a device fault nothing hangs: no copy, no drain and no exit"
   CHECK(drained.get() == cudaSuccess);
   CHECK(*releases == 1);
   CHECK(code_thrown_by([&] { fill_async(busy->pooled, 0, stream); }) == cudaErrorIllegalAddress);
+  const auto later_releases = later->releases;
+  later.reset();
   busy.reset();
   drain();
+  CHECK(*later_releases == 1);
 }
 
 PROCESS_CASE("a device fault in the middle of a staged copy ends it with that error") {

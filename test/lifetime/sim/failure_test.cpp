@@ -92,21 +92,33 @@ sim::Usage settled_usage() {
   return usage;
 }
 
+template <AllocationPolicy Policy>
+struct Operation {
+  const char* text;
+  bool captured;  // on the home stream; the graph must come out whole, and is launched
+  std::function<void(Scene<Policy>&)> run;
+};
+
 // Returns whether the operation got as far as its nth step.
 template <AllocationPolicy Policy>
-bool fail_step(Fault fault, std::uint64_t n, const std::function<void(Scene<Policy>&)>& operation) {
+bool fail_step(Fault fault, std::uint64_t n, const Operation<Policy>& operation) {
   ErrorRecorder errors;
   Scene<Policy> scene;
   std::exception_ptr thrown;
-  fault == Fault::cuda_call ? sim::fail_call(n) : void(allocations_until_failure = n);
-  try {
-    operation(scene);
-  } catch (...) {
-    thrown = std::current_exception();
-  }
-  const bool allocation_failed =
-      std::exchange(allocations_until_failure, 0) == 0 && fault == Fault::host_allocation;
-  const sim::InjectedFailure call = sim::clear_failure();
+  bool allocation_failed = false;
+  sim::InjectedFailure call;
+  const auto run_failing = [&] {
+    fault == Fault::cuda_call ? sim::fail_call(n) : void(allocations_until_failure = n);
+    try {
+      operation.run(scene);
+    } catch (...) {
+      thrown = std::current_exception();
+    }
+    allocation_failed =
+        std::exchange(allocations_until_failure, 0) == 0 && fault == Fault::host_allocation;
+    call = sim::clear_failure();
+  };
+  operation.captured ? Graph(scene.home, run_failing).launch(scene.home) : run_failing();
 
   INFO("failing " << (call ? call.call : "host allocation") << ", step " << n);
   try {
@@ -122,7 +134,7 @@ bool fail_step(Fault fault, std::uint64_t n, const std::function<void(Scene<Poli
   REQUIRE(mode == cudaStreamCaptureModeGlobal);
   scene.check_intact();
   if (thrown) {
-    operation(scene);
+    operation.run(scene);
     scene.check_intact();
   }
   if (!call && !allocation_failed) REQUIRE(errors.take().empty());
@@ -130,8 +142,8 @@ bool fail_step(Fault fault, std::uint64_t n, const std::function<void(Scene<Poli
 }
 
 template <AllocationPolicy Policy>
-void sweep(const char* name, const std::function<void(Scene<Policy>&)>& operation) {
-  INFO(name);
+void sweep(const Operation<Policy>& operation) {
+  INFO(operation.text);
   // The first round meets the library cold, and leaves what it keeps for good.
   std::optional<sim::Usage> before;
   for (const Fault fault : {Fault::cuda_call, Fault::cuda_call, Fault::host_allocation}) {
@@ -143,8 +155,10 @@ void sweep(const char* name, const std::function<void(Scene<Policy>&)>& operatio
   }
 }
 
-#define SWEEP(...) \
-  sweep<Policy>(#__VA_ARGS__, [&]([[maybe_unused]] Scene<Policy>& s) { __VA_ARGS__; })
+#define SWEEP_AS(captured, ...) \
+  sweep<Policy>({#__VA_ARGS__, captured, [&]([[maybe_unused]] Scene<Policy>& s) { __VA_ARGS__; }})
+#define SWEEP(...) SWEEP_AS(false, __VA_ARGS__)
+#define SWEEP_IN_CAPTURE(...) SWEEP_AS(true, __VA_ARGS__)
 
 }  // namespace
 
@@ -162,6 +176,8 @@ TEMPLATE_TEST_CASE("a failure at any step of an owner's life leaks nothing and l
   SWEEP(s.doomed.use_on(s.raw), s.doomed.reset());
   SWEEP(s.kept.use_on(s.raw), s.kept.done_on(s.raw));
   SWEEP(to_device(s.pinned, s.other, s.policy).reset());
+  SWEEP_IN_CAPTURE(copy_async(to_device(s.pinned, s.home, s.policy), s.scratch, s.home));
+  SWEEP_IN_CAPTURE(s.doomed.reset());
   if constexpr (!std::same_as<Policy, Pooled>) {
     int* released = nullptr;  // still ours when adopt throws
     SWEEP(released = released != nullptr ? released : s.doomed.release();
@@ -176,6 +192,7 @@ TEST_CASE("a failure at any step of a transfer leaks nothing and loses no data",
   SWEEP(copy_async(s.pageable, s.scratch, s.other));
   SWEEP(copy_async(s.doomed, s.pinned, s.raw), s.doomed.reset());
   SWEEP(copy_async(PinnedVector<int>(count, 0, s.pinned_pool), s.scratch, s.other));
+  SWEEP_IN_CAPTURE(copy_async(PinnedVector<int>(count, 0, s.pinned_pool), s.scratch, s.home));
   SWEEP(copy_sync(s.kept, s.scratch, s.other));
   SWEEP(copy_2d_async(s.kept, 64, s.pinned, 64, 32, 32, s.raw));
   SWEEP(copy_2d_async(s.pageable, 64, s.scratch, 64, 32, 32, s.other));
@@ -212,12 +229,12 @@ TEST_CASE("a failure at any step of a stream's or a pool's life leaks nothing",
   SWEEP(s.pool.deallocate(s.pool.allocate(mib, s.raw), mib, s.raw));
   SWEEP(DeviceBuffer<int>(4 * mib, s.other, s.pool).reset(), s.other.synchronize(), s.pool.trim());
   SWEEP(PinnedBuffer<int>::zeroed(count, PinnedPool()).reset());
-  SWEEP(PinnedVector<int>(count, 0, s.pinned_pool).clear(), s.pinned_pool.trim());
+  SWEEP(PinnedVector<int>(count, 0, s.pinned_pool).clear(); s.pinned_pool.trim());
   SWEEP(const PinnedVector<int> pinned(count, 0, s.pinned_pool); use_on(pinned, s.other);
         use_on(pinned, s.raw); done_on(pinned, s.raw));
 
   const auto owner = std::make_shared<int>();
-  SWEEP(foreign(owner, s.scratch.data(), count, s.home).use_on(s.other), drain());
+  SWEEP(foreign(owner, s.scratch.data(), count, s.home).use_on(s.other); drain());
   CHECK(owner.use_count() == 1);
 }
 
