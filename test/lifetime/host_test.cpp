@@ -4,6 +4,15 @@
 #include "helpers.hpp"
 
 namespace gpubuf::test::lifetime {
+namespace {
+
+// The pool looks at its pending blocks only when it must. This trim makes it, and unpins nothing.
+PinnedVector<int> next_owner(const PinnedPool& pool) {
+  pool.trim(unlimited);
+  return PinnedVector<int>(count, marker, pool);
+}
+
+}  // namespace
 
 TEST_CASE("a pinned block is not reused under an upload", "[lifetime]") {
   const Stream stream = Stream::create();
@@ -31,7 +40,7 @@ TEST_CASE("a pinned block is not reused under an upload", "[lifetime]") {
     if (GENERATE(false, true)) done_on(*source, stream);
   }
   source.reset();
-  const PinnedVector<int> next(count, marker, pool);
+  const PinnedVector<int> next = next_owner(pool);
   hold.release();
   CHECK(all_are(to_host(device.subview(0, uploaded), stream), original));
   CHECK_FALSE(hold.timed_out());
@@ -45,7 +54,7 @@ TEST_CASE("a download into a dropped pinned block does not reach its next owner"
   Hold hold(stream);
   copy_async(device, destination, stream);
   destination.reset();
-  const PinnedVector<int> next(count, marker, pool);
+  const PinnedVector<int> next = next_owner(pool);
   hold.release();
   stream.synchronize();
   CHECK(all_are(next, marker));
@@ -62,7 +71,7 @@ TEST_CASE("a pinned block waits for the slower of two streams, and then comes ba
   copy_async(source, first, slow);
   copy_sync(source, second, fast);
   source.reset();
-  PinnedVector<int>(count, marker, pool).clear();
+  next_owner(pool).clear();
   hold.release();
   CHECK(all_are(to_host(first, slow), original));
   pool.trim();
@@ -90,6 +99,15 @@ TEST_CASE("a pageable source has been read when its copy returns", "[lifetime]")
   SECTION("a batch") { batch.submit(stream); }
   std::fill_n(source.data(), size, marker);
   CHECK(all_are(to_host(device, stream), original));
+}
+
+TEST_CASE("staging memory is not lent again under an upload", "[lifetime]") {
+  const Stream a = Stream::create();
+  const Stream b = Stream::create();
+  const auto first = to_device(std::vector(mib / 4, original), a);
+  const auto second = to_device(std::vector(mib / 4, marker), b);
+  CHECK(all_are(to_host(second, b), marker));
+  CHECK(all_are(to_host(first, a), original));
 }
 
 TEST_CASE("a pageable destination has been written when its copy returns", "[lifetime]") {
@@ -121,6 +139,7 @@ TEST_CASE("a pageable copy on a held stream starves no other", "[lifetime]") {
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
   copy_sync(other, second, free);
   CHECK(blocked.wait_for(std::chrono::seconds(0)) == std::future_status::timeout);
+  CHECK(staging_stats().live_bytes == 0);
   hold.release();
   blocked.get();
   set_staging_options(before);

@@ -206,6 +206,8 @@ TEST_CASE("a held stream delays the release of no other foreign owner", "[lifeti
   SharedBuffer<int> second = counted_foreign(Stream::create(), early);
   const Hold hold(held);
   first.reset();
+  // Unpinning waits for the whole device. On a GPU it may hold up every other call meanwhile.
+  if (simulated()) PinnedBuffer<int>::zeroed(count, PinnedPool()).reset();
   second.reset();
   CHECK(eventually([&] { return *early == 1; }));
   CHECK(*late == 0);

@@ -130,6 +130,7 @@ TEMPLATE_LIST_TEST_CASE("a buffer on one thread's default stream may be freed on
   if (maker_ends) maker.wait();
 
   buffer.reset();
+  if constexpr (std::same_as<TestType, Pooled>) policy.pool()->trim();
   const auto next = filled(marker, cudaStreamPerThread, policy);
   let_run(cudaStreamPerThread);
   hold.reset();
@@ -138,6 +139,16 @@ TEMPLATE_LIST_TEST_CASE("a buffer on one thread's default stream may be freed on
   copied.synchronize();
   CHECK(all_are(seen, original));
   CHECK(all_are(to_host(next, cudaStreamPerThread), marker));
+}
+
+TEST_CASE("synchronize on a per-thread stream waits for what other threads queued on it",
+          "[lifetime]") {
+  const Stream mine = Stream::per_thread();
+  PinnedVector<int> seen(count);
+  const Pooled pool = DevicePool();
+  on_new_thread([&] { copy_async(filled(original, mine, pool), seen, mine); });
+  mine.synchronize();
+  CHECK(all_are(seen, original));
 }
 
 TEST_CASE("reserved memory levels off over 10,000 short-lived streams", "[lifetime]") {

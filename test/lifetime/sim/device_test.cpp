@@ -81,6 +81,14 @@ PROCESS_CASE("loading the library and making empty objects calls no CUDA functio
   CHECK(sim::call_count() == 0);
 }
 
+PROCESS_CASE("static destructors call no CUDA function") {
+  static const Busy alive_at_exit;
+  static const struct DestroyedFirst {
+    ~DestroyedFirst() { sim::forbid_calls(true); }
+  } guard;
+  CHECK(sim::call_count() > 0);
+}
+
 PROCESS_CASE("each device has a default pool, and an exception frees each buffer on its device") {
   sim::set_device_count(3);
   for_each_policy([]<AllocationPolicy Policy>(const Policy& policy) {
