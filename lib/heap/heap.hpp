@@ -1,10 +1,12 @@
 // Free-space bookkeeping over any set of address ranges: constant-time fit, split and merge.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <span>
+#include <utility>
 
 #include "heap/free_lists.hpp"
 
@@ -47,11 +49,11 @@ public:
 
   /// Null if nothing fits. `alignment` is a power of two.
   Block* allocate(std::size_t size, std::size_t alignment, Search search) {
-    if (alignment > granule) [[unlikely]] {
-      return allocate_aligned(size, alignment, search);
+    Block* const block =
+        alignment <= granule ? lists_.find(size, static_cast<std::size_t>(search)) : nullptr;
+    if (block == nullptr) [[unlikely]] {
+      return allocate_with_care(size, alignment, search);
     }
-    Block* const block = lists_.find(size, static_cast<std::size_t>(search));
-    if (block == nullptr) return nullptr;
     stock(1);
     lists_.erase(*block);
     if (block->size != size) lists_.insert(split(*block, size));
@@ -61,12 +63,27 @@ public:
 
   void free(Block& block) noexcept {
     free_bytes_ += block.size;
-    if (block.above->free) absorb(block, *block.above);
-    if (block.below->free) {
-      block.address = block.below->address;
-      absorb(block, *block.below);
+    merge(block);
+  }
+
+  /// For a heap too large for the CPU's cache: the block is merged a few frees later, once the
+  /// nodes that this touches have been fetched. Until then only allocate and free_bytes know of it.
+  void free_soon(Block& block) noexcept {
+    free_bytes_ += block.size;
+    __builtin_prefetch(block.below, 1);
+    __builtin_prefetch(block.above, 1);
+    if (waiting_[1] != nullptr) merge(*waiting_[1]);
+    if (waiting_[0] != nullptr) {
+      prefetch_links(*waiting_[0]->below);
+      prefetch_links(*waiting_[0]->above);
     }
-    lists_.insert(block);
+    waiting_ = {&block, waiting_[0]};
+  }
+  /// Finishes every free_soon.
+  void settle() noexcept {
+    for (Block* const block : std::exchange(waiting_, {})) {
+      if (block != nullptr) merge(*block);
+    }
   }
 
   /// A node that stands for no memory, to be given back to drop().
@@ -145,6 +162,22 @@ private:
     return rest;
   }
 
+  static void prefetch_links(const Block& block) noexcept {
+    if (!block.free) return;
+    for (const Block* link : {block.below, block.above, block.previous_free, block.next_free}) {
+      __builtin_prefetch(link, 1);
+    }
+  }
+
+  void merge(Block& block) noexcept {
+    if (block.above->free) absorb(block, *block.above);
+    if (block.below->free) {
+      block.address = block.below->address;
+      absorb(block, *block.below);
+    }
+    lists_.insert(block);
+  }
+
   void absorb(Block& block, Block& neighbour) noexcept {
     lists_.erase(neighbour);
     block.size += neighbour.size;
@@ -152,13 +185,14 @@ private:
     drop(neighbour);
   }
 
-  Block* allocate_aligned(std::size_t size, std::size_t alignment, Search search);
+  Block* allocate_with_care(std::size_t size, std::size_t alignment, Search search);
   Block& carve(Block& block, std::uintptr_t address, std::size_t size) noexcept;
   void join(Spans::iterator lower, Spans::iterator upper) noexcept;
 
   Block* spares_ = nullptr;
   std::size_t spare_count_ = 0;
   std::size_t free_bytes_ = 0;
+  std::array<Block*, 2> waiting_{};
   FreeLists lists_;
   std::size_t size_ = 0;
   Spans spans_;

@@ -18,6 +18,9 @@ constexpr auto relaxed = std::memory_order_relaxed;
 
 // With more arenas than this, adding them all up at each new high would cost more than allocating.
 constexpr std::size_t few_arenas = 32;
+// The nodes of this many blocks fill a core's own cache. A large block is wanted back at once.
+constexpr std::size_t many_blocks = 4096;
+constexpr std::size_t largest_put_off = 1 * mib;
 
 void tell_hooks_of_free(const PoolBlock& block, cudaStream_t stream) noexcept {
   if (!hooks_on() || block.bytes == 0) return;
@@ -184,10 +187,13 @@ void DevicePoolState::put_back(PoolBlock& block) noexcept {
 void DevicePoolState::finish_free(PoolBlock& block, bool in_stream_order) noexcept {
   Arena& arena = *block.arena;
   const std::size_t bytes = block.bytes;
-  if (bytes != 0) {
-    arena.heap.free(block);
-  } else {
+  if (bytes == 0) {
     arena.heap.drop(block);
+  } else if (arena.records > many_blocks && bytes <= largest_put_off) {
+    arena.heap.free_soon(block);
+  } else {
+    arena.heap.settle();
+    arena.heap.free(block);
   }
   unlock_after_free(arena, bytes, in_stream_order);
 }

@@ -16,9 +16,9 @@ constexpr std::size_t arenas_per_visit = 64;
 }  // namespace
 
 void DevicePoolState::pack(Arena& arena, std::size_t smallest) {
-  if (&arena == &central_) return;
   const std::lock_guard lock(arena.lock);
-  if (arena.heap.free_bytes() == 0) return;
+  arena.heap.settle();
+  if (&arena == &central_ || arena.heap.free_bytes() == 0) return;
   Parcel& parcel = parcels_.emplace_back(Parcel{arena.timeline, arena.freed_at, {}, {}});
   std::vector<heap::Range>& ranges = parcel.ranges;
   while (heap::Block* const block = arena.heap.among_largest()) {

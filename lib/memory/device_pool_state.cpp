@@ -181,6 +181,7 @@ PoolStats DevicePoolState::stats() {
   PoolStats stats;
   for (Arena* arena = arenas_.load(); arena != nullptr; arena = arena->next) {
     const std::lock_guard arena_lock(arena->lock);
+    arena->heap.settle();
     stats.live_bytes += arena->live_bytes.load();
     stats.allocations += arena->allocations;
     stats.frees += arena->frees;

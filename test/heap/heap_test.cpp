@@ -5,6 +5,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 #include <new>
 #include <random>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -92,7 +93,10 @@ public:
       default:
         allocate();
     }
-    REQUIRE(heap_.largest_free() == model_.largest_free());
+    if (pick(3) == 0) {
+      heap_.settle();
+      REQUIRE(heap_.largest_free() == model_.largest_free());
+    }
     REQUIRE(heap_.free_bytes() == model_.bytes(Cell::free));
     REQUIRE(heap_.size() == model_.bytes(Cell::free) + model_.bytes(Cell::used));
   }
@@ -116,6 +120,7 @@ private:
     const std::size_t cell = pick(Model::cells);
     const std::uintptr_t address = Model::base + cell * granule;
     const std::size_t size = (1 + pick(8)) * granule;
+    heap_.settle();
     Block* const block = heap_.free_block_over(address, size);
     REQUIRE((block != nullptr) == (model_.run_from(cell, Cell::free) >= size));
     if (block == nullptr) return;
@@ -147,6 +152,8 @@ private:
         model_.change(block.address, block.size, Cell::used, removes ? Cell::absent : Cell::free));
     if (removes) {
       heap_.remove(block);
+    } else if (pick(2) == 0) {
+      heap_.free_soon(block);
     } else {
       heap_.free(block);
     }
