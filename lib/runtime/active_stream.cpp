@@ -58,6 +58,8 @@ void ActiveStream::wait(const FencePtr& fence) const {
 void ActiveStream::synchronize() const {
   Timeline& timeline = *state_.timeline();
   const std::uint64_t settles = ++timeline.epoch;
+  // What other threads queued through the legacy stream counts only once something depends on it.
+  if (handle() == cudaStreamPerThread) static_cast<void>(record());
   if (const cudaError_t result = handled(cudaStreamSynchronize(handle())); result != cudaSuccess) {
     handled(cudaStreamSynchronize(handle()));  // the caller is about to let go of its memory
     throw_cuda(result, "cudaStreamSynchronize", 0);
