@@ -14,8 +14,9 @@ namespace {
 // Mapping 1 GiB takes 37 ms in 2 MiB pages and 11 ms in 8 MiB ones; larger ones are faster still,
 // but one small live block keeps a whole page from going back.
 constexpr std::size_t largest_page = 8 * mib;
-// Addresses cost nothing, and with room to spare every stream can grow in place.
-constexpr std::size_t addresses_per_byte = 8;
+// With addresses to spare every stream can grow in place, but a process has only about 128 TiB.
+constexpr std::size_t addresses_per_limit = 8;
+constexpr std::size_t addresses_per_device = 2;
 
 class MappedSource final : public PageSource {
 public:
@@ -30,8 +31,9 @@ public:
     }
     std::size_t free = 0;
     check(cudaMemGetInfo(&free, &device_bytes_), "cudaMemGetInfo");
-    reservation_bytes_ =
-        round_up(std::min(device_bytes_, options.max_bytes), unit_) * addresses_per_byte;
+    const std::size_t limit = std::min(device_bytes_, options.max_bytes);
+    reservation_bytes_ = round_up(
+        std::min(addresses_per_limit * limit, addresses_per_device * device_bytes_), unit_);
   }
 
   ~MappedSource() override {

@@ -1,15 +1,10 @@
+// The pinned pool's own life, and that of its regions.
 #include "memory/pinned_pool_state.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <chrono>
 #include <shared_mutex>
-#include <stdexcept>
-#include <thread>
 
 #include "runtime/errors.hpp"
-#include "runtime/hooks.hpp"
 #include "runtime/host_memory.hpp"
 #include "runtime/retirement.hpp"
 
@@ -18,7 +13,6 @@ namespace {
 
 // Small blocks share regions that grow with the pool; a large one gets a region of its own size.
 constexpr std::size_t largest_shared_region = 32 * mib;
-constexpr std::size_t most_spare_nodes = 256;
 
 /// Which pool an address belongs to.
 struct RegionIndex {
@@ -34,14 +28,6 @@ struct RegionIndex {
     regions.erase(region.address());
   }
 };
-
-BlockEvent event_of(const Record& record, const PinnedPoolState* pool) noexcept {
-  return {record.data, record.bytes, -1, pool, "pinned", nullptr};
-}
-
-bool is_graph(const FencePtr& fence) noexcept {
-  return fence->kind() == Fence::Kind::graph && !fence->known_reached();
-}
 
 }  // namespace
 
@@ -104,93 +90,6 @@ bool PinnedPoolState::overlaps(std::uintptr_t address, std::size_t bytes) {
   return after != index.regions.begin() && std::prev(after)->second.end > address;
 }
 
-PoolBlock* PinnedPoolState::live_block_over(std::uintptr_t address, std::size_t bytes) {
-  const std::lock_guard lock(lock_);
-  const auto after = live_.upper_bound(address);
-  if (after == live_.begin()) return nullptr;
-  PoolBlock* const block = std::prev(after)->second;
-  return address + bytes <= block->end() ? block : nullptr;
-}
-
-PoolBlock* PinnedPoolState::take(const Request& request, heap::Heap::Search search) {
-  const std::lock_guard lock(lock_);
-  if (spare_nodes_.empty()) {
-    LiveBlocks one{{0, nullptr}};
-    spare_nodes_.push_back(one.extract(one.begin()));
-  }
-  auto* const block = static_cast<PoolBlock*>(
-      heap_.allocate(round_up(request.bytes, heap::granule), request.alignment, search));
-  if (block == nullptr) return nullptr;
-  block->data = to_pointer(block->address);
-  block->bytes = request.bytes;
-  block->capture = 0;
-  spare_nodes_.back().key() = block->address;
-  spare_nodes_.back().mapped() = block;
-  live_.insert(std::move(spare_nodes_.back()));
-  spare_nodes_.pop_back();
-  ++stats_.allocations;
-  stats_.live_bytes += request.bytes;
-  stats_.peak_live_bytes = std::max(stats_.peak_live_bytes, stats_.live_bytes);
-  return block;
-}
-
-PoolBlock* PinnedPoolState::take_warm(const Request& request) {
-  refuse_if_forked();
-  if (losses_seen_.load(std::memory_order_relaxed) != Context::losses()) return nullptr;
-  return take(request, heap::Heap::Search::quick);
-}
-
-void* PinnedPoolState::allocate(std::size_t bytes, std::size_t alignment) {
-  const Request request{bytes, alignment};
-  PoolBlock* block = take_warm(request);
-  while (block == nullptr) {
-    std::unique_lock lock(mutex_);
-    if ((block = supply(request, nullptr)) != nullptr) break;
-    const PoolStats now = stats();
-    const bool could_fit = bytes <= max_bytes_ - now.live_bytes;
-    const bool is_parking = parking_.load() != 0;
-    std::unique_lock pending_lock(pending_mutex_);
-    const bool is_coming = is_parking || std::ranges::any_of(pending_, [](const Pending& each) {
-                             return std::ranges::none_of(each.fences, is_graph);
-                           });
-    pending_lock.unlock();
-    if (could_fit && is_coming) {
-      lock.unlock();
-      std::this_thread::sleep_for(std::chrono::microseconds(100));
-      continue;
-    }
-    const std::size_t room = room_for(round_up(bytes, heap::granule), alignment);
-    if (could_fit)
-      release_unused(
-          room > max_bytes_ - now.reserved_bytes ? max_bytes_ - std::min(room, max_bytes_) : 0);
-    if (could_fit && (block = supply(request, nullptr)) != nullptr) break;
-    throw OutOfMemory(bytes,
-                      fmt::format("gpubuf: out of pinned memory: requested {} bytes, with {} "
-                                  "live, {} reserved, a limit of {} and {} free under it",
-                                  bytes, now.live_bytes, now.reserved_bytes, max_bytes_,
-                                  max_bytes_ - now.live_bytes));
-  }
-  if (hooks_on()) on_allocate(event_of(*block, this));
-  return block->data;
-}
-
-PoolBlock* PinnedPoolState::try_allocate(std::size_t bytes, Context& context) {
-  const Request request{bytes, 1};
-  if (PoolBlock* const block = take_warm(request)) return block;
-  const std::lock_guard lock(mutex_);
-  return supply(request, &context);
-}
-
-PoolBlock* PinnedPoolState::supply(const Request& request, Context* context) {
-  recover_from_reset();
-  collect();
-  const std::size_t room = room_for(round_up(request.bytes, heap::granule), request.alignment);
-  do {
-    if (PoolBlock* const block = take(request, heap::Heap::Search::thorough)) return block;
-  } while (grow(room, context));
-  return nullptr;
-}
-
 bool PinnedPoolState::grow(std::size_t room, Context* context) {
   const std::size_t reserved = stats().reserved_bytes;
   const std::size_t allowed = (max_bytes_ - reserved) / heap::granule * heap::granule;
@@ -219,66 +118,6 @@ bool PinnedPoolState::grow(std::size_t room, Context* context) {
   return true;
 }
 
-void PinnedPoolState::deallocate(void* data) noexcept {
-  if (forked()) return;
-  std::unique_lock lock(lock_);
-  const auto found = live_.find(to_address(data));
-  if (found == live_.end()) {
-    lock.unlock();
-    attempt([&] {
-      throw std::invalid_argument(
-          fmt::format("gpubuf: {} is not a live block of this pinned pool", data));
-    });
-    return;
-  }
-  PoolBlock& block = *found->second;
-  LiveBlocks::node_type node = live_.extract(found);
-  if (spare_nodes_.size() < most_spare_nodes) spare_nodes_.push_back(std::move(node));
-  ++stats_.frees;
-  stats_.live_bytes -= block.bytes;
-  const bool announces = hooks_on() && region_bytes_ == 0;
-  if (!announces && block.uses.load() == nullptr) return heap_.free(block);
-  ++parking_;
-  lock.unlock();
-  if (announces) on_free(event_of(block, this));
-  if (block.uses.load() != nullptr) {
-    park(block);
-  } else {
-    lock.lock();
-    heap_.free(block);
-    lock.unlock();
-  }
-  --parking_;
-}
-
-void PinnedPoolState::park(PoolBlock& block) noexcept {
-  if (exiting()) return;
-  Retirement retirement(block);
-  attempt([&] {
-    Prerequisites idle = retirement.prerequisites();
-    if (!idle.late.empty()) {
-      const auto over = std::make_shared<Fence>(Fence::Kind::barrier, *idle.late.front().context);
-      std::vector<FencePtr> fences = idle.fences;
-      fences.push_back(over);
-      defer(std::move(idle), [over] { over->signal(); });
-      idle.fences = std::move(fences);
-    }
-    const std::lock_guard lock(pending_mutex_);
-    pending_.push_back({&block, std::move(idle.fences)});
-  });
-}
-
-// Each block is looked at alone, so one unfinished copy holds up no other.
-void PinnedPoolState::collect() {
-  const std::lock_guard pending_lock(pending_mutex_);
-  std::erase_if(pending_, [&](const Pending& pending) {
-    if (!std::ranges::all_of(pending.fences, &Fence::reached)) return false;
-    const std::lock_guard lock(lock_);
-    heap_.free(*pending.block);
-    return true;
-  });
-}
-
 void PinnedPoolState::release_unused(std::size_t keep_bytes) {
   for (auto entry = regions_.begin(); entry != regions_.end();) {
     const PinnedRegion region = entry->second;
@@ -302,39 +141,42 @@ void PinnedPoolState::recover_from_reset() {
   const std::uint64_t losses = Context::losses();
   if (losses_seen_.load() == losses) return;
   collect();
-  for (auto& [address, region] : regions_) {
-    if (region.context().alive() || region.pin_again(Context::any())) continue;
-    // CUDA has freed it. Its free space is taken out of use, and its live blocks are lost.
-    const std::lock_guard lock(lock_);
-    for (std::uintptr_t at = address; at < address + region.size(); at += heap::granule) {
-      heap::Block* const block = heap_.free_block_over(at, heap::granule);
-      if (block == nullptr) continue;
-      at = block->end() - heap::granule;
-      stats_.reserved_bytes -= heap_.remove(*block).size;
-    }
+  for (auto entry = regions_.begin(); entry != regions_.end();) {
+    PinnedRegion& region = entry->second;
+    const bool survives = region.context().alive() || region.pin_again(Context::any());
+    if (!survives) forget(region);
+    entry = survives ? std::next(entry) : regions_.erase(entry);
   }
   losses_seen_.store(losses);
 }
 
-PoolStats PinnedPoolState::stats() {
-  refuse_if_forked();
+// CUDA has freed the memory and may hand its addresses out again, so no block in it may remain.
+void PinnedPoolState::forget(const PinnedRegion& region) {
+  immortal<RegionIndex>().erase(region);
+  const std::uintptr_t end = region.address() + region.size();
+  std::list<Retirement> retired;  // they end outside the locks
+  const std::lock_guard pending_lock(pending_mutex_);
   const std::lock_guard lock(lock_);
-  PoolStats result = stats_;
-  result.live_blocks = live_.size();
-  result.largest_free_block = heap_.largest_free();
-  return result;
-}
-
-void PinnedPoolState::reset_peaks() {
-  refuse_if_forked();
-  const std::lock_guard lock(lock_);
-  stats_.peak_live_bytes = stats_.live_bytes;
-  stats_.peak_reserved_bytes = stats_.reserved_bytes;
+  std::erase_if(pending_, [&](const Pending& pending) {
+    const bool inside = pending.block->address >= region.address() && pending.block->address < end;
+    if (inside) heap_.free(*pending.block);
+    return inside;
+  });
+  for (auto live = live_.lower_bound(region.address()); live != live_.end() && live->first < end;
+       live = live_.erase(live)) {
+    retired.emplace_back(*live->second);
+    stats_.live_bytes -= live->second->bytes;
+    heap_.free(*live->second);
+    ++lost_blocks_;
+  }
+  stats_.reserved_bytes -=
+      heap_.remove(*heap_.free_block_over(region.address(), region.size())).size;
 }
 
 void PinnedPoolState::trim(std::size_t keep_bytes) {
   refuse_if_forked();
   const std::lock_guard lock(mutex_);
+  recover_from_reset();
   collect();
   release_unused(keep_bytes);
 }

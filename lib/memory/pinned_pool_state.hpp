@@ -50,6 +50,8 @@ private:
     std::vector<FencePtr> fences;
   };
 
+  static constexpr std::size_t most_spare_nodes = 256;
+
   using LiveBlocks = std::map<std::uintptr_t, PoolBlock*>;
 
   PinnedPoolState(std::size_t max_bytes, std::size_t region_bytes);
@@ -67,6 +69,7 @@ private:
   bool grow(std::size_t room, Context* context);
   void release_unused(std::size_t keep_bytes);
   void recover_from_reset();
+  void forget(const PinnedRegion& region);
 
   const std::size_t max_bytes_;
   const std::size_t region_bytes_;
@@ -82,6 +85,7 @@ private:
   alignas(128) SpinLock lock_;  // guards the rest, and is never held across CUDA
   PoolStats stats_;
   LiveBlocks live_;
+  std::size_t lost_blocks_ = 0;  // went with a reset device, and may still be freed
   std::vector<LiveBlocks::node_type> spare_nodes_;
   heap::Heap heap_;
 };

@@ -227,6 +227,22 @@ PROCESS_CASE("after a device reset old objects throw or die in silence, and new 
   CHECK(errors.take().empty());
 }
 
+PROCESS_CASE("a reset takes cudaHostAlloc memory with it, and leaves no stale pinned block") {
+  ErrorRecorder errors;
+  sim::set_features(0, {.host_register = false});
+  const PinnedPool pool;
+  auto lost = PinnedBuffer<int>::zeroed(count, pool);
+  REQUIRE_CUDA(cudaDeviceReset());
+  const Stream fresh = Stream::create();
+  pool.trim();
+  CHECK(pool.stats().reserved_bytes == 0);
+  lost.reset();
+  const PinnedVector<int> pinned(count, marker, pool);
+  CHECK(sim::usage(0).pinned_bytes == pool.stats().reserved_bytes);
+  CHECK(all_are(to_host(to_device(pinned, fresh), fresh), marker));
+  CHECK(errors.take().empty());
+}
+
 PROCESS_CASE("after a device fault nothing hangs: no copy, no drain and no exit") {
   // Never restored, so that the exit is covered too.
   set_error_handler([](const std::exception&) {});
