@@ -14,7 +14,8 @@ TEST_CASE("a program with buffers in static storage exits in silence", "[lifetim
 }
 
 TEST_CASE("a forked child runs its destructors and is refused new memory", "[lifetime][process]") {
-  CHECK(complaints_of(program("fork")) == "");
+  // In the child, a leak checker complains of the threads that only the parent has.
+  CHECK(complaints_of("env LSAN_OPTIONS=detect_leaks=0 " + program("fork")) == "");
 }
 
 TEST_CASE("source files in different default-stream modes share buffers", "[lifetime][process]") {
