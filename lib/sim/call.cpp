@@ -43,11 +43,20 @@ void default_handler(const Violation& violation) {
   std::abort();
 }
 
+bool starts_with_any(std::string_view name, std::initializer_list<std::string_view> prefixes) {
+  return std::ranges::any_of(prefixes, [&](auto prefix) { return name.starts_with(prefix); });
+}
+
+bool takes_driver_lock(std::string_view name) {
+  return !starts_with_any(
+      name, {"cuCtx", "cuStreamGet", "cuStreamIsCapturing", "cuThread", "cudaGet", "cudaPeek",
+             "cudaSetDevice", "cudaStreamIsCapturing", "cudaThread"});
+}
+
 cudaError_t fitting_error(std::string_view name) {
-  constexpr std::array<std::string_view, 5> allocating = {
-      "cudaMalloc", "cudaHostAlloc", "cudaHostRegister", "cuMemCreate", "cuMemAddressReserve"};
   const bool allocates =
-      std::ranges::any_of(allocating, [&](auto prefix) { return name.starts_with(prefix); });
+      starts_with_any(name, {"cudaMalloc", "cudaHostAlloc", "cudaHostRegister", "cuMemAlloc",
+                             "cuMemCreate", "cuMemAddressReserve"});
   return allocates ? cudaErrorMemoryAllocation : cudaErrorUnknown;
 }
 
@@ -71,7 +80,9 @@ void admit(const char* name, Api api, bool nested) {
   if (process().calls_forbidden) {
     report(ViolationKind::forbidden_call, "called while forbid_calls is on");
   }
-  if (thread.calls_until_failure != 0 && --thread.calls_until_failure == 0) {
+  // How often the library asks this depends on the clock, and neither a seed nor fail_call may.
+  const bool repeatable = std::string_view(name) != "cuCtxGetId";
+  if (repeatable && thread.calls_until_failure != 0 && --thread.calls_until_failure == 0) {
     thread.failed_call = name;
     fail(thread.failure == cudaSuccess ? fitting_error(name) : thread.failure);
   }
@@ -80,7 +91,11 @@ void admit(const char* name, Api api, bool nested) {
           api == Api::driver ? cudaErrorInitializationError : cudaErrorInsufficientDriver);
   require(device_count() > 0, cudaErrorNoDevice);
   if (api == Api::runtime) require_healthy(bind_context(current_device()));
-  stir();
+  if (const int device = thread.context;
+      device != no_context && device_at(device).waiting_frees != 0 && takes_driver_lock(name)) {
+    DriverLock::await(device);
+  }
+  if (repeatable) stir();
 }
 
 }  // namespace

@@ -7,6 +7,10 @@
 namespace gpubuf::sim::detail {
 namespace {
 
+struct Unlocked {
+  std::condition_variable signal;
+};
+
 struct Machine {
   int count = 1;
   std::array<Device, max_devices> devices;
@@ -19,6 +23,16 @@ int& device_count() { return immortal<Machine>().count; }
 
 Device& device_at(int device) {
   return immortal<Machine>().devices[static_cast<std::size_t>(device)];
+}
+
+DriverLock::DriverLock(int device) : device_(device) { ++device_at(device).waiting_frees; }
+
+DriverLock::~DriverLock() {
+  if (--device_at(device_).waiting_frees == 0) immortal<Unlocked>().signal.notify_all();
+}
+
+void DriverLock::await(int device) {
+  while (device_at(device).waiting_frees != 0) sleep_on(immortal<Unlocked>().signal);
 }
 
 int checked_device(int device) {

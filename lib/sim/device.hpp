@@ -15,11 +15,26 @@ struct Device {
   Usage usage;
   std::uint64_t context_id = 0;  // 0 while there is no context
   bool poisoned = false;
-  DeviceSet peers = 0;  // whose cudaMalloc memory this device's kernels may touch
+  int waiting_frees = 0;  // which hold the driver's lock
+  DeviceSet peers = 0;    // whose cudaMalloc memory this device's kernels may touch
 
   std::size_t free_bytes() const {
     return memory_limit > usage.device_bytes ? memory_limit - usage.device_bytes : 0;
   }
+};
+
+// A free that waits for the device holds this, and most calls of other threads wait for it.
+class DriverLock {
+public:
+  explicit DriverLock(int device);
+  ~DriverLock();
+  DriverLock(const DriverLock&) = delete;
+  DriverLock& operator=(const DriverLock&) = delete;
+
+  static void await(int device);
+
+private:
+  int device_;
 };
 
 int& device_count();

@@ -3,6 +3,7 @@
 #include "copy.hpp"
 #include "driver.hpp"
 #include "event.hpp"
+#include "pool.hpp"
 
 namespace gpubuf::sim::detail {
 namespace {
@@ -51,6 +52,36 @@ CUresult fill_words(CUdeviceptr address, Word value, std::size_t count, CUstream
   });
 }
 
+template <bool PerThread>
+CUresult allocate_from(CUdeviceptr* address, std::size_t bytes, CUmemoryPool pool,
+                       CUstream stream) {
+  return driver_call("cuMemAllocFromPoolAsync", [&] {
+    require_context();
+    auto& result = output(address);
+    result = address_of(allocate_async(bytes, pool, *find_stream(meaning<PerThread>(stream))));
+  });
+}
+
+template <bool PerThread>
+CUresult allocate(CUdeviceptr* address, std::size_t bytes, CUstream handle) {
+  return driver_call("cuMemAllocAsync", [&] {
+    require_context();
+    auto& result = output(address);
+    const auto stream = find_stream(meaning<PerThread>(handle));
+    result = address_of(allocate_async(bytes, current_pool(stream->device), *stream));
+  });
+}
+
+template <bool PerThread>
+CUresult deallocate(CUdeviceptr address, CUstream handle) {
+  return driver_call("cuMemFreeAsync", [&] {
+    require_context();
+    const auto stream = find_stream(meaning<PerThread>(handle));
+    require(device_at(stream->device).features.memory_pools, cudaErrorNotSupported);
+    free_async(address, *stream);
+  });
+}
+
 CUresult exchange_mode(CUstreamCaptureMode* mode) {
   return driver_call("cuThreadExchangeStreamCaptureMode", [&] {
     auto swapped = static_cast<cudaStreamCaptureMode>(output(mode));
@@ -70,6 +101,9 @@ std::vector<EntryPoint> stream_entry_points() {
       SIM_ENTRY_POINT(cuEventRecord, event_record<false>, event_record<true>),
       SIM_ENTRY_POINT(cuMemsetD16Async, fill_words<false, Half>, fill_words<true, Half>),
       SIM_ENTRY_POINT(cuMemsetD32Async, fill_words<false, unsigned>, fill_words<true, unsigned>),
+      SIM_ENTRY_POINT(cuMemAllocAsync, allocate<false>, allocate<true>),
+      SIM_ENTRY_POINT(cuMemAllocFromPoolAsync, allocate_from<false>, allocate_from<true>),
+      SIM_ENTRY_POINT(cuMemFreeAsync, deallocate<false>, deallocate<true>),
       SIM_ENTRY_POINT(cuThreadExchangeStreamCaptureMode, exchange_mode)};
 }
 

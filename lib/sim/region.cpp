@@ -111,7 +111,10 @@ void destroy(Region& region) {
 }
 
 void synchronize_and_destroy(const RegionPtr& region) {
-  synchronize_device(region->device);
+  {
+    const DriverLock lock(region->device);
+    synchronize_device(region->device);
+  }
   if (region->retired) {
     refuse(ViolationKind::invalid_free, hex(region->begin) + " was freed by another thread too");
   }

@@ -74,18 +74,26 @@ TEST_CASE_METHOD(Simulator, "cudaFree waits for work, but not on pool memory", "
   CHECK(ran);
 }
 
-TEST_CASE_METHOD(Simulator, "a free that waits lets other threads call", "[sim]") {
+TEST_CASE_METHOD(Simulator, "a free that waits holds up the calls of other threads", "[sim]") {
   int* const pinned = pinned_int(0);
   Hold hold(a);
   std::atomic<bool> freed = false;
   const auto frees = sim::call_count("cudaFreeHost");
   std::jthread freeing([&] { freed = cudaSetDevice(device) == 0 && cudaFreeHost(pinned) == 0; });
   CHECK(eventually([&] { return sim::call_count("cudaFreeHost") > frees; }));
-  CHECK(cudaStreamSynchronize(b) == cudaSuccess);
+  std::atomic<bool> called = false;
+  std::jthread calling(
+      [&] { called = cudaSetDevice(device) == 0 && cudaStreamSynchronize(b) == 0; });
+  cudaStreamCaptureStatus status{};
+  CHECK(cudaStreamIsCapturing(b, &status) == cudaSuccess);
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
   CHECK_FALSE(freed);
+  CHECK_FALSE(called);
   hold.release();
   freeing.join();
+  calling.join();
   CHECK(freed);
+  CHECK(called);
 }
 
 TEST_CASE_METHOD(Simulator, "stale and wild pointers are violations", "[sim]") {
