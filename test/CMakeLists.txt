@@ -16,6 +16,12 @@ include(cmake/programs.cmake)
 include(cmake/compile_fail.cmake)
 include(structure/toolchain.cmake)
 
+if(BUILD_SHARED_LIBS)
+  add_test(NAME "sim: the library exports only what the headers need"
+    COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/structure/exports" $<TARGET_FILE:gpubuf_sim>)
+  set_tests_properties("sim: the library exports only what the headers need" PROPERTIES LABELS sim)
+endif()
+
 gpubuf_glob_tests(sources client/*.cpp)
 if(sources)
   gpubuf_add_program(client ${sources})

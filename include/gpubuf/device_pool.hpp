@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <gpubuf/detail/checks.hpp>
+#include <gpubuf/detail/opaque.hpp>
 #include <gpubuf/pool_stats.hpp>
 #include <gpubuf/stream.hpp>
 #include <utility>
@@ -29,10 +30,6 @@ struct DevicePoolOptions {
   bool peer_access = false;  ///< lets kernels on every peer device reach the memory
   Backing backing = Backing::automatic;
 };
-
-namespace detail {
-class DevicePoolState;
-}
 
 /// A counted handle, safe to use from any thread. The pool lives until its last handle and its last
 /// buffer are gone.

@@ -3,16 +3,13 @@
 
 #include <cuda_runtime_api.h>
 
+#include <gpubuf/detail/opaque.hpp>
 #include <memory>
 #include <utility>
 
 #pragma GCC visibility push(default)
 
 namespace gpubuf {
-
-namespace detail {
-class Fence;
-}
 
 /// Made by Stream::record. Copies share one point; an empty Event has always been reached.
 class Event {

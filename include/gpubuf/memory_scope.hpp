@@ -3,13 +3,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <gpubuf/detail/opaque.hpp>
 #include <gpubuf/device_pool.hpp>
 #include <memory>
 #include <string>
-
-namespace gpubuf::detail {
-class ScopeState;
-}
 
 #pragma GCC visibility push(default)
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <gpubuf/detail/checks.hpp>
 #include <gpubuf/detail/host_range.hpp>
+#include <gpubuf/detail/opaque.hpp>
 #include <gpubuf/pool_stats.hpp>
 #include <gpubuf/stream.hpp>
 #include <memory>
@@ -21,8 +22,6 @@ struct PinnedPoolOptions {
 };
 
 namespace detail {
-
-class PinnedPoolState;
 
 void use_pinned_on(const void* data, std::size_t bytes, const Stream& stream);
 void done_pinned_on(const void* data, std::size_t bytes, const Stream& stream);

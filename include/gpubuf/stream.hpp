@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <concepts>
+#include <gpubuf/detail/opaque.hpp>
 #include <gpubuf/event.hpp>
 #include <type_traits>
 #include <utility>
@@ -23,8 +24,6 @@ struct StreamOptions {
 };
 
 namespace detail {
-
-class StreamState;
 
 enum class ZeroStream : bool { legacy, per_thread };
 

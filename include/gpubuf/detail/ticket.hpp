@@ -3,13 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <gpubuf/detail/opaque.hpp>
 #include <gpubuf/stream.hpp>
 
 #pragma GCC visibility push(default)
 
 namespace gpubuf::detail {
-
-struct Record;
 
 /// Records are recycled and never freed, so a stale ticket is safe to check: its generation
 /// differs.

@@ -1,0 +1,14 @@
+// The library's own classes, which the headers only point to. Declared in a header's exported part,
+// they would be exported with all their members.
+#pragma once
+
+namespace gpubuf::detail {
+
+class DevicePoolState;
+class Fence;
+class PinnedPoolState;
+class ScopeState;
+class StreamState;
+struct Record;
+
+}  // namespace gpubuf::detail
