@@ -36,14 +36,14 @@ cudaError_t launch_fill(const FillJob& job, cudaStream_t stream) {
   const std::size_t blocks =
       std::min(job.count * job.bytes / (block_threads * sizeof(Word16)) + 1, most_fill_blocks);
   void* arguments[] = {const_cast<FillJob*>(&job)};
-  return cudaLaunchKernel(fill_kernel, static_cast<unsigned>(blocks), block_threads, arguments, 0,
-                          stream);
+  return cudaLaunchKernel(reinterpret_cast<const void*>(fill_kernel), static_cast<unsigned>(blocks),
+                          block_threads, arguments, 0, stream);
 }
 
 cudaError_t launch_copy(const CopyPiece* pieces, std::size_t count, cudaStream_t stream) {
   void* arguments[] = {&pieces};
-  return cudaLaunchKernel(copy_kernel, static_cast<unsigned>(count), block_threads, arguments, 0,
-                          stream);
+  return cudaLaunchKernel(reinterpret_cast<const void*>(copy_kernel), static_cast<unsigned>(count),
+                          block_threads, arguments, 0, stream);
 }
 
 }  // namespace gpubuf::detail

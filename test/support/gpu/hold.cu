@@ -57,7 +57,8 @@ struct Hold::State {
 
 Hold::Hold(cudaStream_t stream) : state_(std::make_shared<State>()) {
   void* arguments[] = {&state_->flags};
-  check_cuda(cudaLaunchKernel(spin, dim3(1), dim3(1), arguments, 0, stream));
+  check_cuda(cudaLaunchKernel(reinterpret_cast<const void*>(spin), dim3(1), dim3(1), arguments, 0,
+                              stream));
 }
 
 void Hold::release() noexcept { std::atomic_ref<int>(state_->flags->released).store(1); }
