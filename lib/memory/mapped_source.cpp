@@ -1,5 +1,6 @@
 // Pages that are mapped into reserved address ranges, so that a stream's memory grows in place.
 #include <algorithm>
+#include <atomic>
 #include <iterator>
 #include <mutex>
 
@@ -11,9 +12,14 @@
 namespace gpubuf::detail {
 namespace {
 
-// Mapping 1 GiB takes 37 ms in 2 MiB pages and 11 ms in 8 MiB ones; larger ones are faster still,
-// but one small live block keeps a whole page from going back.
-constexpr std::size_t largest_page = 8 * mib;
+// Mapping a page takes the same 45 us whatever its size, but one small live block keeps all of it
+// from going back. So only large requests get coarse pages, and only for a share of the limit.
+constexpr std::size_t usual_page = 8 * mib;
+constexpr std::size_t coarse_page = 64 * mib;
+constexpr std::size_t smallest_coarse_request = 8 * coarse_page;
+constexpr std::size_t limit_per_coarse_byte = 16;
+// Once a large block is freed, its low end is where the next small ones go.
+constexpr std::size_t fine_head = 32 * mib;
 // With addresses to spare every stream can grow in place, but a process has only about 128 TiB.
 constexpr std::size_t addresses_per_limit = 8;
 constexpr std::size_t addresses_per_device = 2;
@@ -32,6 +38,7 @@ public:
     std::size_t free = 0;
     check(cudaMemGetInfo(&free, &device_bytes_), "cudaMemGetInfo");
     const std::size_t limit = std::min(device_bytes_, options.max_bytes);
+    coarse_pages_left_ = static_cast<int>(limit / limit_per_coarse_byte / coarse_page);
     reservation_bytes_ = round_up(
         std::min(addresses_per_limit * limit, addresses_per_device * device_bytes_), unit_);
   }
@@ -44,7 +51,7 @@ public:
 
   [[nodiscard]] std::size_t unit() const noexcept override { return unit_; }
   [[nodiscard]] std::size_t step(std::size_t held) const noexcept override {
-    return round_up(std::clamp<std::size_t>(held / 64, 1, largest_page), unit_);
+    return round_up(std::clamp<std::size_t>(held / 64, 1, usual_page), unit_);
   }
   [[nodiscard]] bool can_extend(std::uintptr_t end, std::size_t bytes) override {
     const std::lock_guard lock(mutex_);
@@ -53,15 +60,14 @@ public:
 
   std::vector<Page> grow(std::uintptr_t end, std::size_t bytes) override {
     if (bytes > device_bytes_) return {};
-    const std::size_t page_bytes = round_up(largest_page, unit_);
     std::vector<Page> pages;
-    pages.reserve(divide_up(bytes, page_bytes));
+    pages.reserve(divide_up(bytes, usual_page));
     const heap::Range range = place(end, bytes);
     if (range.size == 0) return {};
     try {
       std::uintptr_t at = range.address;
       for (; at < range.end(); at = pages.back().end()) {
-        const Page page{at, std::min(page_bytes, range.end() - at), range.region};
+        const Page page{at, page_size(bytes, at - range.address), range.region};
         if (!map(page)) break;
         pages.push_back(page);
       }
@@ -84,6 +90,12 @@ public:
   }
 
 private:
+  [[nodiscard]] std::size_t page_size(std::size_t request, std::size_t offset) const noexcept {
+    const bool coarse =
+        request >= smallest_coarse_request && offset >= fine_head && coarse_pages_left_.load() > 0;
+    return std::min(round_up(coarse ? coarse_page : usual_page, unit_), request - offset);
+  }
+
   heap::Block* extension(std::uintptr_t end, std::size_t bytes) {
     const bool starts_reservation =
         std::ranges::find(reservations_, end, &heap::Range::address) != reservations_.end();
@@ -123,11 +135,14 @@ private:
     }
     const CUresult mapped = driver().map(page.address, page.size, 0, memory, 0);
     attempt([&] { check(driver().memory_release(memory), "cuMemRelease", page.size); });
-    return check_allocation(mapped, "cuMemMap", page.size);
+    if (!check_allocation(mapped, "cuMemMap", page.size)) return false;
+    if (page.size > usual_page) --coarse_pages_left_;
+    return true;
   }
 
-  static void unmap(const Page& page) {
+  void unmap(const Page& page) {
     check(driver().unmap(page.address, page.size), "cuMemUnmap", page.size);
+    if (page.size > usual_page) ++coarse_pages_left_;
   }
 
   void forget(const heap::Range& range) noexcept {
@@ -148,6 +163,7 @@ private:
   std::size_t unit_ = 0;
   std::size_t device_bytes_ = 0;
   std::size_t reservation_bytes_ = 0;
+  std::atomic<int> coarse_pages_left_{0};
 
   std::mutex mutex_;  // guards the rest
   std::vector<heap::Range> reservations_;
