@@ -50,6 +50,14 @@ bool worth_staging(std::size_t bytes, bool uploads) noexcept {
   return bytes >= tuning::smallest_download && most_helpers() >= tuning::fewest_download_helpers;
 }
 
+// A small copy that is waited for goes the same way from every kind of host memory.
+HostSide host_side(const Operand& host, Completion completion) {
+  if (completion == Completion::queued || host.bytes >= tuning::smallest_upload)
+    return classify(host);
+  require_host_memory(host);
+  return {};
+}
+
 }  // namespace
 
 void check_copy(const Operand& source, const Operand& destination, std::size_t element_bytes) {
@@ -77,7 +85,8 @@ void check_copy(const Operand& source, const Operand& destination, std::size_t e
 void queue_copy(const Operand& source, const Operand& destination, StreamCall& call,
                 Completion completion) {
   const bool has_host = !source.on_device || !destination.on_device;
-  const HostSide host = has_host ? classify(source.on_device ? destination : source) : HostSide{};
+  const HostSide host =
+      has_host ? host_side(source.on_device ? destination : source, completion) : HostSide{};
   const bool crosses = crosses_devices(source, destination);
   if (host.pageable) call.stream().require_live("a copy of pageable host memory");
   if (crosses) call.stream().require_live("a copy between devices");

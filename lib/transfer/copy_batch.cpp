@@ -17,13 +17,13 @@ namespace {
 constexpr std::size_t largest_packed = 2 * mib;
 constexpr std::size_t largest_by_kernel = 256 * kib;
 
-/// Asking CUDA about a pointer costs more than copying a small member. Device memory is laid out in
-/// 2 MiB units, so the neighbours of pageable memory are at worst pinned, and unless they need a
-/// pool's protection it is still right to pack them.
+/// Asking CUDA about a pointer costs more than copying a small member. In its unit, the
+/// neighbours of pageable memory are at worst pinned, and unless they need a pool's protection it
+/// is still right to pack them.
 class Classifier {
 public:
   HostSide operator()(const Operand& host) {
-    const std::uintptr_t unit = reinterpret_cast<std::uintptr_t>(host.data) / huge_page_bytes + 1;
+    const std::uintptr_t unit = unit_of(host);
     std::uintptr_t& known = pageable_units_[unit % pageable_units_.size()];
     if (known == unit) return {true, nullptr};
     const HostSide side = classify(host);

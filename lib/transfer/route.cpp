@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <stdexcept>
 
 #include "memory/pinned_pool_state.hpp"
@@ -22,6 +23,14 @@ HostSide classify(const Operand& host) {
                     host.bytes, static_cast<void*>(host.data), info.device));
   }
   return {info.kind == PointerKind::pageable, nullptr};
+}
+
+void require_host_memory(const Operand& host) {
+  static thread_local std::array<std::uintptr_t, 8> host_units{};
+  const std::uintptr_t unit = unit_of(host);
+  std::uintptr_t& known = host_units[unit % host_units.size()];
+  if (known != unit) classify(host);
+  known = unit;
 }
 
 void queue_peer_copy(const Operand& source, const Operand& destination, const StreamCall& call) {
