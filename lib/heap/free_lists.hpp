@@ -17,7 +17,7 @@ struct Block {
   std::size_t size = 0;
   Block* below = nullptr;  // the neighbours by address
   Block* above = nullptr;
-  Block* previous_free = nullptr;
+  Block* previous_free = nullptr;  // means nothing in the head of a list
   Block* next_free = nullptr;
   bool free = false;
 
@@ -29,7 +29,6 @@ public:
   void insert(Block& block) noexcept {
     const unsigned bin = bin_of(block.size);
     block.free = true;
-    block.previous_free = nullptr;
     block.next_free = heads_[bin];
     if (block.next_free != nullptr) block.next_free->previous_free = &block;
     heads_[bin] = &block;
@@ -39,14 +38,15 @@ public:
 
   void erase(Block& block) noexcept {
     block.free = false;
-    if (block.next_free != nullptr) block.next_free->previous_free = block.previous_free;
-    if (block.previous_free != nullptr) {
+    const unsigned bin = bin_of(block.size);
+    if (heads_[bin] != &block) {
       block.previous_free->next_free = block.next_free;
+      if (block.next_free != nullptr) block.next_free->previous_free = block.previous_free;
       return;
     }
-    const unsigned bin = bin_of(block.size);
     heads_[bin] = block.next_free;
-    if (block.next_free != nullptr) return;
+    // A write to the new head would miss the cache, and the next lock would wait for it.
+    if (block.next_free != nullptr) return __builtin_prefetch(block.next_free, 1);
     columns_[bin / row_bins] &= ~(1U << bin % row_bins);
     if (columns_[bin / row_bins] == 0) rows_ &= ~(std::uint64_t{1} << bin / row_bins);
   }

@@ -49,6 +49,13 @@ public:
 
   /// Null if nothing fits. `alignment` is a power of two.
   Block* allocate(std::size_t size, std::size_t alignment, Search search) {
+    if (Block* const last = std::exchange(last_, nullptr)) {
+      if (last->size == size && alignment <= granule) {
+        free_bytes_ -= size;
+        return last;
+      }
+      merge(*last);
+    }
     Block* const block =
         alignment <= granule ? lists_.find(size, static_cast<std::size_t>(search)) : nullptr;
     if (block == nullptr) [[unlikely]] {
@@ -66,6 +73,14 @@ public:
     merge(block);
   }
 
+  /// Saves merging and splitting if the next request is for the same size, as a temporary's is.
+  /// Until then only allocate and free_bytes know of the block.
+  void free_lazily(Block& block) noexcept {
+    settle();
+    free_bytes_ += block.size;
+    last_ = &block;
+  }
+
   /// For a heap too large for the CPU's cache: the block is merged a few frees later, once the
   /// nodes that this touches have been fetched. Until then only allocate and free_bytes know of it.
   void free_soon(Block& block) noexcept {
@@ -79,8 +94,10 @@ public:
     }
     waiting_ = {&block, waiting_[0]};
   }
-  /// Finishes every free_soon.
+  /// Finishes every free_lazily and free_soon.
   void settle() noexcept {
+    if (last_ != nullptr) merge(*std::exchange(last_, nullptr));
+    if (waiting_[0] == nullptr) return;
     for (Block* const block : std::exchange(waiting_, {})) {
       if (block != nullptr) merge(*block);
     }
@@ -192,6 +209,7 @@ private:
   Block* spares_ = nullptr;
   std::size_t spare_count_ = 0;
   std::size_t free_bytes_ = 0;
+  Block* last_ = nullptr;
   std::array<Block*, 2> waiting_{};
   FreeLists lists_;
   std::size_t size_ = 0;

@@ -29,7 +29,7 @@ Shard& shard_of(const void* data) {
 
 void* allocate_bare(DevicePoolState& pool, std::size_t bytes, std::size_t alignment,
                     const StreamRef& stream) {
-  PoolBlock& block = pool.allocate(bytes, alignment, *stream);
+  PoolBlock& block = pool.allocate(bytes, alignment, ActiveStream(*stream));
   try {
     Shard& shard = shard_of(block.data);
     const std::lock_guard lock(shard.lock);

@@ -28,7 +28,7 @@ void tell_hooks_of_free(const PoolBlock& block, cudaStream_t stream) noexcept {
   on_free({block.data, block.bytes, pool.context().device(), &pool, "pool", stream});
 }
 
-[[noreturn]] void throw_wrong_device(int pool, int stream) {
+[[noreturn, gnu::noinline]] void throw_wrong_device(int pool, int stream) {
   throw std::invalid_argument(
       fmt::format("gpubuf: the pool is on device {} but the stream is on device {}", pool, stream));
 }
@@ -64,7 +64,7 @@ PoolBlock* DevicePoolState::take(Arena& arena, const Timeline* timeline, const R
 
 // An exact peak would need a counter that all streams write. Instead each arena looks at the total
 // when it passes its own mark, and an arena at a new high lowers the marks of the others.
-void DevicePoolState::sample_peak(Arena& arena, bool new_high) noexcept {
+[[gnu::noinline]] void DevicePoolState::sample_peak(Arena& arena, bool new_high) noexcept {
   const bool few = arena_count_.load(relaxed) <= few_arenas;
   std::size_t total = 0;
   for (Arena* each = arenas_.load(); each != nullptr; each = each->next) {
@@ -77,26 +77,27 @@ void DevicePoolState::sample_peak(Arena& arena, bool new_high) noexcept {
 }
 
 PoolBlock& DevicePoolState::allocate(std::size_t bytes, std::size_t alignment,
-                                     StreamState& stream) {
+                                     const ActiveStream& stream) {
   if (&stream.context() != &context_) [[unlikely]] {
     context_.require_alive();
     throw_wrong_device(context_.device(), stream.context().device());
   }
   const Request request{bytes, bytes == 0 ? 0 : round_up(bytes, heap::granule) + red_zone_,
                         alignment};
-  const ActiveStream active(stream);
+  const StreamState& state = stream.state();
   PoolBlock* block = nullptr;
-  if (Arena* const arena = active.is_live() ? table_.find(stream.index()) : nullptr) [[likely]] {
-    block = take(*arena, stream.timeline().get(), request, heap::Heap::Search::quick);
+  if (Arena* const arena = stream.is_live() ? table_.find(state.index()) : nullptr) [[likely]] {
+    block = take(*arena, state.timeline().get(), request, heap::Heap::Search::quick);
   }
-  if (block == nullptr) block = &supply(request, active);
+  if (block == nullptr) block = &supply(request, stream);
   if (red_zone_ != 0 || hooks_on()) [[unlikely]] {
-    announce(*block, active);
+    announce(*block, stream);
   }
   return *block;
 }
 
-void DevicePoolState::announce(PoolBlock& block, const ActiveStream& stream) noexcept {
+[[gnu::noinline]] void DevicePoolState::announce(PoolBlock& block,
+                                                 const ActiveStream& stream) noexcept {
   if (block.bytes == 0) return;
   attempt([&] {
     const CallScope scope(context_);
@@ -115,8 +116,9 @@ void DevicePoolState::free(PoolBlock& block) noexcept {
   // Among many live blocks the node is far out of the cache; it arrives while the driver is asked.
   __builtin_prefetch(&block.address, 1);
   DevicePoolState& pool = block.arena->pool;
+  const bool alive = block.home != nullptr && block.home->context_alive();
   Retirement retirement(block);
-  if (!pool.context_.alive()) [[unlikely]] {
+  if (!alive) [[unlikely]] {
     tell_hooks_of_free(block, nullptr);
     return pool.put_back(block);
   }
@@ -131,7 +133,7 @@ void DevicePoolState::free(PoolBlock& block) noexcept {
   });
 }
 
-void DevicePoolState::free_with_care(PoolBlock& block, Retirement& retirement) {
+[[gnu::noinline]] void DevicePoolState::free_with_care(PoolBlock& block, Retirement& retirement) {
   if (block.bytes == 0) return put_back(block);
   const CallScope scope(context_);
   const ActiveStream home(retirement.home());
@@ -179,7 +181,7 @@ bool DevicePoolState::try_put_back(PoolBlock& block, Timeline& order) noexcept {
   return true;
 }
 
-void DevicePoolState::put_back(PoolBlock& block) noexcept {
+[[gnu::noinline]] void DevicePoolState::put_back(PoolBlock& block) noexcept {
   block.arena->lock.lock();
   finish_free(block, false);
 }
@@ -191,6 +193,8 @@ void DevicePoolState::finish_free(PoolBlock& block, bool in_stream_order) noexce
     arena.heap.drop(block);
   } else if (arena.records > many_blocks && bytes <= largest_put_off) {
     arena.heap.free_soon(block);
+  } else if (in_stream_order) {
+    arena.heap.free_lazily(block);
   } else {
     arena.heap.settle();
     arena.heap.free(block);
@@ -213,17 +217,20 @@ void DevicePoolState::unlock_after_free(Arena& arena, std::size_t bytes,
   if (sheds) shed(arena, in_stream_order ? Effort::forceful : Effort::discreet);
 }
 
-Allocation pool_allocate(const DevicePool* pool, std::size_t bytes, std::size_t alignment,
-                         const Stream& stream) {
-  StreamRef home = resolve(stream);
+[[gnu::flatten]] Allocation pool_allocate(const DevicePool* pool, std::size_t bytes,
+                                          std::size_t alignment, const Stream& stream) {
+  bool seen_live = false;
+  StreamRef home = resolve(stream, seen_live);
   DevicePoolState& state =
       pool != nullptr ? DevicePoolState::of(*pool) : DevicePoolState::default_for(home->context());
-  PoolBlock& block = state.allocate(bytes, alignment, *home);
+  PoolBlock& block = state.allocate(bytes, alignment, ActiveStream(*home, seen_live));
   block.home = home.detach();
   return {block.data, block.ticket()};
 }
 
-void pool_free(Record& record) noexcept { DevicePoolState::free(static_cast<PoolBlock&>(record)); }
+[[gnu::flatten]] void pool_free(Record& record) noexcept {
+  DevicePoolState::free(static_cast<PoolBlock&>(record));
+}
 
 DevicePool pool_of(const Record& record) noexcept {
   return static_cast<const PoolBlock&>(record).arena->pool.handle();

@@ -37,6 +37,7 @@ void DevicePoolState::pack_spare(const Arena& wanting, std::size_t room) {
     next_to_visit_ = arena.next;
     if (&arena == &wanting || !arena.timeline) continue;
     std::unique_lock lock(arena.lock);
+    arena.heap.settle();
     const bool has_ended = arena.records == 0 && !arena.timeline->state.has_users();
     const std::size_t size = arena.heap.size();
     const bool is_idle = arena.heap.free_bytes() > size - size / 8;

@@ -38,8 +38,9 @@ public:
   void release() noexcept;
 
   /// The block's record is complete but for its home.
-  PoolBlock& allocate(std::size_t bytes, std::size_t alignment, StreamState& stream);
-  /// In the order of the record's home, which need not be the stream that allocated it.
+  PoolBlock& allocate(std::size_t bytes, std::size_t alignment, const ActiveStream& stream);
+  /// In the order of the record's home, which need not be the stream that allocated it. Only a
+  /// block of a dead context may have none.
   static void free(PoolBlock& block) noexcept;
 
   [[nodiscard]] PoolStats stats();

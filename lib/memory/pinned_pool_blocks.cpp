@@ -153,15 +153,14 @@ void PinnedPoolState::park(PoolBlock& block) noexcept {
   Retirement retirement(block);
   attempt([&] {
     Prerequisites idle = retirement.prerequisites();
+    std::vector<FencePtr> fences = idle.fences;
     if (!idle.late.empty()) {
       const auto over = std::make_shared<Fence>(Fence::Kind::barrier, *idle.late.front().context);
-      std::vector<FencePtr> fences = idle.fences;
       fences.push_back(over);
       defer(std::move(idle), [over] { over->signal(); });
-      idle.fences = std::move(fences);
     }
     const std::lock_guard lock(pending_mutex_);
-    pending_.push_back({&block, std::move(idle.fences)});
+    pending_.push_back({&block, std::move(fences)});
   });
 }
 

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "memory/device_pool_state.hpp"
+#include "memory/driver_pool.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/hooks.hpp"
 #include "runtime/recycler.hpp"
@@ -25,7 +26,8 @@ struct alignas(64) PolicyRecord : Record {
 
 struct Recycle {
   void operator()(PolicyRecord* record) const noexcept {
-    delete record->uses.exchange(nullptr, std::memory_order_relaxed);
+    delete record->uses.load(std::memory_order_relaxed);
+    record->uses.store(nullptr, std::memory_order_relaxed);
     immortal<Recycler<PolicyRecord>>().give(*record);
   }
 };
@@ -100,6 +102,30 @@ void fill_record_aside(PolicyRecord& record, const PolicyRef& policy, std::size_
   }
 }
 
+void fill_record_with_care(PolicyRecord& record, const PolicyRef& policy, std::size_t alignment,
+                           const ActiveStream& home) {
+  if (home.status() == CaptureStatus::invalidated) home.require_usable();
+  if (home.is_capturing()) {
+    record.capture = home.capture_id();
+    record.need_uses().add_graph(home.graph_fence());
+  }
+  if (home.is_live() || (home.is_capturing() && policy.makes_graph_nodes)) {
+    fill_record(record, policy, alignment, home.state().stream(), home.context());
+    record.ready_stamp = home.state().timeline()->epoch.load();  // only now is it queued
+  } else {
+    fill_record_aside(record, policy, alignment, home.context());
+  }
+}
+
+bool fill_record_directly(PolicyRecord& record, const PolicyRef& policy, std::size_t alignment,
+                          const ActiveStream& home) {
+  if (!policy.is_malloc_async || alignment > heap::granule) return false;
+  record.data = try_driver_allocate(*static_cast<MallocAsync*>(policy.policy), record.bytes, home);
+  record.grant = {record.data, record.bytes};
+  record.ready_stamp = home.state().timeline()->epoch.load();
+  return record.data != nullptr;
+}
+
 // A graph node has memory behind it only if the graph was launched.
 bool is_allocated(void* data) {
   cudaPointerAttributes attributes{};
@@ -111,24 +137,17 @@ bool is_allocated(void* data) {
 
 Allocation policy_allocate(const PolicyRef& policy, std::size_t bytes, std::size_t alignment,
                            const Stream& stream) {
-  StreamRef home = resolve(stream);
+  bool seen_live = false;
+  StreamRef home = resolve(stream, seen_live);
   RecordPtr record = new_record(bytes, *home);
   if (bytes == 0) return finish(std::move(record), std::move(home), nullptr);
 
-  Context& context = home->context();
-  const CallScope scope(context);
-  const ActiveStream active(*home);
-  if (active.status() == CaptureStatus::invalidated) active.require_usable();
-  if (active.is_capturing()) {
-    record->capture = active.capture_id();
-    record->need_uses().add_graph(active.graph_fence());
+  const ActiveStream active(*home, seen_live);
+  if (fill_record_directly(*record, policy, alignment, active)) {
+    return finish(std::move(record), std::move(home), nullptr);
   }
-  if (active.is_live() || (active.is_capturing() && policy.makes_graph_nodes)) {
-    fill_record(*record, policy, alignment, home->stream(), context);
-    record->ready_stamp = home->timeline()->epoch.load();  // only now is the allocation queued
-  } else {
-    fill_record_aside(*record, policy, alignment, context);
-  }
+  const CallScope scope(active.context());
+  fill_record_with_care(*record, policy, alignment, active);
   return finish(std::move(record), std::move(home), active.is_live() ? active.handle() : nullptr);
 }
 
@@ -143,7 +162,7 @@ Allocation policy_adopt(void* data, std::size_t bytes, const Stream& stream) {
 void policy_free(const PolicyRef& policy, Record& ended) noexcept {
   if (forked()) return;
   const BlockEvent block = event_of(ended);
-  if (exiting() || !ended.home->context().alive()) {
+  if (exiting() || !ended.home->context_alive()) {
     tell_hooks_of_free(block, nullptr);
     if (exiting()) return;
   }
@@ -154,8 +173,10 @@ void policy_free(const PolicyRef& policy, Record& ended) noexcept {
   if (grant.data == nullptr || context.known_dead()) return;
 
   const bool is_node = policy.makes_graph_nodes && record->capture != 0;
+  const bool is_plain = policy.is_malloc_async && !is_node && !retirement.has_uses();
   std::shared_ptr<void> detached;
   attempt([&] {
+    if (is_plain && try_driver_free(grant.data, retirement.home())) return;
     const CallScope scope(context);
     const ActiveStream home(retirement.home());
     if (!detached && (is_node ? retirement.order_in_graph(home) : retirement.order_on_home(home))) {

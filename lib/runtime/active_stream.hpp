@@ -13,7 +13,8 @@ namespace gpubuf::detail {
 /// The caller holds a user of the state. Members that call CUDA need a CallScope.
 class ActiveStream {
 public:
-  explicit ActiveStream(StreamState& state) : state_(state), status_(state.capture_status()) {}
+  explicit ActiveStream(StreamState& state, bool seen_live = false)
+      : state_(state), status_(seen_live ? CaptureStatus::none : state.capture_status()) {}
 
   [[nodiscard]] StreamState& state() const noexcept { return state_; }
   [[nodiscard]] Context& context() const noexcept { return state_.context(); }

@@ -88,6 +88,14 @@ Context& Context::any() {
   return of(current_device);
 }
 
+std::vector<Context*> Context::all_living() {
+  std::vector<Context*> all;
+  for (int device = 0; device < max_devices; ++device) {
+    if (Context* const context = living(device)) all.push_back(context);
+  }
+  return all;
+}
+
 bool Context::survived(CUresult result) noexcept {
   const bool ended = result == CUDA_SUCCESS || result == CUDA_ERROR_CONTEXT_IS_DESTROYED ||
                      result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_DEINITIALIZED;
@@ -155,24 +163,13 @@ int Context::attribute(cudaDeviceAttr which) const {
   return value;
 }
 
-ContextScope::ContextScope(CUcontext context) {
-  check(driver().get_current(&previous_), "cuCtxGetCurrent");
-  switched_ = previous_ != context;
-  if (switched_) check(driver().set_current(context), "cuCtxSetCurrent");
+void ContextScope::enter(CUcontext context) {
+  check(driver().set_current(context), "cuCtxSetCurrent");
+  switched_ = true;
 }
 
-ContextScope::~ContextScope() {
-  if (switched_) attempt([&] { check(driver().set_current(previous_), "cuCtxSetCurrent"); });
-}
-
-RelaxedCapture::RelaxedCapture() {
-  check(driver().exchange_capture_mode(&mode_), "cuThreadExchangeStreamCaptureMode");
-}
-
-RelaxedCapture::~RelaxedCapture() {
-  if (mode_ == CU_STREAM_CAPTURE_MODE_RELAXED) return;
-  attempt(
-      [&] { check(driver().exchange_capture_mode(&mode_), "cuThreadExchangeStreamCaptureMode"); });
+void ContextScope::leave() noexcept {
+  attempt([&] { check(driver().set_current(previous_), "cuCtxSetCurrent"); });
 }
 
 }  // namespace gpubuf::detail

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "runtime/driver.hpp"
+#include "runtime/errors.hpp"
 #include "runtime/process.hpp"
 
 namespace gpubuf::detail {
@@ -25,6 +26,8 @@ public:
   static Context& of(CUcontext handle);
   /// For memory that belongs to no device: a context that exists already, if there is one.
   static Context& any();
+
+  static std::vector<Context*> all_living();
 
   /// How many contexts have been found dead.
   static std::uint64_t losses() noexcept { return dead_count.load(std::memory_order_relaxed); }
@@ -45,6 +48,7 @@ public:
   void require_alive() {
     if (!alive()) throw_dead();
   }
+  [[noreturn]] void throw_dead() const;
 
   // The rest needs a CallScope on this context.
 
@@ -62,7 +66,6 @@ public:
 
 private:
   bool survived(CUresult result) noexcept;
-  [[noreturn]] void throw_dead() const;
 
   static std::atomic<std::uint64_t> dead_count;
 
@@ -78,16 +81,46 @@ private:
   cudaStream_t service_stream_ = nullptr;
 };
 
+/// Context::alive for calls that follow each other closely. A reset takes milliseconds, so a yes
+/// that is a few microseconds old still holds, and the CPU's counter costs half of asking again.
+class LifeSign {
+public:
+  bool alive(Context& context) noexcept {
+#if defined(__x86_64__)
+    const std::uint64_t now = __builtin_ia32_rdtsc();
+    if (now - seen_at_.load(std::memory_order_relaxed) < fresh_ticks) [[likely]]
+      return true;
+    if (!context.alive()) return false;
+    seen_at_.store(now, std::memory_order_relaxed);
+    return true;
+#else
+    return context.alive();
+#endif
+  }
+
+private:
+  static constexpr std::uint64_t fresh_ticks = 8192;
+  std::atomic<std::uint64_t> seen_at_{0};
+};
+
 /// Makes a context current. It goes through the driver, because putting a fresh thread's device
 /// back with cudaSetDevice would create a context on device 0.
 class ContextScope {
 public:
-  explicit ContextScope(CUcontext context);
+  explicit ContextScope(CUcontext context) {
+    check(driver().get_current(&previous_), "cuCtxGetCurrent");
+    if (previous_ != context) enter(context);
+  }
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
-  ~ContextScope();
+  ~ContextScope() {
+    if (switched_) leave();
+  }
 
 private:
+  void enter(CUcontext context);
+  void leave() noexcept;
+
   CUcontext previous_ = nullptr;
   bool switched_ = false;
 };
@@ -95,12 +128,18 @@ private:
 /// Lets this thread make calls that would otherwise spoil a capture elsewhere in the process.
 class RelaxedCapture {
 public:
-  RelaxedCapture();
+  RelaxedCapture() { exchange(); }
   RelaxedCapture(const RelaxedCapture&) = delete;
   RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture();
+  ~RelaxedCapture() {
+    if (mode_ != CU_STREAM_CAPTURE_MODE_RELAXED) attempt([&] { exchange(); });
+  }
 
 private:
+  void exchange() {
+    check(driver().exchange_capture_mode(&mode_), "cuThreadExchangeStreamCaptureMode");
+  }
+
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 

@@ -6,11 +6,13 @@
 #include <gpubuf/drain.hpp>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <stdexcept>
 #include <thread>
 
 #include "runtime/active_stream.hpp"
 #include "runtime/errors.hpp"
+#include "runtime/lull.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -71,10 +73,13 @@ bool fence_late(const LateStream& late, std::vector<FencePtr>& fences) {
   }
 }
 
-Waiting advance(Prerequisites& prerequisites) noexcept {
+template <std::predicate MayGoOn>
+Waiting advance(Prerequisites& prerequisites, MayGoOn may_go_on) noexcept {
   while (true) {
     const Waiting waiting = await_fences(prerequisites.fences);
-    if (waiting != Waiting::nothing || prerequisites.late.empty()) return waiting;
+    if (waiting != Waiting::nothing) return waiting;
+    if (!may_go_on()) return Waiting::gpu;
+    if (prerequisites.late.empty()) return Waiting::nothing;
     bool fenced = false;
     attempt([&] { fenced = fence_late(prerequisites.late.back(), prerequisites.fences); });
     if (!fenced) return Waiting::capture;
@@ -82,8 +87,12 @@ Waiting advance(Prerequisites& prerequisites) noexcept {
   }
 }
 
+enum class Pass { background, hurried, drain };
+
 class Queue {
 public:
+  explicit Queue(Lane lane) noexcept : lane_(lane) {}
+
   void add(Prerequisites&& prerequisites, std::function<void()> run) {
     std::list<Job> job(1);
     const std::lock_guard lock(mutex_);
@@ -106,17 +115,23 @@ public:
   void hurry() {
     std::unique_lock lock(mutex_);
     if (!started_ || running_job != nullptr) return;
-    const std::uint64_t wanted = wake_locked();
+    const std::uint64_t wanted = last_hurry_ = wake_locked();
     served_.wait_for(lock, hurry_limit, [&] { return last_wake_served_ >= wanted; });
   }
 
   // Runs every job that is ready, and tells what is left of those up to `serial`.
-  Remaining pass(std::uint64_t serial, bool in_background) {
+  Remaining pass(std::uint64_t serial, Pass kind) {
     const std::lock_guard lock(pass_mutex_);
     take_incoming();
-    for (auto job = jobs_.begin(); job != jobs_.end() && (running() || !in_background);) {
+    std::optional<bool> may_run;
+    if (lane_ == Lane::prompt || kind != Pass::background) may_run = true;
+    const auto may_go_on = [&] {
+      if (!may_run) may_run = (lull_ ? *lull_ : lull_.emplace()).has_come();
+      return *may_run;
+    };
+    for (auto job = jobs_.begin(); job != jobs_.end() && (running() || kind == Pass::drain);) {
       running_job = &*job;
-      job->waiting = advance(job->prerequisites);
+      job->waiting = advance(job->prerequisites, may_go_on);
       if (job->waiting == Waiting::nothing) {
         attempt(job->run);
         job->run = nullptr;
@@ -124,6 +139,7 @@ public:
       running_job = nullptr;
       job = job->waiting == Waiting::nothing ? jobs_.erase(job) : std::next(job);
     }
+    if (may_run.value_or(true)) lull_.reset();
     take_incoming();
     Remaining remaining;
     for (const Job& job : jobs_) {
@@ -152,12 +168,13 @@ private:
     std::unique_lock lock(mutex_);
     for (auto pause = shortest_poll;;) {
       const std::uint64_t wake = last_wake_;
+      const Pass kind = last_hurry_ > last_wake_served_ ? Pass::hurried : Pass::background;
       lock.unlock();
       Remaining remaining;
       {
         const BackgroundWork busy;
         if (!running()) return;
-        remaining = pass(UINT64_MAX, true);
+        remaining = pass(UINT64_MAX, kind);
       }
       lock.lock();
       last_wake_served_ = wake;
@@ -172,8 +189,11 @@ private:
     }
   }
 
-  std::mutex pass_mutex_;  // guards jobs_; only this thread and drain() take it
+  const Lane lane_;
+
+  std::mutex pass_mutex_;  // guards the next two; only this thread and drain() take it
   std::list<Job> jobs_;
+  std::optional<Lull> lull_;
 
   std::mutex mutex_;  // a leaf; guards the rest
   std::condition_variable woken_;
@@ -181,13 +201,14 @@ private:
   std::list<Job> incoming_;
 
   std::uint64_t last_wake_ = 0;
+  std::uint64_t last_hurry_ = 0;
   std::uint64_t last_wake_served_ = 0;
   bool started_ = false;
 };
 
 struct Lanes {
-  Queue prompt;
-  Queue blocking;
+  Queue prompt{Lane::prompt};
+  Queue blocking{Lane::blocking};
 };
 
 void drain_lanes() {
@@ -198,7 +219,7 @@ void drain_lanes() {
     const std::uint64_t spawned = jobs_from_jobs.load();
     bool waits = false;
     for (Queue* const queue : {&lanes.prompt, &lanes.blocking}) {
-      const Remaining remaining = queue->pass(serial, false);
+      const Remaining remaining = queue->pass(serial, Pass::drain);
       waits |= remaining.gpu || (remaining.any && Clock::now() < graph_deadline);
     }
     if (!waits && jobs_from_jobs.load() == spawned) return;

@@ -26,6 +26,7 @@ struct Prerequisites {
 };
 
 /// Each has a thread, so that a job which waits for the whole device holds up no ordinary one.
+/// Such a job also waits for a Lull, unless it is drained or hurried.
 enum class Lane : bool { prompt, blocking };
 
 /// `job` runs and is destroyed outside every lock that the rest of the library takes, and not once

@@ -56,6 +56,9 @@ const Driver& load_driver() {
   fetch(table.pointer_attributes, "cuPointerGetAttributes");
   fetch(table.memset_16, "cuMemsetD16Async");
   fetch(table.memset_32, "cuMemsetD32Async");
+  fetch(table.allocate_async, "cuMemAllocAsync");
+  fetch(table.allocate_from_pool, "cuMemAllocFromPoolAsync");
+  fetch(table.free_async, "cuMemFreeAsync");
   fetch(table.granularity, "cuMemGetAllocationGranularity");
   fetch(table.address_reserve, "cuMemAddressReserve");
   fetch(table.address_free, "cuMemAddressFree");

@@ -28,6 +28,7 @@ std::string describe(cudaError_t code, const char* call, const std::string& cont
 }  // namespace
 
 CudaError::CudaError(cudaError_t code, const char* call, const std::string& context)
+    // NOLINTNEXTLINE(bugprone-throw-keyword-missing): it is the base class
     : std::runtime_error(describe(code, call, context)), code_(code), call_(call) {}
 
 CudaError::~CudaError() = default;

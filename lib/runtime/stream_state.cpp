@@ -49,7 +49,7 @@ void StreamState::begin_life(Context& context) {
 }
 
 bool StreamState::try_open(Kind kind, Context& context) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(lock_);
   if (users_.load() != 0) return false;
   begin_life(context);
   kind_.store(kind);
@@ -58,11 +58,12 @@ bool StreamState::try_open(Kind kind, Context& context) {
   return true;
 }
 
-void StreamState::open_raw() {
-  const std::lock_guard lock(mutex_);
-  if (users_.load() != 0) return retain();
+bool StreamState::open_raw() {
+  const std::lock_guard lock(lock_);
+  if (try_retain()) return false;
   std::optional<unsigned long long> id;
-  if (capture_status() == CaptureStatus::none) {
+  const bool is_live = capture_status() == CaptureStatus::none;
+  if (is_live) {
     check(ask_about(handle_, [&] { return driver().stream_id(handle_, &id.emplace()); }),
           "cuStreamGetId");
   }
@@ -72,6 +73,7 @@ void StreamState::open_raw() {
   }
   kind_.store(Kind::raw, std::memory_order_relaxed);
   users_.store(1, std::memory_order_release);
+  return is_live;
 }
 
 bool StreamState::try_retain() noexcept {
@@ -81,7 +83,7 @@ bool StreamState::try_retain() noexcept {
   return false;
 }
 
-CaptureStatus StreamState::capture_status() const {
+CaptureStatus StreamState::capture_status_with_care() const {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const auto ask = [&] { return driver().is_capturing(handle(), &status); };
   CUresult result = CUDA_SUCCESS;
@@ -109,11 +111,20 @@ FencePtr StreamState::try_record(FencePtr fence) const {
     if (capture_status() == CaptureStatus::none) throw;
     return nullptr;
   }
-  return capture_status() == CaptureStatus::none ? fence : nullptr;
+  if (capture_status() != CaptureStatus::none) return nullptr;
+  return fence;
+}
+
+FencePtr StreamState::fence_work() {
+  const std::lock_guard lock(lock_);  // keeps the last user, and so the handle, from leaving
+  if (context_ == nullptr || !context_->alive()) return nullptr;
+  if (users_.load() != 0) return capture_status() == CaptureStatus::none ? try_record() : nullptr;
+  const FencePtr& parting = timeline_->parting;
+  return parting && parting->kind() == Fence::Kind::event ? parting : nullptr;
 }
 
 std::optional<FencePtr> StreamState::fence_frees(Timeline& timeline, Effort effort) {
-  const std::lock_guard lock(mutex_);  // keeps the last user, and so the handle, from leaving
+  const std::lock_guard lock(lock_);  // keeps the last user, and so the handle, from leaving
   if (!timeline.context.alive()) return FencePtr();
   if (&timeline == timeline_.get() && users_.load() != 0) {
     if (handle() == cudaStreamLegacy && effort == Effort::discreet) return std::nullopt;
@@ -130,13 +141,13 @@ std::optional<FencePtr> StreamState::fence_frees(Timeline& timeline, Effort effo
 
 void StreamState::release_last() noexcept {
   if (!running()) return;
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock(lock_);
   if (users_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
   if (kind() != Kind::owned && !timeline_->has_frees.load(std::memory_order_relaxed)) return;
-  if (!context_->alive()) return;
+  if (!context_alive()) return;
   // The handler must not run under the lock.
   attempt([&] {
-    const std::unique_lock held = lock ? std::move(lock) : std::unique_lock(mutex_);
+    const std::unique_lock held = lock ? std::move(lock) : std::unique_lock(lock_);
     if (users_.load() == 0) close();
   });
 }

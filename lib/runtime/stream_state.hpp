@@ -13,6 +13,7 @@
 
 #include "runtime/context.hpp"
 #include "runtime/fence.hpp"
+#include "runtime/spin_lock.hpp"
 
 namespace gpubuf::detail {
 
@@ -44,7 +45,7 @@ struct Timeline {
   std::atomic<std::uint64_t> settled{1};
   std::atomic<bool> has_frees{false};  // that `parting` does not cover
 
-  // Guarded by the state's mutex.
+  // Guarded by the state's lock.
   std::optional<unsigned long long> id;  // CUDA's; it cannot be asked for during a capture
   FencePtr parting;                      // recorded when the last user left
 };
@@ -73,8 +74,9 @@ public:
 
   /// Becomes the first user of a new life. False if there are users still.
   bool try_open(Kind kind, Context& context);
-  /// Becomes a user of a raw handle, which the caller vouches for.
-  void open_raw();
+  /// Becomes a user of a raw handle, which the caller vouches for. True if it had to ask CUDA,
+  /// and the stream is in no capture.
+  bool open_raw();
   bool try_retain() noexcept;
   /// A hint: it can change at any moment.
   [[nodiscard]] bool has_users() const noexcept {
@@ -101,7 +103,16 @@ public:
   [[nodiscard]] cudaStream_t handle() const noexcept {
     return handle_ == cudaStreamPerThread && !on_its_thread() ? cudaStreamLegacy : handle_;
   }
-  [[nodiscard]] CaptureStatus capture_status() const;
+  [[nodiscard]] bool context_alive() noexcept { return life_sign_.alive(*context_); }
+  [[nodiscard]] CaptureStatus capture_status() const {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const bool is_live = !is_default() && driver().is_capturing(handle_, &status) == CUDA_SUCCESS &&
+                         status == CU_STREAM_CAPTURE_STATUS_NONE;
+    return is_live ? CaptureStatus::none : capture_status_with_care();
+  }
+  [[nodiscard]] bool is_default() const noexcept {
+    return handle_ == cudaStreamLegacy || handle_ == cudaStreamPerThread;
+  }
 
   /// False if it is owned already.
   bool take_ownership() noexcept { return kind_.exchange(Kind::owned) == Kind::raw; }
@@ -114,26 +125,28 @@ public:
   /// nothing is pending, and nothing if there is no way to tell at present.
   std::optional<FencePtr> fence_frees(Timeline& timeline, Effort effort);
 
+  /// Needs no user. An event after as much of the stream's work as is in reach, or null.
+  FencePtr fence_work();
+
 private:
-  [[nodiscard]] bool is_default() const noexcept {
-    return handle_ == cudaStreamLegacy || handle_ == cudaStreamPerThread;
-  }
+  [[nodiscard]] CaptureStatus capture_status_with_care() const;
   [[nodiscard]] bool on_its_thread() const noexcept;
   void begin_life(Context& context);
   void release_last() noexcept;
   void close();
 
   // What a warm allocation touches comes first, in one cache line.
-  std::atomic<std::size_t> users_{0};  // goes to and from 0 under mutex_ only
+  std::atomic<std::size_t> users_{0};  // goes to and from 0 under lock_ only
   cudaStream_t const handle_;
   const std::size_t index_;
+  LifeSign life_sign_;
   std::atomic<Kind> kind_{Kind::raw};
   // These three change only while there is no user.
   Context* context_ = nullptr;
   std::shared_ptr<Timeline> timeline_;
   std::uint64_t thread_ = 0;
 
-  std::mutex mutex_;  // taken after a pool's, and before the deferred queue's
+  SpinLock lock_;  // taken after a pool's mutex, and before the deferred queue's
   Stream as_raw_;
   Stream as_counted_;  // holds no count itself
 };

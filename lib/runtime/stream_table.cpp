@@ -28,6 +28,16 @@ public:
     return *bucket.load();
   }
 
+  std::vector<StreamState*> states() {
+    std::vector<StreamState*> all;
+    for (const auto& bucket : buckets_) {
+      for (Entry* entry = bucket.load(); entry != nullptr; entry = entry->next) {
+        if (entry->key.load() != nullptr) all.push_back(&entry->state);
+      }
+    }
+    return all;
+  }
+
 private:
   static constexpr int bits = 12;
 
@@ -105,13 +115,15 @@ StreamRef register_created(cudaStream_t handle, Context& context) {
   }
 }
 
-StreamRef resolve_uncounted(cudaStream_t handle) {
+std::vector<StreamState*> named_streams() { return table.states(); }
+
+StreamRef resolve_uncounted(cudaStream_t handle, bool& seen_live) {
   if (handle == nullptr) return legacy_stream(Context::of(current_device));
   while (true) {
     HandleTable::Entry& entry = table.find_or_add(handle);
-    if (!entry.state.try_retain()) entry.state.open_raw();
+    if (!entry.state.try_retain()) seen_live = entry.state.open_raw();
     StreamRef stream = StreamRef::adopt(&entry.state);
-    if (stream->context().alive()) return stream;
+    if (stream->context_alive()) return stream;
     entry.key.store(nullptr);
   }
 }

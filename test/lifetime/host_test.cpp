@@ -176,4 +176,25 @@ TEST_CASE("no destructor of a buffer, a pool or a stream waits for a held stream
   if (in_use) CHECK(all_are(to_host(result, held), original));
 }
 
+TEST_CASE("giving memory back in the background holds up no call while a stream is busy",
+          "[lifetime]") {
+  const Stream held = GENERATE(false, true) ? Stream::legacy() : Stream::create();
+  const Stream other = Stream::create();
+  std::optional<PinnedVector<int>> pinned(std::in_place, count, original, PinnedPool());
+  const void* const memory = pinned->data();
+  const auto is_pinned = [&] {
+    cudaPointerAttributes attributes{};
+    check_cuda(cudaPointerGetAttributes(&attributes, memory));
+    return attributes.type == cudaMemoryTypeHost;
+  };
+  Hold hold(held);
+  pinned.reset();
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  other.record().synchronize();
+  CHECK(is_pinned());
+  hold.release();
+  CHECK(eventually([&] { return !is_pinned(); }));
+  CHECK_FALSE(hold.timed_out());
+}
+
 }  // namespace gpubuf::test::lifetime

@@ -12,6 +12,9 @@
 
 namespace gpubuf::detail {
 
+template <class P>
+concept MakesGraphNodes = P::makes_graph_nodes;
+
 /// A policy with its type erased. It points to the policy and does not own it.
 struct PolicyRef {
   void* policy;
@@ -20,6 +23,7 @@ struct PolicyRef {
   /// Puts the policy on the heap, for a free that outlives the buffer.
   std::shared_ptr<void> (*detach)(void* policy);
   bool makes_graph_nodes;
+  bool is_malloc_async;
 };
 
 Allocation policy_allocate(const PolicyRef& policy, std::size_t bytes, std::size_t alignment,
@@ -74,14 +78,13 @@ private:
             [](void* policy, void* data, std::size_t bytes, const Stream& stream) noexcept {
               static_cast<P*>(policy)->deallocate(data, bytes, stream);
             },
-            &detach, requires {requires P::makes_graph_nodes;
+            &detach,
+            MakesGraphNodes<P>,
+            std::same_as<P, MallocAsync>};
   }
-};
-}  // namespace gpubuf::detail
 
-[[no_unique_address]] P policy_{};
-}
-;
+  [[no_unique_address]] P policy_{};
+};
 
 /// Stores nothing: the record knows the pool, and a handle in every buffer would make all streams
 /// write one counter.

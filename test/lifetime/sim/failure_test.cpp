@@ -141,9 +141,16 @@ bool fail_step(Fault fault, std::uint64_t n, const Operation<Policy>& operation)
   return call || allocation_failed;
 }
 
+// The library keeps one stream of its own, and when it first needs that can depend on timing.
+void make_service_stream() {
+  const Stream stream = Stream::create();
+  const Graph graph(stream, [&] { Owner<Malloc>(1, stream).reset(); });
+}
+
 template <AllocationPolicy Policy>
 void sweep(const Operation<Policy>& operation) {
   INFO(operation.text);
+  make_service_stream();
   // The first round meets the library cold, and leaves what it keeps for good.
   std::optional<sim::Usage> before;
   for (const Fault fault : {Fault::cuda_call, Fault::cuda_call, Fault::host_allocation}) {
