@@ -116,9 +116,8 @@ void DevicePoolState::free(PoolBlock& block) noexcept {
   // Among many live blocks the node is far out of the cache; it arrives while the driver is asked.
   __builtin_prefetch(&block.address, 1);
   DevicePoolState& pool = block.arena->pool;
-  const bool alive = block.home != nullptr && block.home->context_alive();
   Retirement retirement(block);
-  if (!alive) [[unlikely]] {
+  if (!pool.context_.alive()) [[unlikely]] {
     tell_hooks_of_free(block, nullptr);
     return pool.put_back(block);
   }

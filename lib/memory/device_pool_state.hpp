@@ -39,8 +39,7 @@ public:
 
   /// The block's record is complete but for its home.
   PoolBlock& allocate(std::size_t bytes, std::size_t alignment, const ActiveStream& stream);
-  /// In the order of the record's home, which need not be the stream that allocated it. Only a
-  /// block of a dead context may have none.
+  /// In the order of the record's home, which need not be the stream that allocated it.
   static void free(PoolBlock& block) noexcept;
 
   [[nodiscard]] PoolStats stats();

@@ -162,7 +162,7 @@ Allocation policy_adopt(void* data, std::size_t bytes, const Stream& stream) {
 void policy_free(const PolicyRef& policy, Record& ended) noexcept {
   if (forked()) return;
   const BlockEvent block = event_of(ended);
-  if (exiting() || !ended.home->context_alive()) {
+  if (exiting() || !ended.home->context().alive()) {
     tell_hooks_of_free(block, nullptr);
     if (exiting()) return;
   }

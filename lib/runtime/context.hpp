@@ -48,7 +48,6 @@ public:
   void require_alive() {
     if (!alive()) throw_dead();
   }
-  [[noreturn]] void throw_dead() const;
 
   // The rest needs a CallScope on this context.
 
@@ -66,6 +65,7 @@ public:
 
 private:
   bool survived(CUresult result) noexcept;
+  [[noreturn]] void throw_dead() const;
 
   static std::atomic<std::uint64_t> dead_count;
 
@@ -79,28 +79,6 @@ private:
   std::vector<cudaEvent_t> spare_events_;
   std::size_t events_made_ = 0;
   cudaStream_t service_stream_ = nullptr;
-};
-
-/// Context::alive for calls that follow each other closely. A reset takes milliseconds, so a yes
-/// that is a few microseconds old still holds, and the CPU's counter costs half of asking again.
-class LifeSign {
-public:
-  bool alive(Context& context) noexcept {
-#if defined(__x86_64__)
-    const std::uint64_t now = __builtin_ia32_rdtsc();
-    if (now - seen_at_.load(std::memory_order_relaxed) < fresh_ticks) [[likely]]
-      return true;
-    if (!context.alive()) return false;
-    seen_at_.store(now, std::memory_order_relaxed);
-    return true;
-#else
-    return context.alive();
-#endif
-  }
-
-private:
-  static constexpr std::uint64_t fresh_ticks = 8192;
-  std::atomic<std::uint64_t> seen_at_{0};
 };
 
 /// Makes a context current. It goes through the driver, because putting a fresh thread's device

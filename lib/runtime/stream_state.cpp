@@ -144,7 +144,7 @@ void StreamState::release_last() noexcept {
   std::unique_lock lock(lock_);
   if (users_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
   if (kind() != Kind::owned && !timeline_->has_frees.load(std::memory_order_relaxed)) return;
-  if (!context_alive()) return;
+  if (!context_->alive()) return;
   // The handler must not run under the lock.
   attempt([&] {
     const std::unique_lock held = lock ? std::move(lock) : std::unique_lock(lock_);

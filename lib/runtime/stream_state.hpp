@@ -103,7 +103,6 @@ public:
   [[nodiscard]] cudaStream_t handle() const noexcept {
     return handle_ == cudaStreamPerThread && !on_its_thread() ? cudaStreamLegacy : handle_;
   }
-  [[nodiscard]] bool context_alive() noexcept { return life_sign_.alive(*context_); }
   [[nodiscard]] CaptureStatus capture_status() const {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     const bool is_live = !is_default() && driver().is_capturing(handle_, &status) == CUDA_SUCCESS &&
@@ -139,7 +138,6 @@ private:
   std::atomic<std::size_t> users_{0};  // goes to and from 0 under lock_ only
   cudaStream_t const handle_;
   const std::size_t index_;
-  LifeSign life_sign_;
   std::atomic<Kind> kind_{Kind::raw};
   // These three change only while there is no user.
   Context* context_ = nullptr;

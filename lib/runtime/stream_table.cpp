@@ -123,7 +123,7 @@ StreamRef resolve_uncounted(cudaStream_t handle, bool& seen_live) {
     HandleTable::Entry& entry = table.find_or_add(handle);
     if (!entry.state.try_retain()) seen_live = entry.state.open_raw();
     StreamRef stream = StreamRef::adopt(&entry.state);
-    if (stream->context_alive()) return stream;
+    if (stream->context().alive()) return stream;
     entry.key.store(nullptr);
   }
 }

@@ -25,7 +25,7 @@ inline StreamRef resolve(const Stream& stream, bool& seen_live) {
   refuse_if_forked();
   StreamState* const state = StreamState::of(stream);
   if (state == nullptr) return resolve_uncounted(stream.get(), seen_live);
-  if (!state->context_alive()) state->context().throw_dead();
+  state->context().require_alive();
   return StreamRef(*state);
 }
 

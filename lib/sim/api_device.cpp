@@ -1,6 +1,5 @@
 // The runtime's device calls.
 #include <cstdio>
-#include <thread>
 
 #include "capture.hpp"
 #include "event.hpp"
@@ -90,7 +89,6 @@ SIM_EXPORT cudaError_t cudaDeviceReset() {
     state.peers = 0;
     state.context_id = 0;
     state.poisoned = false;
-    std::this_thread::sleep_for(std::chrono::microseconds(100));  // a real one takes far longer
   });
 }
 

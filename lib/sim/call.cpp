@@ -50,7 +50,8 @@ bool starts_with_any(std::string_view name, std::initializer_list<std::string_vi
 bool takes_driver_lock(std::string_view name) {
   return !starts_with_any(
       name, {"cuCtx", "cuStreamGet", "cuStreamIsCapturing", "cuThread", "cudaGet", "cudaPeek",
-             "cudaSetDevice", "cudaStreamIsCapturing", "cudaThread"});
+             "cudaSetDevice", "cudaStreamIsCapturing", "cudaThread", "cudaEventQuery",
+             "cudaStreamQuery", "cudaPointer", "cuPointer"});
 }
 
 cudaError_t fitting_error(std::string_view name) {
@@ -80,9 +81,7 @@ void admit(const char* name, Api api, bool nested) {
   if (process().calls_forbidden) {
     report(ViolationKind::forbidden_call, "called while forbid_calls is on");
   }
-  // How often the library asks this depends on the clock, and neither a seed nor fail_call may.
-  const bool repeatable = std::string_view(name) != "cuCtxGetId";
-  if (repeatable && thread.calls_until_failure != 0 && --thread.calls_until_failure == 0) {
+  if (thread.calls_until_failure != 0 && --thread.calls_until_failure == 0) {
     thread.failed_call = name;
     fail(thread.failure == cudaSuccess ? fitting_error(name) : thread.failure);
   }
@@ -95,7 +94,7 @@ void admit(const char* name, Api api, bool nested) {
       device != no_context && device_at(device).waiting_frees != 0 && takes_driver_lock(name)) {
     DriverLock::await(device);
   }
-  if (repeatable) stir();
+  stir();
 }
 
 }  // namespace
