@@ -43,8 +43,8 @@ public:
     ++offers_;
     if (awake_.load() >= scope.wanted_) return;
     const std::lock_guard lock(sleep_mutex_);
-    // One is woken here and wakes the next two, so that the caller can get on with its copy.
-    if (workers_ > awake_.load()) wake_.notify_one();
+    // All at once: were they to wake each other, a copy of a few MiB would be over by then.
+    if (workers_ > awake_.load()) wake_.notify_all();
     try {
       for (; workers_ < scope.wanted_; ++workers_, ++awake_)
         std::thread([this] { work(); }).detach();
@@ -86,10 +86,6 @@ private:
     if (!CPU_EQUAL(&own_cpus, &scope.cpus_)) {
       own_cpus = scope.cpus_;
       sched_setaffinity(0, sizeof(own_cpus), &own_cpus);
-    }
-    if (awake_.load() < scope.wanted_) {
-      wake_.notify_one();
-      wake_.notify_one();
     }
     constexpr unsigned spins_per_yield = 256;
     for (unsigned idle = 0; !scope.job_.all_taken() && !scope.closed_.load() && !crowded(0);) {

@@ -20,8 +20,8 @@ public:
       : from_(source.data), to_(destination.data), uploads_(destination.on_device) {}
 
   void move(std::size_t offset, std::size_t bytes, std::byte* slot,
-            Stores stores) noexcept override {
-    move_bytes(uploads_ ? slot : to_ + offset, uploads_ ? from_ + offset : slot, bytes, stores);
+            Caching caching) noexcept override {
+    move_bytes(uploads_ ? slot : to_ + offset, uploads_ ? from_ + offset : slot, bytes, caching);
   }
   void queue(std::size_t offset, std::size_t bytes, std::byte* slot, cudaStream_t stream) override {
     check(cudaMemcpyAsync(uploads_ ? to_ + offset : slot, uploads_ ? slot : from_ + offset, bytes,

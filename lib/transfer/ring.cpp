@@ -23,20 +23,36 @@ struct Shape {
   std::size_t shortest_run;  // pieces that are queued at a time
   std::size_t longest_run;
   unsigned helpers;
-  Stores stores;
+  Caching caching;
 };
 
-Shape shape_of(std::size_t bytes, std::size_t ring_bytes, Direction direction) {
+Caching caching_for(std::size_t bytes, std::size_t ring_bytes, Direction direction,
+                    std::size_t helpers) {
+  if (direction == Direction::upload) {
+    const bool demotes = helpers >= tuning::demoting_upload_helpers &&
+                         bytes >= tuning::demoting_upload_from && can_demote();
+    return demotes ? Caching::demote_destination : Caching::stream;
+  }
+  if (bytes < tuning::streamed_download_from) return Caching::plain;
+  const bool demotes = helpers >= tuning::demoting_download_helpers &&
+                       std::min(bytes, ring_bytes) < tuning::download_ring && can_demote();
+  return demotes ? Caching::stream_demote_source : Caching::stream;
+}
+
+/// `spare_helpers` is this copy's share of the workers.
+Shape shape_of(std::size_t bytes, std::size_t ring_bytes, Direction direction,
+               std::size_t spare_helpers) {
   const std::size_t piece = std::clamp(std::bit_floor(std::min(bytes / 32, ring_bytes / 16)),
                                        smallest_piece, tuning::largest_piece);
   const std::size_t longest =
       std::max<std::size_t>(std::min(tuning::longest_run, ring_bytes / 4) / piece, 1);
-  const std::size_t shortest = std::min(bytes / 4, tuning::shortest_run) / piece;
-  const std::size_t helpers = std::min(bytes / tuning::bytes_per_helper, tuning::most_helpers);
-  const bool streams = direction == Direction::upload ? bytes < tuning::cached_upload_from
-                                                      : bytes >= tuning::streamed_download_from;
+  const std::size_t shortest = std::min(bytes / 2, tuning::shortest_run) / piece;
+  const std::size_t helpers = std::min(
+      bytes / tuning::bytes_per_helper,
+      direction == Direction::upload ? tuning::most_upload_helpers : tuning::most_download_helpers);
   return {piece, std::clamp<std::size_t>(shortest, 1, longest), longest,
-          static_cast<unsigned>(helpers), streams ? Stores::streaming : Stores::cached};
+          static_cast<unsigned>(helpers),
+          caching_for(bytes, ring_bytes, direction, std::min(helpers, spare_helpers))};
 }
 
 /// Piece k uses slot k modulo the slot count. Counts below are in pieces.
@@ -114,7 +130,7 @@ private:
   }
 
   void run(std::size_t piece) noexcept override {
-    cargo_.move(offset(piece), offset(piece + 1) - offset(piece), slot(piece), shape_.stores);
+    cargo_.move(offset(piece), offset(piece + 1) - offset(piece), slot(piece), shape_.caching);
     done_[piece % slots_].store(piece + 1, std::memory_order_release);
   }
 
@@ -181,6 +197,8 @@ public:
                       direction == Direction::upload ? tuning::upload_ring : tuning::download_ring);
   }
 
+  [[nodiscard]] std::size_t helpers() const noexcept { return most_helpers() / place_; }
+
 private:
   static inline std::atomic<std::size_t> in_progress{0};
   std::size_t place_;
@@ -197,8 +215,8 @@ bool run_ring(Cargo& cargo, std::size_t bytes, Direction direction, StreamCall& 
     ring_bytes = std::bit_floor(std::min(bytes, ring_bytes) - 1);
     if (ring_bytes < smallest_ring) return false;
   }
-  Ring ring(cargo, bytes, lease->data(), ring_bytes, shape_of(bytes, ring_bytes, direction),
-            call.stream());
+  Ring ring(cargo, bytes, lease->data(), ring_bytes,
+            shape_of(bytes, ring_bytes, direction, turn.helpers()), call.stream());
   if (direction == Direction::download) {
     ring.download();
     lease->done_after(nullptr);

@@ -24,7 +24,7 @@ class Cargo {
 public:
   /// Between the caller's memory and the ring, on any thread.
   virtual void move(std::size_t offset, std::size_t bytes, std::byte* slot,
-                    Stores stores) noexcept = 0;
+                    Caching caching) noexcept = 0;
   /// Between the ring and the device, in rising order.
   virtual void queue(std::size_t offset, std::size_t bytes, std::byte* slot,
                      cudaStream_t stream) = 0;

@@ -77,7 +77,7 @@ public:
   void use(PieceTable& table) noexcept { table_ = &table; }
 
   void move(std::size_t offset, std::size_t bytes, std::byte* slot,
-            Stores stores) noexcept override {
+            Caching caching) noexcept override {
     for_each_part(
         offset, bytes, slot, [&](std::size_t index, const Segment& part, std::byte* packed) {
           // Small segments are scattered, and each would otherwise wait for memory in turn.
@@ -86,7 +86,7 @@ public:
             __builtin_prefetch((uploads_ ? ahead.from : ahead.to) + at);
           }
           move_bytes(uploads_ ? packed : part.to, uploads_ ? part.from : packed, part.bytes,
-                     stores);
+                     caching);
         });
   }
 

@@ -1,4 +1,4 @@
-// The sizes that shape a staged copy. The figures are from a prototype of the ring on an H200.
+// The sizes that shape a staged copy, as measured on an H100 with a 16-core Xeon host.
 #pragma once
 
 #include <cstddef>
@@ -7,25 +7,30 @@
 
 namespace gpubuf::detail::tuning {
 
-// At 1 MiB a ring was over four times CUDA's own speed up, but under twice down.
+// Below these, waking the workers costs what they gain.
 inline constexpr std::size_t smallest_upload = 512 * kib;
 inline constexpr std::size_t smallest_download = 1024 * kib;
-// CUDA's own download, at 10 GB/s, is already what one core can copy.
+// CUDA's own download is already what one core can copy.
 inline constexpr std::size_t fewest_download_helpers = 1;
 
-// Long uploads did best through a ring that stays in the cache (43 GB/s against 31), and short ones
-// and all downloads with streaming stores (54 against 37).
-inline constexpr std::size_t upload_ring = 16 * mib;
+// The upload ring stays in the shared cache. The download ring is larger than the workers' own
+// caches together, so that a line has left them before the device writes it again.
+inline constexpr std::size_t upload_ring = 8 * mib;
 inline constexpr std::size_t download_ring = 32 * mib;
-inline constexpr std::size_t cached_upload_from = 32 * mib;
+inline constexpr std::size_t most_upload_helpers = 14;
+inline constexpr std::size_t most_download_helpers = 10;
+
+// Demoting pays only with this many workers, and in an upload only once the ring is in the cache.
+inline constexpr std::size_t demoting_upload_helpers = 11;
+inline constexpr std::size_t demoting_download_helpers = 6;
+inline constexpr std::size_t demoting_upload_from = 32 * mib;
 inline constexpr std::size_t streamed_download_from = 256 * kib;
 
-// The prototype's own piece, runs and largest team.
 inline constexpr std::size_t largest_piece = 128 * kib;
-inline constexpr std::size_t shortest_run = 512 * kib;
-inline constexpr std::size_t longest_run = 4 * mib;
-inline constexpr std::size_t most_helpers = 12;
 inline constexpr std::size_t bytes_per_helper = 128 * kib;
+// What is queued at a time.
+inline constexpr std::size_t shortest_run = 256 * kib;
+inline constexpr std::size_t longest_run = 4 * mib;
 // With this many helpers, the caller stops moving bytes and only watches the link.
 inline constexpr std::size_t enough_helpers = 6;
 
