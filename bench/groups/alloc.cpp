@@ -29,8 +29,9 @@ std::vector<Entry> field(const Workload& workload) {
   std::vector<Entry> entries{ours, driver, {"gpubuf raw", gpubuf_raw, ours.appetite}};
   if (workload.slots == 1) entries.push_back({"gpubuf raw+alive", gpubuf_raw_anchored, 1.3});
 #ifdef GPUBUF_BENCH_RMM
-  entries.push_back({"RMM pool", rmm_pool, 2.2});
-  entries.push_back({"RMM arena", rmm_arena, 2.2});
+  const bool crawls = workload.slots >= 100'000;  // these two search a list of their free blocks
+  entries.push_back({"RMM pool", rmm_pool, 2.2, crawls});
+  entries.push_back({"RMM arena", rmm_arena, 2.2, crawls});
   entries.push_back({"RMM binning", rmm_binning, 2.2});
 #endif
   if (workload.slots < 100'000) entries.push_back(plain);  // filling alone would take seconds

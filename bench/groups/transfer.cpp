@@ -63,7 +63,8 @@ public:
     // For a long copy, the verified one is warm-up enough.
     const std::size_t bytes = case_.bytes * case_.threads;
     auto results = measure(contenders, {.warm_up = bytes >= 64 * mib ? 0u : 1u,
-                                        .budget_seconds = bytes == gib ? 0.15 : 0.05,
+                                        .rounds = 21,
+                                        .budget_seconds = bytes == gib ? 0.2 : 0.05,
                                         .report_cpu = bytes >= 16 * mib});
     area_.walk = lanes_[0].walk;
     return results;
