@@ -6,15 +6,15 @@
 #include <gpubuf/policies.hpp>
 
 #include "memory/pool_block.hpp"
-#include "memory/sanitizer.hpp"
 #include "runtime/active_stream.hpp"
 #include "runtime/hooks.hpp"
+#include "runtime/system.hpp"
 
 namespace gpubuf::detail {
 
 /// The debugging aids need the device current, and the sanitizer would report a failed try.
 inline bool may_try_driver(const StreamState& stream) noexcept {
-  return !stream.is_default() && !hooks_on() && !sanitizer::attached();
+  return !stream.is_default() && !hooks_on() && !under_sanitizer();
 }
 
 /// Null on failure.

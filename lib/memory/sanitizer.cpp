@@ -3,16 +3,15 @@
 #if __has_include(<nvtx3/nvToolsExtMem.h>)
 
 #include <nvtx3/nvToolsExtMem.h>
-#include <unistd.h>
 
 #include <iterator>
 #include <map>
 #include <mutex>
 #include <new>
-#include <string_view>
 
 #include "runtime/errors.hpp"
 #include "runtime/process.hpp"
+#include "runtime/system.hpp"
 
 namespace gpubuf::detail::sanitizer {
 namespace {
@@ -31,19 +30,9 @@ Descriptor descriptor() noexcept {
   return result;
 }
 
-bool environment_names_sanitizer() noexcept {
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    if (std::string_view(*entry).starts_with("NV_SANITIZER_INJECTION_")) return true;
-  }
-  return false;
-}
-
 }  // namespace
 
-bool attached() noexcept {
-  static const bool found = environment_names_sanitizer();
-  return found;
-}
+bool attached() noexcept { return under_sanitizer(); }
 
 void add_slab(void* slab, std::size_t bytes) noexcept {
   const nvtxMemVirtualRangeDesc_t range{bytes, slab};

@@ -5,7 +5,7 @@
 
 namespace gpubuf::detail::sanitizer {
 
-/// Whether the process runs under the sanitizer. The rest is called only if so, from any thread,
+/// Whether the sanitizer is there and can be told. The rest is called only if so, from any thread,
 /// with the memory's device current.
 bool attached() noexcept;
 

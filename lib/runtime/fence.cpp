@@ -2,6 +2,7 @@
 
 #include "runtime/deferred.hpp"
 #include "runtime/errors.hpp"
+#include "runtime/system.hpp"
 
 namespace gpubuf::detail {
 
@@ -34,6 +35,8 @@ bool Fence::query() {
   const cudaError_t result = cudaEventQuery(event_);
   if (result == cudaErrorNotReady) return false;
   check(result, "cudaEventQuery");
+  // The sanitizer takes only a wait as proof that the work is over.
+  if (under_sanitizer()) check(cudaEventSynchronize(event_), "cudaEventSynchronize");
   signal();
   return true;
 }

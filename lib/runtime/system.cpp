@@ -14,6 +14,7 @@
 #include <cstring>
 #include <limits>
 #include <memory>
+#include <string_view>
 
 namespace gpubuf::detail {
 namespace {
@@ -85,6 +86,16 @@ std::size_t usable_memory() noexcept {
       std::min(tightest(memory_limit_in), static_cast<double>(sysconf(_SC_PHYS_PAGES)) *
                                               static_cast<double>(system_page_bytes()));
   return static_cast<std::size_t>(bytes);
+}
+
+bool under_sanitizer() noexcept {
+  static const bool found = [] {
+    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+      if (std::string_view(*entry).starts_with("NV_SANITIZER_INJECTION_")) return true;
+    }
+    return false;
+  }();
+  return found;
 }
 
 void prefer_node_of(const char* pci_bus_id, void* data, std::size_t bytes) noexcept {

@@ -9,6 +9,7 @@
 #include "support/data.hpp"
 #include "support/hold.hpp"
 #include "support/runtime.hpp"
+#include "support/sanitizer.hpp"
 
 namespace gpubuf::test {
 namespace {
@@ -23,6 +24,7 @@ __global__ void write_size(DeviceView<int> view) {
 }  // namespace
 
 TEST_CASE("a warm sort takes its scratch from the pool and stalls no other stream") {
+  skip_under_sanitizer("kernels run one at a time");
   const Stream stream = Stream::create();
   const Stream other = Stream::create();
   const DevicePool pool;

@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "helpers.hpp"
+#include "support/sanitizer.hpp"
 
 namespace gpubuf::test::lifetime {
 namespace {
@@ -149,6 +150,7 @@ TEST_CASE("a pageable copy on a held stream starves no other", "[lifetime]") {
 }
 
 TEST_CASE("no destructor of a buffer, a pool or a stream waits for a held stream", "[lifetime]") {
+  skip_under_sanitizer("destroying a stream waits for it");
   struct Everything {
     Stream stream = Stream::create();
     PinnedVector<int> unrelated = PinnedVector<int>(count);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "support/runtime.hpp"
+#include "support/sanitizer.hpp"
 
 namespace gpubuf::test::lifetime {
 
@@ -21,6 +22,7 @@ inline std::string program(const std::string& name, const std::string& extension
 
 /// All that the command prints, and its status unless that is 0. A hang ends after a minute.
 inline std::string complaints_of(const std::string& command) {
+  skip_under_sanitizer("a CUDA program cannot be started through a shell");
   FILE* const pipe = popen(("ulimit -c 0; exec timeout 60 " + command + " 2>&1").c_str(), "r");
   if (pipe == nullptr) return "popen failed";
   std::string output;

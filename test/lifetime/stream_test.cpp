@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "helpers.hpp"
+#include "support/sanitizer.hpp"
 
 namespace gpubuf::test::lifetime {
 
@@ -22,6 +23,7 @@ TEMPLATE_LIST_TEST_CASE("a buffer keeps a counted stream alive", "[lifetime]", A
 
 TEMPLATE_LIST_TEST_CASE("a raw stream may be destroyed right after a copy on it", "[lifetime]",
                         AllPolicies) {
+  skip_under_sanitizer("destroying a stream waits for it");
   const Stream home = Stream::create();
   const auto policy = make_policy<TestType>();
   auto buffer = filled(original, home, policy);
@@ -61,6 +63,7 @@ TEST_CASE("memory comes back from streams that were destroyed after their last b
 
 TEMPLATE_LIST_TEST_CASE("a new stream with a dead stream's handle does not inherit its memory",
                         "[lifetime]", NonBlockingPolicies) {
+  skip_under_sanitizer("destroying a stream waits for it");
   const auto policy = make_policy<TestType>();
   PinnedVector<int> seen(count);
   RawStream dead;
@@ -84,6 +87,7 @@ TEMPLATE_LIST_TEST_CASE("a new stream with a dead stream's handle does not inher
 
 TEST_CASE("a new stream with a dead user's handle waits for the memory, and protects it, anew",
           "[lifetime]") {
+  skip_under_sanitizer("destroying a stream waits for it");
   const Stream home = Stream::create();
   const Pooled pool = DevicePool();
   auto buffer = filled(original, home, pool);
@@ -146,7 +150,12 @@ TEST_CASE("synchronize on a per-thread stream waits for what other threads queue
   const Stream mine = Stream::per_thread();
   PinnedVector<int> seen(count);
   const Pooled pool = DevicePool();
+  Hold hold(cudaStreamLegacy);
   on_new_thread([&] { copy_async(filled(original, mine, pool), seen, mine); });
+  const std::jthread releasing([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    hold.release();
+  });
   mine.synchronize();
   CHECK(all_are(seen, original));
 }

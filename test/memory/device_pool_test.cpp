@@ -10,6 +10,7 @@
 #include "support/hold.hpp"
 #include "support/messages.hpp"
 #include "support/runtime.hpp"
+#include "support/sanitizer.hpp"
 
 #define EACH_BACKING GENERATE(Backing::virtual_memory, Backing::slabs)
 
@@ -140,6 +141,7 @@ TEST_CASE("a stream reuses its freed blocks, merged, without waiting for the GPU
 }
 
 TEST_CASE("a pool can be used up to its limit, however small, and no further") {
+  skip_under_sanitizer("the gaps after blocks count towards the limit");
   const std::size_t limit = GENERATE(4 * kib, mib, 64 * mib);
   const Stream stream = Stream::create();
   const DevicePool pool(
@@ -192,6 +194,7 @@ TEST_CASE("space freed on one stream serves a large request on another") {
 }
 
 TEST_CASE("scattered free blocks serve one large request, and live data stays where it is") {
+  skip_under_sanitizer("the gaps after blocks count towards the limit");
   const Stream stream = Stream::create();
   const DevicePool pool({.max_bytes = gib, .backing = EACH_BACKING});
   std::vector<Bytes> blocks;
@@ -279,6 +282,7 @@ TEST_CASE("bare pool memory has the alignment asked for, and can be freed on ano
 }
 
 TEST_CASE("bare pool memory is not reused before the stream that freed it gets there") {
+  skip_under_sanitizer("destroying a stream waits for it");
   const Stream first = Stream::create();
   const DevicePool pool({.backing = EACH_BACKING});
   auto seen = PinnedBuffer<int>::zeroed(1000);
