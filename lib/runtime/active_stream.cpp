@@ -58,11 +58,14 @@ void ActiveStream::wait(const FencePtr& fence) const {
 void ActiveStream::synchronize() const {
   Timeline& timeline = *state_.timeline();
   const std::uint64_t settles = ++timeline.epoch;
-  // What other threads queued through the legacy stream counts only once something depends on it.
-  if (handle() == cudaStreamPerThread) static_cast<void>(record());
-  if (const cudaError_t result = handled(cudaStreamSynchronize(handle())); result != cudaSuccess) {
-    handled(cudaStreamSynchronize(handle()));  // the caller is about to let go of its memory
-    throw_cuda(result, "cudaStreamSynchronize", 0);
+  // Only an event covers what other threads queued through the legacy stream.
+  const FencePtr end = handle() == cudaStreamPerThread ? record() : nullptr;
+  const auto wait = [&] {
+    return handled(end ? cudaEventSynchronize(end->handle()) : cudaStreamSynchronize(handle()));
+  };
+  if (const cudaError_t result = wait(); result != cudaSuccess) {
+    wait();  // the caller is about to let go of its memory
+    throw_cuda(result, end ? "cudaEventSynchronize" : "cudaStreamSynchronize", 0);
   }
   for (auto seen = timeline.settled.load(); seen < settles;) {
     if (timeline.settled.compare_exchange_weak(seen, settles)) break;

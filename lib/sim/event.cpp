@@ -65,8 +65,13 @@ void record_event(cudaEvent_t handle, cudaStream_t stream_handle, unsigned flags
     add_node(*stream, [handle](Stream& lane) { mark(*find_event(handle), lane); });
     return;
   }
-  if (!is_capturing(*stream)) order_implicitly(*stream);
+  if (is_capturing(*stream)) return mark(*event, *stream);
+  const Marker head = stream->head;
+  order_implicitly(*stream);
   mark(*event, *stream);
+  // The event comes after the legacy stream's work, but it queues nothing that the stream waits
+  // for.
+  if (stream->kind == Stream::Kind::blocking) stream->head = head;
 }
 
 void wait_for_event(cudaStream_t stream_handle, cudaEvent_t handle, unsigned flags) {
