@@ -43,8 +43,7 @@ public:
     ++offers_;
     if (awake_.load() >= scope.wanted_) return;
     const std::lock_guard lock(sleep_mutex_);
-    // All at once: were they to wake each other, a copy of a few MiB would be over by then.
-    if (workers_ > awake_.load()) wake_.notify_all();
+    wake_sleepers(scope.wanted_);
     try {
       for (; workers_ < scope.wanted_; ++workers_, ++awake_)
         std::thread([this] { work(); }).detach();
@@ -61,6 +60,15 @@ public:
   }
 
 private:
+  // Were they to wake each other, a copy of a few MiB would be over by then. Waking all is one
+  // system call, but on few cores the spare ones push the helpers onto the caller's.
+  void wake_sleepers(unsigned wanted) noexcept {
+    const unsigned awake = awake_.load();
+    const unsigned missing = wanted - std::min(wanted, awake);
+    if (2 * missing > workers_ - awake) return wake_.notify_all();
+    for (unsigned i = 0; i < missing; ++i) wake_.notify_one();
+  }
+
   [[nodiscard]] bool crowded(unsigned extra) const noexcept {
     return callers_.load(std::memory_order_relaxed) + helping_.load(std::memory_order_relaxed) +
                extra >

@@ -78,6 +78,9 @@ public:
 
   void move(std::size_t offset, std::size_t bytes, std::byte* slot,
             Caching caching) noexcept override {
+    // Unlike a copy engine, a kernel is quick on lines in a core's cache.
+    if (caching == Caching::demote_destination) caching = Caching::plain;
+    if (caching == Caching::stream_demote_source) caching = Caching::stream;
     for_each_part(
         offset, bytes, slot, [&](std::size_t index, const Segment& part, std::byte* packed) {
           // Small segments are scattered, and each would otherwise wait for memory in turn.
