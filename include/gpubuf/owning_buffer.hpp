@@ -148,7 +148,7 @@ private:
     this->extent() = {static_cast<T*>(allocation.data), count, allocation.ticket};
   }
   void free() noexcept {
-    if (record() != nullptr) holder_.free(*record());
+    if (record() != nullptr) holder_.free(this->extent().ticket);
   }
 
   detail::Allocation allocate_copy(Holder& holder, std::size_t count) const {
@@ -158,7 +158,7 @@ private:
       detail::copy_contents(ticket, this->data(), copy.ticket, copy.data,
                             bytes_of(count < this->size() ? count : this->size()));
     } catch (...) {
-      holder.free(*copy.ticket.record);
+      holder.free(copy.ticket);
       throw;
     }
     return copy;

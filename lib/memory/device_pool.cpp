@@ -36,7 +36,7 @@ void* allocate_bare(DevicePoolState& pool, std::size_t bytes, std::size_t alignm
     shard.blocks.insert_or_assign(block.data, &block);
   } catch (...) {
     block.home = StreamRef(stream).detach();
-    DevicePoolState::free(block);
+    DevicePoolState::free(block, pool.context().device());
     throw;
   }
   return block.data;
@@ -64,7 +64,7 @@ void free_bare(void* data, const Stream& stream) {
   shard.blocks.erase(data);
   lock.unlock();
   block->home = home.detach();
-  DevicePoolState::free(*block);
+  DevicePoolState::free(*block, context.device());
 }
 
 void deallocate_bare(void* data, const Stream& stream) noexcept {

@@ -108,16 +108,18 @@ PoolBlock& DevicePoolState::allocate(std::size_t bytes, std::size_t alignment,
   });
 }
 
-void DevicePoolState::free(PoolBlock& block) noexcept {
+void DevicePoolState::free(PoolBlock& block, int device) noexcept {
   if (!running()) [[unlikely]] {
     if (exiting()) tell_hooks_of_free(block, nullptr);
     return;
   }
   // Among many live blocks the node is far out of the cache; it arrives while the driver is asked.
   __builtin_prefetch(&block.address, 1);
+  __builtin_prefetch(&block.arena, 1);
+  const Context* const living = Context::living(device);
   DevicePoolState& pool = block.arena->pool;
   Retirement retirement(block);
-  if (!pool.context_.alive()) [[unlikely]] {
+  if (living != &pool.context_) [[unlikely]] {
     tell_hooks_of_free(block, nullptr);
     return pool.put_back(block);
   }
@@ -227,8 +229,8 @@ void DevicePoolState::unlock_after_free(Arena& arena, std::size_t bytes,
   return {block.data, block.ticket()};
 }
 
-[[gnu::flatten]] void pool_free(Record& record) noexcept {
-  DevicePoolState::free(static_cast<PoolBlock&>(record));
+[[gnu::flatten]] void pool_free(Ticket ticket) noexcept {
+  DevicePoolState::free(static_cast<PoolBlock&>(*ticket.record), ticket.device);
 }
 
 DevicePool pool_of(const Record& record) noexcept {

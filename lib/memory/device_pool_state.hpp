@@ -40,7 +40,7 @@ public:
   /// The block's record is complete but for its home.
   PoolBlock& allocate(std::size_t bytes, std::size_t alignment, const ActiveStream& stream);
   /// In the order of the record's home, which need not be the stream that allocated it.
-  static void free(PoolBlock& block) noexcept;
+  static void free(PoolBlock& block, int device) noexcept;
 
   [[nodiscard]] PoolStats stats();
   void reset_peaks();

@@ -12,8 +12,6 @@
 namespace gpubuf::detail {
 namespace {
 
-std::array<std::atomic<Context*>, max_devices> contexts{};
-
 int device_count() {
   int count = 0;
   check(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
@@ -26,14 +24,9 @@ CUdevice driver_device(int device) {
   return result;
 }
 
-Context* living(int device) {
-  if (device < 0 || device >= max_devices) return nullptr;
-  Context* const context = contexts[static_cast<std::size_t>(device)].load();
-  return context != nullptr && context->alive() ? context : nullptr;
-}
-
 }  // namespace
 
+std::array<std::atomic<Context*>, max_devices> Context::contexts{};
 std::atomic<std::uint64_t> Context::dead_count{0};
 
 Context& Context::of(int device) {

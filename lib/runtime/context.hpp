@@ -4,6 +4,7 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <mutex>
@@ -27,6 +28,12 @@ public:
   /// For memory that belongs to no device: a context that exists already, if there is one.
   static Context& any();
 
+  /// Null if the library has not used the device since its last reset.
+  static Context* living(int device) noexcept {
+    if (device < 0 || device >= max_devices) return nullptr;
+    Context* const context = contexts[static_cast<std::size_t>(device)].load();
+    return context != nullptr && context->alive() ? context : nullptr;
+  }
   static std::vector<Context*> all_living();
 
   /// How many contexts have been found dead.
@@ -67,6 +74,7 @@ private:
   bool survived(CUresult result) noexcept;
   [[noreturn]] void throw_dead() const;
 
+  static std::array<std::atomic<Context*>, max_devices> contexts;  // the latest of each device
   static std::atomic<std::uint64_t> dead_count;
 
   const int device_;

@@ -36,7 +36,7 @@ void policy_release(Record& record, const void* data);
 /// A null pool is the default one.
 Allocation pool_allocate(const DevicePool* pool, std::size_t bytes, std::size_t alignment,
                          const Stream& stream);
-void pool_free(Record& record) noexcept;
+void pool_free(Ticket ticket) noexcept;
 DevicePool pool_of(const Record& record) noexcept;
 
 /// What an owner stores of its policy.
@@ -60,7 +60,7 @@ public:
   Allocation allocate_like(const Ticket& old, std::size_t bytes, std::size_t alignment) {
     return allocate(bytes, alignment, home_stream(old));
   }
-  void free(Record& record) noexcept { policy_free(erased(), record); }
+  void free(Ticket ticket) noexcept { policy_free(erased(), *ticket.record); }
   [[nodiscard]] const P& policy(const Ticket&) const noexcept { return policy_; }
 
 private:
@@ -99,7 +99,7 @@ public:
   static Allocation allocate_like(const Ticket& old, std::size_t bytes, std::size_t alignment) {
     return pool_allocate(policy(old).pool(), bytes, alignment, home_stream(old));
   }
-  static void free(Record& record) noexcept { pool_free(record); }
+  static void free(Ticket ticket) noexcept { pool_free(ticket); }
   [[nodiscard]] static Pooled policy(const Ticket& ticket) noexcept {
     return ticket.record != nullptr ? Pooled(pool_of(*ticket.record)) : Pooled();
   }
