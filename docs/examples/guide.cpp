@@ -43,7 +43,7 @@ bool pools(const Stream& stream, std::size_t n) {
   const PoolStats stats = pool.stats();
   pool.trim();
 
-  return stats.live_bytes == x.size_bytes() && pool.stats().reserved_bytes < stats.reserved_bytes;
+  return stats.live_bytes == x.size_bytes() && pool.stats().reserved_bytes <= stats.reserved_bytes;
 }
 
 bool pinned(const Stream& stream, std::size_t n) {

@@ -20,9 +20,12 @@ inline std::string program(const std::string& name, const std::string& extension
   return "'" + (this_program().parent_path() / "programs" / file).string() + "'";
 }
 
+inline void require_child_processes() {
+  skip_under_sanitizer("a CUDA program cannot be started through a shell");
+}
+
 /// All that the command prints, and its status unless that is 0. A hang ends after a minute.
 inline std::string complaints_of(const std::string& command) {
-  skip_under_sanitizer("a CUDA program cannot be started through a shell");
   FILE* const pipe = popen(("ulimit -c 0; exec timeout 60 " + command + " 2>&1").c_str(), "r");
   if (pipe == nullptr) return "popen failed";
   std::string output;

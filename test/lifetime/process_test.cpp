@@ -6,6 +6,7 @@
 namespace gpubuf::test::lifetime {
 
 TEST_CASE("a program with buffers in static storage exits in silence", "[lifetime][process]") {
+  require_child_processes();
   // A process takes a second to start on a GPU.
   for (int run = simulated() ? 200 : 2; run > 0; --run) {
     const std::string settings = "env GPUBUF_SIM=seed=" + std::to_string(run) + " ";
@@ -14,16 +15,19 @@ TEST_CASE("a program with buffers in static storage exits in silence", "[lifetim
 }
 
 TEST_CASE("a forked child runs its destructors and is refused new memory", "[lifetime][process]") {
+  require_child_processes();
   // In the child, a leak checker complains of the threads that only the parent has.
   CHECK(complaints_of("env LSAN_OPTIONS=detect_leaks=0 " + program("fork")) == "");
 }
 
 TEST_CASE("source files in different default-stream modes share buffers", "[lifetime][process]") {
+  require_child_processes();
   CHECK(complaints_of(program("stream_modes")) == "");
 }
 
 TEST_CASE("one plug-in frees what another allocated, and the counters balance",
           "[lifetime][process]") {
+  require_child_processes();
   CHECK(complaints_of(program("two_plugins") + " " + program("maker", ".so") + " " +
                       program("freer", ".so")) == "");
 }

@@ -165,6 +165,7 @@ TEMPLATE_LIST_TEST_CASE("the leak report has the live blocks made since it was t
 }
 
 TEST_CASE("the list at exit names lost blocks, and no buffer with static storage") {
+  lifetime::require_child_processes();
   CHECK(output_with("leaks,poison") == "");
   CHECK_THAT(output_with("leaks", "leak"),
              Mentions("1234 bytes still live in 2 blocks", "allocation 5: 1000 bytes",
@@ -172,6 +173,7 @@ TEST_CASE("the list at exit names lost blocks, and no buffer with static storage
 }
 
 TEST_CASE("log prints a line for each allocation and free") {
+  lifetime::require_child_processes();
   const std::string output = output_with("log");
   CHECK(std::ranges::count(output, '\n') == 8);
   for (const char* size : {"100 bytes", "200 bytes", "300 bytes", "400 bytes"}) {
@@ -180,6 +182,7 @@ TEST_CASE("log prints a line for each allocation and free") {
 }
 
 TEST_CASE("what is wrong in GPUBUF_DEBUG is reported, and the rest applies") {
+  lifetime::require_child_processes();
   const TraceFile absent;
   CHECK_THAT(
       output_with("posion,leaks,trace=" + absent.path + "/file", "leak"),
