@@ -15,7 +15,7 @@ inline constexpr std::size_t fewest_download_helpers = 1;
 
 // The upload ring stays in the shared cache. The download ring is larger than the workers' own
 // caches together, so that a line has left them before the device writes it again.
-inline constexpr std::size_t upload_ring = 8 * mib;
+inline constexpr std::size_t upload_ring = 12 * mib;
 inline constexpr std::size_t download_ring = 32 * mib;
 inline constexpr std::size_t most_upload_helpers = 14;
 inline constexpr std::size_t most_download_helpers = 10;
