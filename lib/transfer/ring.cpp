@@ -47,9 +47,10 @@ Shape shape_of(std::size_t bytes, std::size_t ring_bytes, Direction direction,
   const std::size_t longest =
       std::max<std::size_t>(std::min(tuning::longest_run, ring_bytes / 4) / piece, 1);
   const std::size_t shortest = std::min(bytes / 2, tuning::shortest_run) / piece;
-  const std::size_t helpers = std::min(
-      bytes / tuning::bytes_per_helper,
-      direction == Direction::upload ? tuning::most_upload_helpers : tuning::most_download_helpers);
+  const bool is_long_download = direction == Direction::download && bytes >= tuning::download_ring;
+  const std::size_t helpers =
+      std::min(bytes / tuning::bytes_per_helper,
+               is_long_download ? tuning::long_download_team : tuning::largest_team);
   return {piece, std::clamp<std::size_t>(shortest, 1, longest), longest,
           static_cast<unsigned>(helpers),
           caching_for(bytes, ring_bytes, direction, std::min(helpers, spare_helpers))};

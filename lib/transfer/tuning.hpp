@@ -13,12 +13,12 @@ inline constexpr std::size_t smallest_download = 1024 * kib;
 // CUDA's own download is already what one core can copy.
 inline constexpr std::size_t fewest_download_helpers = 1;
 
-// The upload ring stays in the shared cache. The download ring is larger than the workers' own
-// caches together, so that a line has left them before the device writes it again.
+// The upload ring stays in the shared cache. The download ring is larger than the own caches of a
+// long download's helpers together, so that a line has left them before the device writes it again.
 inline constexpr std::size_t upload_ring = 12 * mib;
 inline constexpr std::size_t download_ring = 32 * mib;
-inline constexpr std::size_t most_upload_helpers = 14;
-inline constexpr std::size_t most_download_helpers = 10;
+inline constexpr std::size_t largest_team = 14;
+inline constexpr std::size_t long_download_team = 10;
 
 // Demoting pays only with this many workers, and in an upload only once the ring is in the cache.
 inline constexpr std::size_t demoting_upload_helpers = 11;
