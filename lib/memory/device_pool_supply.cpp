@@ -111,6 +111,7 @@ PoolBlock& DevicePoolState::supply_under_pressure(std::unique_lock<std::mutex>& 
       for (const heap::Range& range : parcel.ranges) coming += parcel.fence ? range.size : 0;
     }
     if (coming == 0 || !could_fit(wanted)) break;
+    if (std::ranges::any_of(pending().fences, &Fence::needs_hurrying)) unlocked(hurry_deferred);
     unlocked([] { std::this_thread::sleep_for(std::chrono::microseconds(200)); });
   }
   throw_out_of_memory(request);

@@ -74,9 +74,13 @@ void* PinnedPoolState::allocate(std::size_t bytes, std::size_t alignment) {
     const bool is_coming = is_parking || std::ranges::any_of(pending_, [](const Pending& each) {
                              return std::ranges::none_of(each.fences, is_graph);
                            });
+    const bool hurries = std::ranges::any_of(pending_, [](const Pending& each) {
+      return std::ranges::any_of(each.fences, &Fence::needs_hurrying);
+    });
     pending_lock.unlock();
     if (could_fit && is_coming) {
       lock.unlock();
+      if (hurries) hurry_deferred();
       std::this_thread::sleep_for(std::chrono::microseconds(100));
       continue;
     }

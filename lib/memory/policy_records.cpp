@@ -22,6 +22,7 @@ struct Grant {
 
 struct alignas(64) PolicyRecord : Record {
   Grant grant;
+  bool is_from_driver = false;  // by try_driver_allocate, and so certainly no graph's node
 };
 
 struct Recycle {
@@ -38,6 +39,7 @@ RecordPtr new_record(std::size_t bytes, const StreamState& home) {
   record->bytes = bytes;
   record->data = nullptr;
   record->grant = {};
+  record->is_from_driver = false;
   record->capture = 0;
   record->ready_stamp = home.timeline()->epoch.load();
   return record;
@@ -123,7 +125,8 @@ bool fill_record_directly(PolicyRecord& record, const PolicyRef& policy, std::si
   record.data = try_driver_allocate(*static_cast<MallocAsync*>(policy.policy), record.bytes, home);
   record.grant = {record.data, record.bytes};
   record.ready_stamp = home.state().timeline()->epoch.load();
-  return record.data != nullptr;
+  record.is_from_driver = record.data != nullptr;
+  return record.is_from_driver;
 }
 
 // A graph node has memory behind it only if the graph was launched.
@@ -173,7 +176,7 @@ void policy_free(const PolicyRef& policy, Record& ended) noexcept {
   if (grant.data == nullptr || context.known_dead()) return;
 
   const bool is_node = policy.makes_graph_nodes && record->capture != 0;
-  const bool is_plain = policy.is_malloc_async && !is_node && !retirement.has_uses();
+  const bool is_plain = record->is_from_driver && !retirement.has_uses();
   std::shared_ptr<void> detached;
   attempt([&] {
     if (is_plain && try_driver_free(grant.data, retirement.home())) return;

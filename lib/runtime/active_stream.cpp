@@ -58,14 +58,16 @@ void ActiveStream::wait(const FencePtr& fence) const {
 void ActiveStream::synchronize() const {
   Timeline& timeline = *state_.timeline();
   const std::uint64_t settles = ++timeline.epoch;
-  // Only an event covers what other threads queued through the legacy stream.
-  const FencePtr end = handle() == cudaStreamPerThread ? record() : nullptr;
-  const auto wait = [&] {
-    return handled(end ? cudaEventSynchronize(end->handle()) : cudaStreamSynchronize(handle()));
-  };
-  if (const cudaError_t result = wait(); result != cudaSuccess) {
-    wait();  // the caller is about to let go of its memory
-    throw_cuda(result, end ? "cudaEventSynchronize" : "cudaStreamSynchronize", 0);
+  try {
+    // Only an event covers what other threads queued through the legacy stream.
+    if (handle() == cudaStreamPerThread) {
+      check(cudaEventSynchronize(record()->handle()), "cudaEventSynchronize");
+    } else {
+      check(cudaStreamSynchronize(handle()), "cudaStreamSynchronize");
+    }
+  } catch (...) {
+    handled(cudaStreamSynchronize(handle()));  // the caller is about to let go of its memory
+    throw;
   }
   for (auto seen = timeline.settled.load(); seen < settles;) {
     if (timeline.settled.compare_exchange_weak(seen, settles)) break;

@@ -78,7 +78,8 @@ Waiting advance(Prerequisites& prerequisites, MayGoOn may_go_on) noexcept {
   while (true) {
     const Waiting waiting = await_fences(prerequisites.fences);
     if (waiting != Waiting::nothing) return waiting;
-    if (!may_go_on()) return Waiting::gpu;
+    const bool only_records = !prerequisites.late.empty() && prerequisites.late.back().stream;
+    if (!only_records && !may_go_on()) return Waiting::gpu;
     if (prerequisites.late.empty()) return Waiting::nothing;
     bool fenced = false;
     attempt([&] { fenced = fence_late(prerequisites.late.back(), prerequisites.fences); });

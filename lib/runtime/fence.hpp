@@ -39,6 +39,10 @@ public:
   void signal() noexcept { reached_.store(true); }
 
   [[nodiscard]] bool known_reached() const noexcept { return reached_.load(); }
+  /// Whoever blocks on such a fence must call hurry_deferred, or it is reached only in a lull.
+  [[nodiscard]] bool needs_hurrying() const noexcept {
+    return kind_ == Kind::barrier && !known_reached();
+  }
   /// For an event. Throws what CUDA reports.
   bool query();
   /// For housekeeping, with any kind. Work on a dead or faulted device counts as over.
