@@ -44,14 +44,14 @@ Buffer upload_into(Buffer buffer, Source& source, const Stream& stream) {
 }  // namespace detail
 #pragma GCC visibility pop
 
-template <TransferRange Source, DestinationFor<Source> Destination>
+template <detail::TransferRange Source, detail::DestinationFor<Source> Destination>
 void copy_async(Source&& source, Destination&& destination, const Stream& stream) {
   detail::copy(detail::operand(source), detail::operand(destination),
                sizeof(detail::ValueOf<Source>), stream, detail::Completion::queued);
 }
 
 /// Also waits for `stream`, and for no other. Cannot be captured.
-template <TransferRange Source, DestinationFor<Source> Destination>
+template <detail::TransferRange Source, detail::DestinationFor<Source> Destination>
 void copy_sync(Source&& source, Destination&& destination, const Stream& stream) {
   detail::copy(detail::operand(source), detail::operand(destination),
                sizeof(detail::ValueOf<Source>), stream, detail::Completion::finished);
@@ -59,7 +59,7 @@ void copy_sync(Source&& source, Destination&& destination, const Stream& stream)
 
 /// Copies `height` rows of `width` elements. Pitches are in elements too, and each range must hold
 /// `(height - 1) * pitch + width` of them.
-template <TransferRange Source, DestinationFor<Source> Destination>
+template <detail::TransferRange Source, detail::DestinationFor<Source> Destination>
 void copy_2d_async(Source&& source, std::size_t source_pitch, Destination&& destination,
                    std::size_t destination_pitch, std::size_t width, std::size_t height,
                    const Stream& stream) {
@@ -69,14 +69,14 @@ void copy_2d_async(Source&& source, std::size_t source_pitch, Destination&& dest
 }
 
 /// A new buffer on `stream`, with the upload queued.
-template <HostRange Source>
+template <detail::HostRange Source>
 [[nodiscard]] DeviceBuffer<detail::ValueOf<Source>> to_device(Source&& source, const Stream& stream,
                                                               const Pooled& pool = {}) {
   using Buffer = DeviceBuffer<detail::ValueOf<Source>>;
   return detail::upload_into(Buffer(std::ranges::size(source), stream, pool), source, stream);
 }
 
-template <HostRange Source, AllocationPolicy Policy>
+template <detail::HostRange Source, AllocationPolicy Policy>
 requires(!std::same_as<Policy, DevicePool>)
     [[nodiscard]] DeviceBuffer<detail::ValueOf<Source>, Owning, Policy> to_device(
         Source&& source, const Stream& stream, Policy policy) {

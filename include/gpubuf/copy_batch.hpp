@@ -26,7 +26,7 @@ void check_copy(const Operand& source, const Operand& destination, std::size_t e
 /// write what another touches. The ranges must live until submit returns.
 class CopyBatch {
 public:
-  template <TransferRange Source, DestinationFor<Source> Destination>
+  template <detail::TransferRange Source, detail::DestinationFor<Source> Destination>
   requires detail::Lasting<Source>
   void add(Source&& source, Destination&& destination) {
     const detail::BatchMember member{detail::operand(source), detail::operand(destination)};

@@ -4,18 +4,21 @@
 #include <cuda_runtime_api.h>
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <gpubuf/detail/checks.hpp>
 
 namespace gpubuf {
 
 /// A kernel argument that host code cannot dereference by mistake. It protects nothing.
-template <Element T>
+/// T may still be incomplete, as in a node that points to the next.
+template <detail::Any T>
 class DevicePointer {
 public:
   DevicePointer() noexcept = default;
   __host__ __device__ constexpr explicit DevicePointer(T* data) noexcept : data_(data) {}
-  template <Element U>
+  __host__ __device__ constexpr DevicePointer(std::nullptr_t) noexcept {}
+  template <detail::Any U>
   requires std::same_as<const U, T> __host__
       __device__ constexpr DevicePointer(DevicePointer<U> other) noexcept
       : data_(other.get()) {}
@@ -35,9 +38,9 @@ public:
   }
 
 #ifdef __CUDACC__
-  __device__ T& operator*() const noexcept { return *data_; }
+  __device__ auto& operator*() const noexcept { return *data_; }
   __device__ T* operator->() const noexcept { return data_; }
-  __device__ T& operator[](std::size_t index) const noexcept { return data_[index]; }
+  __device__ auto& operator[](std::size_t index) const noexcept { return data_[index]; }
 #endif
 
 private:

@@ -9,12 +9,13 @@
 #include <gpubuf/ownership.hpp>
 #include <gpubuf/stream.hpp>
 #include <type_traits>
+#include <utility>
 
 namespace gpubuf {
 
 /// A library call on a view protects the owner that it came from, and throws std::invalid_argument
 /// once that owner has been resized, reset, released, assigned to or destroyed.
-template <Element T>
+template <detail::Element T>
 class DeviceBuffer<T, Borrowed, NoDealloc> : public detail::BufferBase<T, Borrowed> {
   using Base = detail::BufferBase<T, Borrowed>;
 
@@ -23,7 +24,7 @@ public:
   __host__ __device__ explicit DeviceBuffer(const detail::Extent<T>& extent) noexcept
       : Base(extent) {}
 
-  template <Element U>
+  template <detail::Element U>
   requires(!std::is_const_v<U> && std::same_as<const U, T>) __host__ __device__
       DeviceBuffer(const DeviceView<U>& other)
   noexcept : Base(extent_of(other)) {}
@@ -37,13 +38,16 @@ public:
   DeviceBuffer(const SharedBuffer<U>& shared) noexcept : Base(extent_of(shared)) {}
 
   /// A temporary would free the memory under its view.
-  template <Element U, AllocationPolicy P>
+  template <detail::Element U, AllocationPolicy P>
   DeviceBuffer(const DeviceBuffer<U, Owning, P>&&) = delete;
-  template <Element U>
+  template <detail::Element U>
   DeviceBuffer(const SharedBuffer<U>&&) = delete;
 
+  void swap(DeviceBuffer& other) noexcept { std::swap(this->extent(), other.extent()); }
+  friend void swap(DeviceBuffer& a, DeviceBuffer& b) noexcept { a.swap(b); }
+
   /// Throws std::invalid_argument unless the size and the address suit U.
-  template <Element U>
+  template <detail::Element U>
   [[nodiscard]] DeviceView<U> reinterpret_as() const {
     return DeviceView<U>(this->extent().template reinterpret<U>());
   }
@@ -71,19 +75,19 @@ namespace detail {
 
 /// A view of outside memory. It protects nothing: keep the memory alive until the work on it is
 /// done. With a `device`, no CUDA call is made; without one, CUDA is asked where the pointer is.
-template <Element T>
+template <detail::Element T>
 [[nodiscard]] DeviceView<T> borrow(T* data, std::size_t count, int device = current_device) {
   device = detail::locate(data, count, sizeof(T), alignof(T), device);
   return DeviceView<T>(detail::Extent<T>{data, count, {nullptr, 0, device}});
 }
 
-template <Element T, detail::Any Void>
+template <detail::Element T, detail::Any Void>
 requires(std::is_void_v<Void>&& detail::KeepsConst<Void, T>)
     [[nodiscard]] DeviceView<T> borrow(Void* data, std::size_t count, int device = current_device) {
   return borrow(static_cast<T*>(data), count, device);
 }
 
-template <Element T>
+template <detail::Element T>
 [[nodiscard]] DeviceView<T> borrow(DevicePointer<T> data, std::size_t count,
                                    int device = current_device) {
   return borrow(data.get(), count, device);

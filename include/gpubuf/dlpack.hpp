@@ -16,14 +16,14 @@
 
 namespace gpubuf {
 
+namespace detail {
+
 /// What can give a tensor a share in its memory: a SharedBuffer, or an owner that is moved in.
 template <class B>
 concept Exportable = DeviceRange<B> &&
     DlpackElement<typename std::remove_cvref_t<B>::element_type> &&
     (std::convertible_to<B, SharedBuffer<typename std::remove_cvref_t<B>::element_type>> ||
      requires(B && owner) { std::forward<B>(owner).share(); });
-
-namespace detail {
 
 template <DlpackElement T>
 struct ExportedTensor {
@@ -90,7 +90,7 @@ inline void check_import(const DLManagedTensorVersioned* managed, DLDataType wan
 /// `consumer` waits for all that is queued on the buffer's home stream, and is announced as by
 /// use_on: the memory is not reused under its work, and a raw one must outlive the memory. Const
 /// elements make a read-only tensor. If this throws, an owner has not been moved from.
-template <Exportable Buffer>
+template <detail::Exportable Buffer>
 [[nodiscard]] DLManagedTensorVersioned* to_dlpack(Buffer&& buffer, std::vector<std::int64_t> shape,
                                                   const Stream& consumer) {
   using T = typename std::remove_cvref_t<Buffer>::element_type;
@@ -114,7 +114,7 @@ template <Exportable Buffer>
 }
 
 /// With one dimension.
-template <Exportable Buffer>
+template <detail::Exportable Buffer>
 [[nodiscard]] DLManagedTensorVersioned* to_dlpack(Buffer&& buffer, const Stream& consumer) {
   const auto size = static_cast<std::int64_t>(buffer.size());
   return to_dlpack(std::forward<Buffer>(buffer), {size}, consumer);
@@ -123,7 +123,7 @@ template <Exportable Buffer>
 /// Takes over a contiguous row-major tensor that its producer has ordered on `stream`. The tensor,
 /// and so its shape, stays readable while the buffer lives; its deleter is then called as a foreign
 /// owner is released. If this throws, the tensor is still yours.
-template <DlpackElement T>
+template <detail::DlpackElement T>
 [[nodiscard]] SharedBuffer<T> from_dlpack(DLManagedTensorVersioned* managed, const Stream& stream) {
   detail::check_import(managed, dlpack_type<std::remove_const_t<T>>, !std::is_const_v<T>);
   const DLTensor& tensor = managed->dl_tensor;

@@ -75,19 +75,19 @@ struct TextFormatter : fmt::formatter<fmt::string_view> {
 
 }  // namespace gpubuf::detail
 
-template <gpubuf::Element T, gpubuf::OwnershipPolicy Ownership, gpubuf::detail::Any Dealloc>
+template <gpubuf::detail::Element T, gpubuf::OwnershipPolicy Ownership, gpubuf::detail::Any Dealloc>
 struct fmt::formatter<gpubuf::DeviceBuffer<T, Ownership, Dealloc>>
     : gpubuf::detail::TextFormatter<gpubuf::DeviceBuffer<T, Ownership, Dealloc>> {};
 
 /// Described like the other buffers; fmt::join lists its elements.
-template <gpubuf::Element T>
+template <gpubuf::detail::Element T>
 struct fmt::is_range<gpubuf::PinnedBuffer<T>, char> : std::false_type {};
 
-template <gpubuf::Element T>
+template <gpubuf::detail::Element T>
 struct fmt::formatter<gpubuf::PinnedBuffer<T>>
     : gpubuf::detail::TextFormatter<gpubuf::PinnedBuffer<T>> {};
 
-template <gpubuf::Element T>
+template <gpubuf::detail::Any T>
 struct fmt::formatter<gpubuf::DevicePointer<T>>
     : gpubuf::detail::TextFormatter<gpubuf::DevicePointer<T>> {};
 

@@ -42,7 +42,7 @@ struct HostAllocator {
   /// A trivially copyable type may have no default constructor, and needs none to be copied into.
   template <detail::Any U>
   void construct(U* element) const {
-    if constexpr (std::is_default_constructible_v<U> || !Element<U>) {
+    if constexpr (std::is_default_constructible_v<U> || !detail::Element<U>) {
       ::new (static_cast<void*>(element)) U;
     }
   }

@@ -22,7 +22,8 @@ template <detail::Any T, OwnershipPolicy Ownership = Owning,
           detail::Any Dealloc =
               std::conditional_t<std::same_as<Ownership, Owning>, Pooled, NoDealloc>>
 class DeviceBuffer {
-  static_assert(Element<T>, "The element type of a DeviceBuffer must be trivially copyable.");
+  static_assert(detail::Element<T>,
+                "The element type of a DeviceBuffer must be trivially copyable.");
   static_assert(!std::same_as<Ownership, Owning> || AllocationPolicy<Dealloc>,
                 "An Owning buffer needs Pooled, MallocAsync, Malloc or a nothrow-movable policy "
                 "with `void* allocate(std::size_t, const Stream&)` and "

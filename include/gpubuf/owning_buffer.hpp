@@ -25,7 +25,7 @@ namespace detail {
 
 /// Made and freed in the order of its home stream, the one given to the constructor. Destroying it
 /// is safe at any time and from any thread, and waits for the GPU only under Malloc.
-template <Element T, AllocationPolicy Policy>
+template <detail::Element T, AllocationPolicy Policy>
 class DeviceBuffer<T, Owning, Policy> : public detail::BufferBase<T, Owning> {
   using Base = detail::BufferBase<T, Owning>;
   using Holder = detail::PolicyHolder<Policy>;
@@ -69,7 +69,7 @@ public:
 
   DeviceBuffer(DeviceBuffer&& other) noexcept
       : DeviceBuffer(std::move(other.holder_), std::exchange(other.extent(), {})) {}
-  template <Element U>
+  template <detail::Element U>
   requires(!std::is_const_v<U> && std::same_as<const U, T>)
       DeviceBuffer(DeviceBuffer<U, Owning, Policy>&& other)
   noexcept
@@ -127,7 +127,7 @@ public:
   }
 
   /// Moves the memory into an owner of U, or throws std::invalid_argument if it does not suit U.
-  template <Element U>
+  template <detail::Element U>
   [[nodiscard]] DeviceBuffer<U, Owning, Policy> reinterpret_as() && {
     const detail::Extent<U> extent = this->extent().template reinterpret<U>();
     this->extent() = {};

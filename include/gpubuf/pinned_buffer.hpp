@@ -8,12 +8,13 @@
 #include <gpubuf/detail/host_range.hpp>
 #include <gpubuf/pinned_allocator.hpp>
 #include <gpubuf/pinned_pool.hpp>
+#include <initializer_list>
 #include <utility>
 
 namespace gpubuf {
 
 /// A move-only host range. Unlike a PinnedVector, it can be left uninitialised.
-template <Element T>
+template <detail::Element T>
 class PinnedBuffer {
   static_assert(!std::is_const_v<T>, "Write const PinnedBuffer<T>, not PinnedBuffer<const T>.");
 
@@ -32,16 +33,19 @@ public:
     if (count != 0) std::memset(static_cast<void*>(result.data_), 0, result.size_bytes());
     return result;
   }
-  template <HostRange R>
-  requires std::same_as < const detail::RangeElement<R>,
-  const T >
-      [[nodiscard]] static PinnedBuffer from(R&& range,
-                                             const PinnedPool& pool = PinnedPool::default_pool()) {
-    detail::check_array(std::ranges::data(range), detail::range_bytes(range), sizeof(T), 1);
-    PinnedBuffer result(static_cast<std::size_t>(std::ranges::size(range)), pool);
-    if (result.empty()) return result;
-    std::memcpy(static_cast<void*>(result.data_), std::ranges::data(range), result.size_bytes());
+  template <detail::HostRangeOf<T> R>
+  [[nodiscard]] static PinnedBuffer from(R&& range,
+                                         const PinnedPool& pool = PinnedPool::default_pool()) {
+    const std::size_t bytes = detail::range_bytes(range);
+    detail::check_array(std::ranges::data(range), bytes, sizeof(T), 1);
+    if (bytes != 0) detail::check_host_memory(std::ranges::data(range), bytes);
+    PinnedBuffer result(bytes / sizeof(T), pool);
+    if (bytes != 0) std::memcpy(static_cast<void*>(result.data_), std::ranges::data(range), bytes);
     return result;
+  }
+  [[nodiscard]] static PinnedBuffer from(std::initializer_list<T> values,
+                                         const PinnedPool& pool = PinnedPool::default_pool()) {
+    return from<std::initializer_list<T>&>(values, pool);
   }
 
   PinnedBuffer(PinnedBuffer&& other) noexcept { swap(other); }

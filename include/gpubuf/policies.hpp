@@ -15,9 +15,10 @@ namespace gpubuf {
 
 /// `allocate` returns memory that is ready in the stream's order, aligned to 256 bytes, or throws.
 /// `deallocate` frees in the stream's order. Neither is called with zero bytes, and the stream's
-/// device is current in both.
+/// device is current in both. Buffers move without throwing, so a policy's move that throws ends
+/// the program.
 template <class P>
-concept AllocationPolicy = std::is_nothrow_move_constructible_v<P> &&
+concept AllocationPolicy = std::move_constructible<P> &&
     requires(P& policy, void* data, std::size_t bytes, const Stream& stream) {
   { policy.allocate(bytes, stream) } -> std::same_as<void*>;
   { policy.deallocate(data, bytes, stream) }
@@ -44,6 +45,7 @@ private:
 };
 
 /// cudaMallocAsync and cudaFreeAsync, on the given driver pool or else the device's current one.
+/// A given pool must be on the stream's device; that is not checked.
 class MallocAsync {
 public:
   /// Optional in any policy: both calls may be made on a capturing stream, and become graph nodes.

@@ -13,7 +13,7 @@
 namespace gpubuf {
 
 /// Made by foreign(), or by share() on an owner. Copies and slices share the memory.
-template <Element T>
+template <detail::Element T>
 class DeviceBuffer<T, Foreign, NoDealloc> : public detail::BufferBase<T, Foreign> {
   using Base = detail::BufferBase<T, Foreign>;
 
@@ -24,7 +24,7 @@ public:
 
   DeviceBuffer(const DeviceBuffer&) noexcept = default;
   DeviceBuffer(DeviceBuffer&& other) noexcept : Base() { swap(other); }
-  template <Element U>
+  template <detail::Element U>
   requires(!std::is_const_v<U> && std::same_as<const U, T>) DeviceBuffer(SharedBuffer<U> other)
   noexcept
       : DeviceBuffer({other.data(), other.size(), other.extent().ticket},
@@ -55,7 +55,7 @@ public:
   }
 
   /// Throws std::invalid_argument unless the size and the address suit U.
-  template <Element U>
+  template <detail::Element U>
   [[nodiscard]] SharedBuffer<U> reinterpret_as() const {
     return {this->extent().template reinterpret<U>(), keeper_};
   }
@@ -100,21 +100,27 @@ SharedBuffer<T> make_foreign(std::shared_ptr<const void> owner, DeviceView<T> me
 /// Shares memory that `owner` keeps alive and that is ready in the order of `stream`. The owner is
 /// released on a library thread, or in drain(), after the last copy is gone and the work on its
 /// streams is done.
-template <Element T>
+template <detail::Element T>
 [[nodiscard]] SharedBuffer<T> foreign(std::shared_ptr<const void> owner, T* data, std::size_t count,
                                       const Stream& stream) {
   return detail::make_foreign(std::move(owner), borrow(data, count), stream);
 }
 
-template <Element T, detail::Any Void>
+template <detail::Element T, detail::Any Void>
 requires(std::is_void_v<Void>&& detail::KeepsConst<Void, T>)
     [[nodiscard]] SharedBuffer<T> foreign(std::shared_ptr<const void> owner, Void* data,
                                           std::size_t count, const Stream& stream) {
   return foreign(std::move(owner), static_cast<T*>(data), count, stream);
 }
 
+template <detail::Element T>
+[[nodiscard]] SharedBuffer<T> foreign(std::shared_ptr<const void> owner, DevicePointer<T> data,
+                                      std::size_t count, const Stream& stream) {
+  return foreign(std::move(owner), data.get(), count, stream);
+}
+
 /// The whole of `allocation`, which must hold a whole number of elements.
-template <Element T, DeviceAllocation A>
+template <detail::Element T, DeviceAllocation A>
 [[nodiscard]] SharedBuffer<T> foreign(std::shared_ptr<A> allocation, const Stream& stream) {
   if (!allocation) return foreign(nullptr, static_cast<T*>(nullptr), 0, stream);  // refused there
   using Void = std::conditional_t<std::is_const_v<T>, const void, void>;

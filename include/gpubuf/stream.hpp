@@ -35,13 +35,14 @@ static constexpr ZeroStream zero_stream = ZeroStream::legacy;
 #endif
 
 template <class S>
-concept OtherClass = std::is_class_v<S> && !std::derived_from<S, Stream>;
+concept OtherClass =
+    std::is_class_v<std::remove_cvref_t<S>> && !std::derived_from<std::remove_cvref_t<S>, Stream>;
 
 template <class S>
-concept ConvertsToStream = OtherClass<S> && std::convertible_to<const S&, cudaStream_t>;
+concept ConvertsToStream = OtherClass<S> && std::constructible_from<cudaStream_t, S&>;
 
 template <class S>
-concept HoldsStream = OtherClass<S> && !ConvertsToStream<S> && requires(const S& stream) {
+concept HoldsStream = OtherClass<S> && !ConvertsToStream<S> && requires(S & stream) {
   { stream.get() } -> std::convertible_to<cudaStream_t>;
 };
 
@@ -58,10 +59,10 @@ public:
     if (raw == nullptr || raw == cudaStreamLegacy || raw == cudaStreamPerThread) bind(zero);
   }
   template <detail::ConvertsToStream S>
-  Stream(const S& other, detail::ZeroStream zero = detail::zero_stream)
+  Stream(S&& other, detail::ZeroStream zero = detail::zero_stream)
       : Stream(static_cast<cudaStream_t>(other), zero) {}
   template <detail::HoldsStream S>
-  Stream(const S& other, detail::ZeroStream zero = detail::zero_stream)
+  Stream(S&& other, detail::ZeroStream zero = detail::zero_stream)
       : Stream(static_cast<cudaStream_t>(other.get()), zero) {}
 
   /// A non-blocking stream that lives until its last handle and its last buffer are gone.

@@ -193,12 +193,16 @@ void DevicePoolState::throw_out_of_memory(const Request& request) const {
   std::size_t free = 0;
   std::size_t total = 0;
   handled(cudaMemGetInfo(&free, &total));
+  std::string limit = options_.max_bytes == unlimited ? "none" : fmt::to_string(options_.max_bytes);
+  if (const std::size_t odd = options_.max_bytes % source_->unit();
+      options_.max_bytes != unlimited && odd != 0) {
+    limit += fmt::format(" ({} in whole pages)", options_.max_bytes - odd);
+  }
   throw OutOfMemory(
       request.bytes,
       fmt::format("gpubuf: out of memory in a pool on device {}: requested {} bytes, with {} live, "
                   "{} reserved and a limit of {}; the device has {} free of {}",
-                  context_.device(), request.bytes, live_bytes(), reserved_bytes_.load(),
-                  options_.max_bytes == unlimited ? "none" : fmt::to_string(options_.max_bytes),
+                  context_.device(), request.bytes, live_bytes(), reserved_bytes_.load(), limit,
                   free, total));
 }
 

@@ -89,11 +89,11 @@ void* PinnedPoolState::allocate(std::size_t bytes, std::size_t alignment) {
       release_unused(
           room > max_bytes_ - now.reserved_bytes ? max_bytes_ - std::min(room, max_bytes_) : 0);
     if (could_fit && (block = supply(request, nullptr)) != nullptr) break;
-    throw OutOfMemory(bytes,
-                      fmt::format("gpubuf: out of pinned memory: requested {} bytes, with {} "
-                                  "live, {} reserved, a limit of {} and {} free under it",
-                                  bytes, now.live_bytes, now.reserved_bytes, max_bytes_,
-                                  max_bytes_ - now.live_bytes));
+    throw OutOfMemory(
+        bytes, fmt::format("gpubuf: out of pinned memory: requested {} bytes ({} rounded), with {} "
+                           "live, {} reserved, a limit of {} and {} free under it",
+                           bytes, room, now.live_bytes, now.reserved_bytes, max_bytes_,
+                           max_bytes_ - now.live_bytes));
   }
   if (hooks_on()) on_allocate(event_of(*block, this));
   return block->data;

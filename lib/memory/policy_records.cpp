@@ -8,6 +8,7 @@
 #include "memory/driver_pool.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/hooks.hpp"
+#include "runtime/pointers.hpp"
 #include "runtime/recycler.hpp"
 #include "runtime/stream_table.hpp"
 
@@ -129,6 +130,19 @@ bool fill_record_directly(PolicyRecord& record, const PolicyRef& policy, std::si
   return record.is_from_driver;
 }
 
+void check_adoptable(const void* data, int device) {
+  const PointerInfo info = pointer_info(data);
+  if (info.kind == PointerKind::pageable) {
+    throw std::invalid_argument(
+        fmt::format("gpubuf: {} cannot be adopted: it is ordinary host memory", data));
+  }
+  if (info.kind == PointerKind::device && info.device != device) {
+    throw std::invalid_argument(fmt::format(
+        "gpubuf: {} cannot be adopted: it is on device {} but the stream is on device {}", data,
+        info.device, device));
+  }
+}
+
 // A graph node has memory behind it only if the graph was launched.
 bool is_allocated(void* data) {
   cudaPointerAttributes attributes{};
@@ -156,6 +170,10 @@ Allocation policy_allocate(const PolicyRef& policy, std::size_t bytes, std::size
 
 Allocation policy_adopt(void* data, std::size_t bytes, const Stream& stream) {
   StreamRef home = resolve(stream);
+  // In a capture it may be a node that has no memory yet.
+  if (bytes != 0 && home->capture_status() == CaptureStatus::none) {
+    check_adoptable(data, home->context().device());
+  }
   RecordPtr record = new_record(bytes, *home);
   record->data = data;
   record->grant = {data, bytes};

@@ -1,6 +1,10 @@
 #include "runtime/pointers.hpp"
 
+#include <fmt/format.h>
+
 #include <array>
+#include <gpubuf/detail/checks.hpp>
+#include <stdexcept>
 
 #include "runtime/driver.hpp"
 #include "runtime/errors.hpp"
@@ -25,6 +29,23 @@ PointerInfo pointer_info(const void* pointer) {
     info.kind = type == CU_MEMORYTYPE_HOST ? PointerKind::pinned : PointerKind::device;
   }
   return info;
+}
+
+PointerKind kind_of_host_memory(const void* data, std::size_t bytes) {
+  const PointerInfo info = pointer_info(data);
+  if (info.kind != PointerKind::device) return info.kind;
+  throw std::invalid_argument(
+      fmt::format("gpubuf: the host range of {} bytes at {} is memory of device {}; pass it "
+                  "through borrow()",
+                  bytes, data, info.device));
+}
+
+void check_host_memory(const void* data, std::size_t bytes) {
+  static thread_local std::array<std::uintptr_t, 8> host_units{};
+  const std::uintptr_t unit = unit_of(data);
+  std::uintptr_t& known = host_units[unit % host_units.size()];
+  if (known != unit) kind_of_host_memory(data, bytes);
+  known = unit;
 }
 
 }  // namespace gpubuf::detail

@@ -54,7 +54,7 @@ bool worth_staging(std::size_t bytes, bool uploads) noexcept {
 HostSide host_side(const Operand& host, Completion completion) {
   if (completion == Completion::queued || host.bytes >= tuning::smallest_upload)
     return classify(host);
-  require_host_memory(host);
+  check_host_memory(host.data, host.bytes);
   return {};
 }
 

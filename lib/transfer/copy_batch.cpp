@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "memory/pinned_pool_state.hpp"
+#include "runtime/pointers.hpp"
 #include "transfer/route.hpp"
 #include "transfer/segments.hpp"
 
@@ -23,7 +24,7 @@ constexpr std::size_t largest_by_kernel = 256 * kib;
 class Classifier {
 public:
   HostSide operator()(const Operand& host) {
-    const std::uintptr_t unit = unit_of(host);
+    const std::uintptr_t unit = unit_of(host.data);
     std::uintptr_t& known = pageable_units_[unit % pageable_units_.size()];
     if (known == unit) return {true, nullptr};
     const HostSide side = classify(host);

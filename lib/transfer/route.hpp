@@ -3,11 +3,9 @@
 
 #include <concepts>
 #include <cstddef>
-#include <cstdint>
 #include <gpubuf/copy.hpp>
 #include <gpubuf/stream.hpp>
 
-#include "runtime/host_memory.hpp"
 #include "runtime/record.hpp"
 #include "runtime/stream_call.hpp"
 
@@ -18,17 +16,8 @@ struct HostSide {
   Record* block;  // if it comes from a PinnedPool, and so can be given to a kernel as it is
 };
 
-/// Device memory is laid out in 2 MiB units, so host memory shares none with it. Never 0.
-inline std::uintptr_t unit_of(const Operand& host) noexcept {
-  return reinterpret_cast<std::uintptr_t>(host.data) / huge_page_bytes + 1;
-}
-
 /// Throws if the range is really device memory.
 HostSide classify(const Operand& host);
-
-/// The same check alone. It remembers where it has seen host memory, since asking CUDA takes the
-/// driver's lock.
-void require_host_memory(const Operand& host);
 
 /// Throws if either side is a view that has ended.
 inline void check_tickets(const Operand& source, const Operand& destination) {

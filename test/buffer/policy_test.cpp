@@ -12,7 +12,7 @@
 namespace gpubuf::test {
 namespace {
 
-template <AllocationPolicy Policy, Element T = std::uint32_t>
+template <AllocationPolicy Policy, detail::Element T = std::uint32_t>
 using Owner = DeviceBuffer<T, Owning, Policy>;
 
 static_assert(std::same_as<DeviceBuffer<int>, DeviceBuffer<int, Owning, Pooled>>);
@@ -184,6 +184,23 @@ TEMPLATE_TEST_CASE("more than any device has is OutOfMemory, and the owner stays
     REQUIRE_CUDA(cudaGetLastError());
   }
   CHECK(same_bytes(to_host(view, stream), values));
+}
+
+TEST_CASE("a policy may be one whose move is not declared noexcept") {
+  struct Named : Malloc {
+    const std::string name = "a member that can only be copied";
+  };
+  const Stream stream = Stream::create();
+  Owner<Named> buffer(10, stream);
+  buffer = Owner<Named>(20, stream);
+  CHECK(buffer.size() == 20);
+  CHECK(buffer.policy().name == Named().name);
+}
+
+TEST_CASE("ordinary host memory cannot be adopted") {
+  std::vector<std::uint32_t> host(10);
+  CHECK_REFUSED(std::invalid_argument, Mentions("adopted", "host memory"),
+                Owner<Malloc>::adopt(host.data(), 10, Stream::create()));
 }
 
 TEMPLATE_LIST_TEST_CASE("release is the inverse of adopt", "", AdoptingPolicies) {

@@ -22,15 +22,19 @@ struct OwnPolicy {
   }
 };
 
-static_assert(AllocationPolicy<OwnPolicy> && OwnershipPolicy<Owning> && Element<int>);
+static_assert(AllocationPolicy<OwnPolicy> && OwnershipPolicy<Owning>);
+struct Node {
+  DevicePointer<Node> next = nullptr;
+};
+
+static_assert(Node().next == nullptr);
 static_assert(MallocAsync::makes_graph_nodes);
 static_assert(std::same_as<DeviceView<int>, DeviceBuffer<int, Borrowed, NoDealloc>>);
 static_assert(std::same_as<SharedBuffer<int>, DeviceBuffer<int, Foreign, NoDealloc>>);
 static_assert(std::same_as<DeviceView<const int>::element_type, const int>);
 static_assert(std::same_as<DeviceView<const int>::value_type, PinnedBuffer<int>::value_type>);
 static_assert(std::same_as<HostVector<int>::allocator_type, HostAllocator<int>>);
-static_assert(DeviceRange<DeviceView<int>> && HostRange<std::span<int>>);
-static_assert(TransferRange<HostVector<int>> && DestinationFor<DeviceView<int>, std::span<int>>);
+static_assert(DeviceRange<DeviceView<int>>);
 static_assert(DeviceAllocation<DeviceBuffer<int>>);
 
 void use_streams() {
@@ -104,6 +108,7 @@ void use_pinned_memory(const Stream& stream) {
   second = PinnedBuffer<int>::uninitialized(4, pool);
   EXPECT(second.size() == 4 && second.size_bytes() == 16);
   second.reset();
+  EXPECT(PinnedBuffer<float>::from({1.0f, 2.0f})[1] == 2.0f);
   EXPECT(second.empty() && pool.stats().live_bytes == 24);
   pool.reset_peaks();
   pool.trim(1 << 20);
@@ -117,6 +122,11 @@ void use_common_members(Buffer& buffer, const Stream& stream) {
   EXPECT(buffer.subview(1).data() == view.subview(1, 2).data());
   const DevicePointer<int> pointer = buffer.device_pointer();
   EXPECT(pointer && DevicePointer<int>::from_address(pointer.address()) == pointer);
+  DeviceView<int> whole = buffer.view();
+  DeviceView<int> part = buffer.subview(1);
+  whole.swap(part);
+  swap(whole, part);
+  EXPECT(whole.size() == 4 && foreign(std::make_shared<int>(), pointer, 4, stream).size() == 4);
   const RawView raw = buffer.raw_view();
   EXPECT(raw.data == pointer.get() && raw.size_bytes == 16);
   buffer.use_on(stream);

@@ -57,7 +57,6 @@ void use_thrust(const Stream& stream) {
 
 void use_dlpack([[maybe_unused]] const Stream& stream) {
 #if DLPACK_MAJOR_VERSION == 1
-  static_assert(DlpackElement<float> && Exportable<SharedBuffer<float>>);
   EXPECT(dlpack_type<float>.bits == 32);
   const auto matrix =
       from_dlpack<float>(to_dlpack(DeviceBuffer<float>(6, stream), {2, 3}, stream), stream);

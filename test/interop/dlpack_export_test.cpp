@@ -29,9 +29,10 @@ void queue_read(const Tensor& tensor, PinnedVector<int>& into, cudaStream_t stre
 
 }  // namespace
 
-static_assert(Exportable<DeviceBuffer<int>> && Exportable<const SharedBuffer<const int>&>);
-static_assert(!Exportable<DeviceBuffer<int>&> && !Exportable<DeviceView<int>>);
-static_assert(!Exportable<DeviceBuffer<Blob<4>>> && !DlpackElement<long double>);
+static_assert(detail::Exportable<DeviceBuffer<int>> &&
+              detail::Exportable<const SharedBuffer<const int>&>);
+static_assert(!detail::Exportable<DeviceBuffer<int>&> && !detail::Exportable<DeviceView<int>>);
+static_assert(!detail::Exportable<DeviceBuffer<Blob<4>>> && !detail::DlpackElement<long double>);
 
 TEST_CASE("an exported tensor describes the buffer's own memory, and keeps it alive") {
   const Stream stream = Stream::create();

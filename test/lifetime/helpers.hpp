@@ -43,7 +43,7 @@ Owner<Policy> filled(int value, const Stream& stream, const Policy& policy) {
   return buffer;
 }
 
-template <HostRange Range>
+template <detail::HostRange Range>
 bool all_are(const Range& range, int value) {
   const int* const data = std::ranges::data(range);
   return std::ranges::size(range) != 0 &&

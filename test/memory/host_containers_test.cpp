@@ -18,7 +18,7 @@ using Traits = std::allocator_traits<PinnedAllocator<int>>;
 static_assert(std::same_as<Traits::rebind_alloc<char>, PinnedAllocator<char>>);
 static_assert(std::is_nothrow_copy_constructible_v<PinnedAllocator<int>>);
 static_assert(std::is_nothrow_move_assignable_v<PinnedVector<int>>);
-static_assert(HostRange<PinnedBuffer<int>> && HostRange<HostVector<int>>);
+static_assert(detail::HostRange<PinnedBuffer<int>> && detail::HostRange<HostVector<int>>);
 static_assert(!std::is_copy_constructible_v<PinnedBuffer<int>>);
 static_assert(std::is_nothrow_move_constructible_v<PinnedBuffer<int>>);
 static_assert(std::is_nothrow_swappable_v<PinnedBuffer<int>>);
@@ -135,6 +135,9 @@ TEST_CASE("a pinned buffer is made zeroed, from a range or uninitialised") {
   CHECK(PinnedBuffer<int>::from(std::vector<int>(), pool).empty());
   const std::span<const int> null(static_cast<const int*>(nullptr), 3);
   CHECK_REFUSED(std::invalid_argument, Mentions("null"), PinnedBuffer<int>::from(null, pool));
+  const DeviceBuffer<int> device(4, Stream::create());
+  CHECK_REFUSED(std::invalid_argument, Mentions("memory of device"),
+                PinnedBuffer<int>::from(std::span(device.data(), 4), pool));
 }
 
 TEST_CASE("moving a pinned buffer leaves the source empty, and frees what it replaces") {

@@ -72,6 +72,21 @@ TEST_CASE("a raw handle, or a class that holds one, converts to a stream that do
   REQUIRE_CUDA(cudaStreamSynchronize(raw.get()));
 }
 
+TEST_CASE("a stream wrapper need not be const, nor convert implicitly") {
+  struct Explicit {
+    cudaStream_t handle;
+    explicit operator cudaStream_t() const { return handle; }
+  };
+  struct Lazy {
+    cudaStream_t handle;
+    cudaStream_t get() { return handle; }
+  };
+  const RawStream raw;
+  Lazy lazy{raw.get()};
+  CHECK(Stream(Explicit{raw.get()}) == Stream(raw));
+  CHECK(Stream(lazy) == Stream(raw));
+}
+
 TEST_CASE("stream 0 and the two special handles name the default streams") {
   const cudaStream_t zero = nullptr;
   CHECK(Stream(zero) == Stream::legacy());

@@ -13,7 +13,7 @@ namespace gpubuf::test {
 void write_pattern(std::span<std::byte> bytes, std::uint64_t seed) noexcept;
 
 /// Any bits may come out, so compare floating-point patterns with same_bytes.
-template <Element T = std::uint32_t>
+template <detail::Element T = std::uint32_t>
 std::vector<T> pattern(std::size_t count, std::uint64_t seed = 1) {
   std::vector<T> result(count);
   write_pattern(std::as_writable_bytes(std::span(result)), seed);
@@ -38,7 +38,7 @@ Blob<Bytes, Alignment> blob(std::uint64_t seed) {
 /// Where they differ, the next failure message says at which byte.
 bool same_bytes(std::span<const std::byte> a, std::span<const std::byte> b);
 
-template <HostRange A, HostRange B>
+template <detail::HostRange A, detail::HostRange B>
 bool same_bytes(const A& a, const B& b) {
   return same_bytes(std::as_bytes(std::span(std::ranges::data(a), std::ranges::size(a))),
                     std::as_bytes(std::span(std::ranges::data(b), std::ranges::size(b))));

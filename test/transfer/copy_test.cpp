@@ -153,7 +153,7 @@ struct Shape {
 
   std::size_t extent(std::size_t pitch) const { return (height - 1) * pitch + width; }
 
-  template <Element T>
+  template <detail::Element T>
   std::vector<T> copied(const std::vector<T>& source, std::vector<T> destination) const {
     for (std::size_t row = 0; row < height; ++row) {
       std::copy_n(&source[row * source_pitch], width, &destination[row * destination_pitch]);

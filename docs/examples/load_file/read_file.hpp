@@ -37,7 +37,6 @@ inline gpubuf::PinnedVector<std::byte> read_file(std::FILE* file, const std::str
     bytes.resize(2 * size);
   }
   if (std::ferror(file) != 0) throw_errno(name);
-  if (size == 0) throw std::runtime_error(name + ": empty, so there is nothing to copy");
   bytes.resize(size);
   return bytes;
 }

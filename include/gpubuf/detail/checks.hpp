@@ -7,13 +7,11 @@
 
 #pragma GCC visibility push(default)
 
-namespace gpubuf {
+namespace gpubuf::detail {
 
 /// What device memory can hold.
 template <class T>
 concept Element = std::is_object_v<T> && std::is_trivially_copyable_v<T> && !std::is_volatile_v<T>;
-
-namespace detail {
 
 /// Stands where a static_assert gives the better message, or the standard sets no condition.
 template <class T>
@@ -34,7 +32,10 @@ inline std::size_t byte_size(std::size_t count, std::size_t element_bytes) {
 void check_array(const void* data, std::size_t bytes, std::size_t element_bytes,
                  std::size_t alignment);
 
-}  // namespace detail
-}  // namespace gpubuf
+/// Throws if the range is device memory. It remembers where it has seen host memory, since asking
+/// CUDA takes the driver's lock.
+void check_host_memory(const void* data, std::size_t bytes);
+
+}  // namespace gpubuf::detail
 
 #pragma GCC visibility pop

@@ -46,12 +46,12 @@ inline constexpr DLDataType dlpack_type<std::complex<float>>{kDLComplex, 64, 1};
 template <>
 inline constexpr DLDataType dlpack_type<std::complex<double>>{kDLComplex, 128, 1};
 
+namespace detail {
+
 template <class T>
 concept DlpackElement = Element<T> &&(std::size_t{dlpack_type<std::remove_const_t<T>>.bits} *
                                           dlpack_type<std::remove_const_t<T>>.lanes ==
                                       8 * sizeof(T));
-
-namespace detail {
 
 /// As in "float32". Two types have the same name only if they are the same.
 inline std::string name_of(DLDataType type) {

@@ -6,9 +6,7 @@
 #include <ranges>
 #include <type_traits>
 
-namespace gpubuf {
-
-namespace detail {
+namespace gpubuf::detail {
 
 template <class R>
 concept ContiguousRange = std::ranges::contiguous_range<R&> && std::ranges::sized_range<R&>;
@@ -22,9 +20,11 @@ std::size_t range_bytes(R& range) {
   return byte_size(static_cast<std::size_t>(std::ranges::size(range)), sizeof(RangeElement<R>));
 }
 
-}  // namespace detail
-
 template <class R>
-concept HostRange = detail::ContiguousRange<R> && Element<detail::RangeElement<R>>;
+concept HostRange = ContiguousRange<R> && Element<RangeElement<R>>;
 
-}  // namespace gpubuf
+template <class R, class T>
+concept HostRangeOf = HostRange<R> && std::is_same_v < const RangeElement<R>,
+const T > ;
+
+}  // namespace gpubuf::detail

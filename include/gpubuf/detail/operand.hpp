@@ -8,12 +8,10 @@
 #include <gpubuf/device_buffer.hpp>
 #include <type_traits>
 
-namespace gpubuf {
+namespace gpubuf::detail {
 
 template <class R>
 concept TransferRange = DeviceRange<R> || HostRange<R>;
-
-namespace detail {
 
 struct Operand {
   std::byte* data = nullptr;  // a source is never written through this
@@ -62,12 +60,10 @@ concept SameElements = std::same_as<ValueOf<Source>, ValueOf<Destination>>;
 template <class Source, class Destination>
 concept TouchesDevice = DeviceRange<Source> || DeviceRange<Destination>;
 
-}  // namespace detail
-
 /// The same element type, at least one side on the device, and a destination that is neither const
 /// nor a temporary container.
 template <class Destination, class Source>
-concept DestinationFor = detail::Writable<Destination> && TransferRange<Source> &&
-    detail::SameElements<Source, Destination> && detail::TouchesDevice<Source, Destination>;
+concept DestinationFor = Writable<Destination> && TransferRange<Source> &&
+    SameElements<Source, Destination> && TouchesDevice<Source, Destination>;
 
-}  // namespace gpubuf
+}  // namespace gpubuf::detail

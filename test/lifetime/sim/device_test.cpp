@@ -5,6 +5,7 @@
 #include "lifetime/helpers.hpp"
 #include "lifetime/process.hpp"
 #include "support/errors.hpp"
+#include "support/messages.hpp"
 
 #define PROCESS_CASE(name)                                                        \
   TEST_CASE(name, "[lifetime][process]") {                                        \
@@ -225,6 +226,13 @@ PROCESS_CASE("after a device reset old objects throw or die in silence, and new 
   }
   drain();
   CHECK(errors.take().empty());
+}
+
+PROCESS_CASE("memory cannot be adopted on a stream of another device") {
+  sim::set_device_count(2);
+  Owner<Malloc> owner(count, Stream::create({.device = 1}));
+  CHECK_REFUSED(std::invalid_argument, Mentions("on device 1", "on device 0"),
+                Owner<Malloc>::adopt(owner.data(), count, Stream::create()));
 }
 
 PROCESS_CASE("a reset takes cudaHostAlloc memory with it, and leaves no stale pinned block") {
