@@ -58,12 +58,14 @@ public:
   Stream(cudaStream_t raw, detail::ZeroStream zero = detail::zero_stream) : handle_(raw) {
     if (raw == nullptr || raw == cudaStreamLegacy || raw == cudaStreamPerThread) bind(zero);
   }
+  // NOLINTBEGIN(bugprone-forwarding-reference-overload): the concepts leave Stream out
   template <detail::ConvertsToStream S>
   Stream(S&& other, detail::ZeroStream zero = detail::zero_stream)
       : Stream(static_cast<cudaStream_t>(other), zero) {}
   template <detail::HoldsStream S>
   Stream(S&& other, detail::ZeroStream zero = detail::zero_stream)
       : Stream(static_cast<cudaStream_t>(other.get()), zero) {}
+  // NOLINTEND(bugprone-forwarding-reference-overload)
 
   /// A non-blocking stream that lives until its last handle and its last buffer are gone.
   [[nodiscard]] static Stream create(const StreamOptions& options = {});

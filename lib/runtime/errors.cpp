@@ -28,12 +28,12 @@ std::string describe(cudaError_t code, const char* call, const std::string& cont
 }  // namespace
 
 CudaError::CudaError(cudaError_t code, const char* call, const std::string& context)
-    // NOLINTNEXTLINE(bugprone-throw-keyword-missing): it is the base class
     : std::runtime_error(describe(code, call, context)), code_(code), call_(call) {}
 
 CudaError::~CudaError() = default;
 
 OutOfMemory::OutOfMemory(std::size_t requested_bytes, const std::string& message)
+    // NOLINTNEXTLINE(bugprone-throw-keyword-missing): that exception only holds the text
     : requested_bytes_(requested_bytes), message_(message) {}
 
 OutOfMemory::~OutOfMemory() = default;
