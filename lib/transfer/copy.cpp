@@ -45,9 +45,9 @@ bool stage(const Operand& source, const Operand& destination, StreamCall& call,
 }
 
 bool worth_staging(std::size_t bytes, bool uploads) noexcept {
-  if (staging_limit() == 0) return false;
-  if (uploads) return bytes >= tuning::smallest_upload;
-  return bytes >= tuning::smallest_download && most_helpers() >= tuning::fewest_download_helpers;
+  return staging_limit() != 0 &&
+         bytes >= (uploads ? tuning::smallest_upload : tuning::smallest_download) &&
+         most_helpers() >= tuning::fewest_helpers;
 }
 
 // A small copy that is waited for goes the same way from every kind of host memory.

@@ -10,8 +10,8 @@ namespace gpubuf::detail::tuning {
 // Below these, waking the workers costs what they gain.
 inline constexpr std::size_t smallest_upload = 512 * kib;
 inline constexpr std::size_t smallest_download = 1024 * kib;
-// CUDA's own download is already what one core can copy.
-inline constexpr std::size_t fewest_download_helpers = 1;
+// CUDA's own copy is already what one core can do.
+inline constexpr std::size_t fewest_helpers = 1;
 
 // The upload ring stays in the shared cache. The download ring is larger than the own caches of a
 // long download's helpers together, so that a line has left them before the device writes it again.

@@ -81,6 +81,7 @@ TEST_CASE("staging stays within its bound, with any number of threads") {
 }
 
 TEST_CASE("a copy far larger than the staging memory needs no more of it") {
+  skip_without_workers();
   const FreshStaging staging;
   CHECK(survives_round_trip(simulated() ? 160 * mib : 2 * gib, 1));
   CHECK(staging_stats().reserved_bytes > 0);
@@ -88,6 +89,7 @@ TEST_CASE("a copy far larger than the staging memory needs no more of it") {
 }
 
 TEST_CASE("turning staging off gives its memory back, and copies still work") {
+  skip_without_workers();
   const FreshStaging staging;
   CHECK(survives_round_trip(8 * mib, 1));
   CHECK(staging_stats().reserved_bytes > 0);

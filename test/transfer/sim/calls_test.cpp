@@ -9,6 +9,7 @@
 #include "support/data.hpp"
 #include "support/runtime.hpp"
 #include "support/sim/alone.hpp"
+#include "support/staging.hpp"
 
 namespace gpubuf::test {
 namespace {
@@ -25,7 +26,17 @@ TEST_CASE("a small pageable copy goes straight to the runtime") {
   CHECK(sim::usage(0).pinned_bytes == 0);
 }
 
+TEST_CASE("with no worker, a large pageable copy goes straight to the runtime") {
+  RUN_ALONE();
+  set_staging_options({.max_threads = 1});
+  const Stream stream = Stream::create();
+  const auto values = pattern(2 * mib);
+  CHECK(same_bytes(to_host(to_device(values, stream), stream), values));
+  CHECK(sim::usage(0).pinned_bytes == 0);
+}
+
 TEST_CASE("staging pins no more than it reports") {
+  skip_without_workers();
   RUN_ALONE();
   set_staging_options({.max_bytes = 8 * mib});
   const Stream stream = Stream::create();
