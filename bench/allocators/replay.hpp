@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <utility>
 #include <vector>
@@ -71,8 +72,7 @@ public:
     const std::size_t size = workload_.loop.size();
     std::size_t at = lane.position;
     for (; steps != 0; --steps) {
-      // With many blocks, a cache miss on our own table would be charged to the allocator.
-      if (at + lookahead < size) __builtin_prefetch(&lane.blocks[loop[at + lookahead].slot]);
+      if (at + lookahead < size) prefetch(lane.blocks[loop[at + lookahead].slot]);
       apply(lane, loop[at]);
       apply(lane, loop[at + 1]);
       at = at + 2 == size ? 0 : at + 2;
@@ -92,6 +92,14 @@ private:
     std::vector<typename A::Block> blocks;
     std::size_t position = 0;
   };
+
+  // With many blocks, a cache miss on our own table would be charged to the allocator. An entry can
+  // lie across two cache lines.
+  static void prefetch(const typename A::Block& block) {
+    const auto bytes = std::as_bytes(std::span(&block, 1));
+    __builtin_prefetch(&bytes.front());
+    __builtin_prefetch(&bytes.back());
+  }
 
   void apply(Lane& lane, const Operation& operation) {
     auto& block = lane.blocks[operation.slot];
