@@ -3,7 +3,7 @@ set(patterns runtime heap memory buffer transfer interop lifetime model)
 list(TRANSFORM patterns APPEND /*_test.cpp)
 gpubuf_glob_tests(tests ${patterns})
 gpubuf_glob(support support/*.cpp)
-set(unexported ../lib/transfer/move_bytes.cpp)
+set(unexported ../lib/runtime/system.cpp ../lib/transfer/move_bytes.cpp)
 gpubuf_add_program(gpubuf-tests ${tests} ${support} ${unexported} cmake/standard_streams.cpp)
 target_link_libraries(gpubuf-tests-objects PUBLIC Catch2::Catch2WithMain)
 

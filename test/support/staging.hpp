@@ -4,9 +4,10 @@
 #include <sched.h>
 
 #include <catch2/catch_test_macros.hpp>
-#include <fstream>
 #include <gpubuf/drain.hpp>
 #include <gpubuf/staging.hpp>
+
+#include "runtime/system.hpp"
 
 namespace gpubuf::test {
 
@@ -14,10 +15,7 @@ namespace gpubuf::test {
 inline void skip_without_workers() {
   cpu_set_t cpus{};
   sched_getaffinity(0, sizeof(cpus), &cpus);
-  long quota = 0;
-  long period = 0;
-  std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period;
-  if (CPU_COUNT(&cpus) == 1 || quota < 2 * period) SKIP("with one CPU, copies are not staged");
+  if (detail::usable_cpus(cpus) == 1) SKIP("with one CPU, copies are not staged");
 }
 
 /// Starts with no staging memory, so that staging_stats().reserved_bytes is what the test caused.
