@@ -61,6 +61,22 @@ TEST_CASE("with one core in the affinity mask, staging starts no worker") {
   copy_sync(values, buffer, stream);
   CHECK(same_bytes(to_host(buffer, stream), values));
   CHECK(thread_count() == threads);
+
+  // Unlike a single copy, a batch goes through the ring even with no worker.
+  constexpr std::size_t piece = 1024;
+  const auto others = pattern(values.size(), 2);
+  std::vector<std::uint32_t> back(others.size());
+  CopyBatch up;
+  CopyBatch down;
+  for (std::size_t at = 0; at < others.size(); at += piece) {
+    up.add(std::span(others).subspan(at, piece), buffer.subview(at, piece));
+    down.add(buffer.subview(at, piece), std::span(back).subspan(at, piece));
+  }
+  up.submit(stream);
+  down.submit(stream);
+  CHECK(same_bytes(back, others));
+  CHECK(staging_stats().reserved_bytes > 0);
+  CHECK(thread_count() == threads);
 }
 
 TEST_CASE("a batch of many small pieces takes few copies and kernels, in any direction") {
