@@ -25,7 +25,7 @@ class DeviceBuffer {
   static_assert(detail::Element<T>,
                 "The element type of a DeviceBuffer must be trivially copyable.");
   static_assert(!std::same_as<Ownership, Owning> || AllocationPolicy<Dealloc>,
-                "An Owning buffer needs Pooled, MallocAsync, Malloc or a nothrow-movable policy "
+                "An Owning buffer needs Pooled, MallocAsync, Malloc or a movable policy "
                 "with `void* allocate(std::size_t, const Stream&)` and "
                 "`void deallocate(void*, std::size_t, const Stream&) noexcept`.");
   static_assert(std::same_as<Ownership, Owning> || std::same_as<Dealloc, NoDealloc>,
