@@ -44,7 +44,13 @@ endif()
 gpubuf_glob(sources sim/*.cpp)
 gpubuf_add_library(gpubuf_sim sim ${sources})
 
-# fmt is compiled in, so nobody needs it after the build.
-foreach(target gpubuf_heap gpubuf_core gpubuf gpubuf_sim)
-  target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:fmt::fmt-header-only>)
-endforeach()
+# fmt is compiled in, by text.cpp alone, so nobody needs it after the build.
+target_include_directories(gpubuf_core SYSTEM PRIVATE
+  "$<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>")
+
+# Reading these again for each file would take longer than compiling the library's own code.
+set(common_headers <algorithm> <array> <atomic> <chrono> <condition_variable> <functional> <list>
+  <map> <memory> <mutex> <optional> <ranges> <span> <stdexcept> <string> <thread> <unordered_map>
+  <vector> <cuda_runtime_api.h>)
+target_precompile_headers(gpubuf_core PRIVATE ${common_headers})
+target_precompile_headers(gpubuf_sim PRIVATE ${common_headers})

@@ -1,6 +1,4 @@
 // Memory that something else allocated.
-#include <fmt/format.h>
-
 #include <gpubuf/shared_buffer.hpp>
 #include <stdexcept>
 
@@ -9,6 +7,7 @@
 #include "runtime/recycler.hpp"
 #include "runtime/retirement.hpp"
 #include "runtime/stream_table.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -45,13 +44,13 @@ int locate(const void* data, std::size_t count, std::size_t element_bytes, std::
            int device) {
   check_array(data, byte_size(count, element_bytes), element_bytes, alignment);
   if (device < current_device || device >= max_devices) {
-    throw std::invalid_argument(fmt::format("gpubuf: there is no device {}", device));
+    throw std::invalid_argument(formatted("gpubuf: there is no device {}", device));
   }
   if (device != current_device || count == 0) return device;
   const PointerInfo info = pointer_info(data);
   if (info.kind == PointerKind::pageable) {
     throw std::invalid_argument(
-        fmt::format("gpubuf: {} is ordinary host memory, which no device can reach", data));
+        formatted("gpubuf: {} is ordinary host memory, which no device can reach", data));
   }
   return info.device;
 }

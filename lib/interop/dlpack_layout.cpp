@@ -1,29 +1,33 @@
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <gpubuf/detail/checks.hpp>
 #include <gpubuf/detail/dlpack_layout.hpp>
 #include <span>
 #include <stdexcept>
 
+#include "runtime/text.hpp"
+
 namespace gpubuf::detail {
 namespace {
 
 using Extents = std::span<const std::int64_t>;
+
+std::string listed(Extents extents) {
+  std::string text;
+  for (const std::int64_t extent : extents)
+    text += formatted("{}{}", text.empty() ? "" : ", ", extent);
+  return text;
+}
 
 /// Leaves zeros out of the overflow check, so that the strides of an empty tensor fit too.
 std::size_t element_count(Extents shape) {
   std::size_t count = 1;
   for (const std::int64_t extent : shape) {
     if (extent < 0) {
-      throw std::invalid_argument(
-          fmt::format("the shape ({}) has a negative extent", fmt::join(shape, ", ")));
+      throw std::invalid_argument(formatted("the shape ({}) has a negative extent", listed(shape)));
     }
     if (extent == 0) continue;
     if (static_cast<std::size_t>(extent) > max_object_bytes / count) {
-      throw std::length_error(
-          fmt::format("the shape ({}) has too many elements", fmt::join(shape, ", ")));
+      throw std::length_error(formatted("the shape ({}) has too many elements", listed(shape)));
     }
     count *= static_cast<std::size_t>(extent);
   }
@@ -45,15 +49,15 @@ std::vector<std::int64_t> strides_of(Extents shape) {
 std::vector<std::int64_t> row_major_strides(const std::vector<std::int64_t>& shape,
                                             std::size_t count) {
   if (const std::size_t wanted = element_count(shape); wanted != count) {
-    throw std::invalid_argument(fmt::format("the shape ({}) has {} elements, but the buffer has {}",
-                                            fmt::join(shape, ", "), wanted, count));
+    throw std::invalid_argument(formatted("the shape ({}) has {} elements, but the buffer has {}",
+                                          listed(shape), wanted, count));
   }
   return strides_of(shape);
 }
 
 std::size_t compact_count(int dimensions, const std::int64_t* shape, const std::int64_t* strides) {
   if (dimensions < 0 || (dimensions > 0 && shape == nullptr)) {
-    throw std::invalid_argument(fmt::format("a tensor with ndim {} has no shape", dimensions));
+    throw std::invalid_argument(formatted("a tensor with ndim {} has no shape", dimensions));
   }
   const Extents extents(shape, static_cast<std::size_t>(dimensions));
   const std::size_t count = element_count(extents);
@@ -64,9 +68,8 @@ std::size_t compact_count(int dimensions, const std::int64_t* shape, const std::
     // The stride of an axis of one element is never used, and producers put anything there.
     if (extents[axis] == 1 || strides[axis] == compact[axis]) continue;
     throw std::invalid_argument(
-        fmt::format("a tensor of shape ({}) has strides ({}), not ({}): make it contiguous first",
-                    fmt::join(extents, ", "), fmt::join(Extents(strides, extents.size()), ", "),
-                    fmt::join(compact, ", ")));
+        formatted("a tensor of shape ({}) has strides ({}), not ({}): make it contiguous first",
+                  listed(extents), listed(Extents(strides, extents.size())), listed(compact)));
   }
   return count;
 }

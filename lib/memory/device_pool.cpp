@@ -1,6 +1,4 @@
 // The pool's handle, and bare allocation, which has to find a block from its address.
-#include <fmt/format.h>
-
 #include <array>
 #include <gpubuf/device_pool.hpp>
 #include <gpubuf/policies.hpp>
@@ -10,6 +8,7 @@
 #include "memory/device_pool_state.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/stream_table.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf {
 
@@ -51,7 +50,7 @@ void free_bare(void* data, const Stream& stream) {
   lock.unlock();
   if (block == nullptr) {
     throw std::invalid_argument(
-        fmt::format("gpubuf: {} is not a live result of DevicePool::allocate", data));
+        formatted("gpubuf: {} is not a live result of DevicePool::allocate", data));
   }
   Context& context = block->arena->pool.context();
   StreamRef home = running() && context.alive() ? resolve(stream) : StreamRef();

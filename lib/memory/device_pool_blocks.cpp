@@ -1,6 +1,4 @@
 // Allocating and freeing. A warm call takes one arena's lock and touches no other stream's data.
-#include <fmt/format.h>
-
 #include <gpubuf/detail/policy_holder.hpp>
 #include <stdexcept>
 
@@ -10,6 +8,7 @@
 #include "runtime/hooks.hpp"
 #include "runtime/host_memory.hpp"
 #include "runtime/stream_table.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -30,7 +29,7 @@ void tell_hooks_of_free(const PoolBlock& block, cudaStream_t stream) noexcept {
 
 [[noreturn, gnu::noinline]] void throw_wrong_device(int pool, int stream) {
   throw std::invalid_argument(
-      fmt::format("gpubuf: the pool is on device {} but the stream is on device {}", pool, stream));
+      formatted("gpubuf: the pool is on device {} but the stream is on device {}", pool, stream));
 }
 
 }  // namespace

@@ -1,13 +1,12 @@
 #include "memory/device_pool_state.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <stdexcept>
 
 #include "memory/sanitizer.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/host_memory.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -33,8 +32,8 @@ void check_options(const DevicePoolOptions& options) {
     throw std::invalid_argument("gpubuf: a pool's max_bytes is 0; leave it out for no limit");
   }
   if (options.initial_bytes > options.max_bytes) {
-    throw std::invalid_argument(fmt::format("gpubuf: initial_bytes ({}) exceeds max_bytes ({})",
-                                            options.initial_bytes, options.max_bytes));
+    throw std::invalid_argument(formatted("gpubuf: initial_bytes ({}) exceeds max_bytes ({})",
+                                          options.initial_bytes, options.max_bytes));
   }
   check_request(options.initial_bytes, 1);
 }
@@ -44,9 +43,9 @@ Backing choose_backing(const Context& context, const DevicePoolOptions& options)
   const bool can_map = has_virtual_memory(context);
   if (options.backing == Backing::virtual_memory && !can_map) {
     throw CudaError(cudaErrorNotSupported, "cuMemCreate",
-                    fmt::format("device {} has no virtual memory; use Backing::slabs or "
-                                "Backing::automatic",
-                                context.device()));
+                    formatted("device {} has no virtual memory; use Backing::slabs or "
+                              "Backing::automatic",
+                              context.device()));
   }
   const bool odd_limit =
       options.max_bytes < smallest_paged_limit && options.max_bytes % huge_page_bytes != 0;

@@ -1,7 +1,5 @@
 // Finding memory for an arena that has run out: its own parcels, the central arena, what other
 // streams can spare, new pages, and last of all whatever can be had by remapping or waiting.
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <chrono>
 #include <thread>
@@ -9,6 +7,7 @@
 #include "memory/device_pool_state.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/host_memory.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -193,17 +192,17 @@ void DevicePoolState::throw_out_of_memory(const Request& request) const {
   std::size_t free = 0;
   std::size_t total = 0;
   handled(cudaMemGetInfo(&free, &total));
-  std::string limit = options_.max_bytes == unlimited ? "none" : fmt::to_string(options_.max_bytes);
+  std::string limit = options_.max_bytes == unlimited ? "none" : std::to_string(options_.max_bytes);
   if (const std::size_t odd = options_.max_bytes % source_->unit();
       options_.max_bytes != unlimited && odd != 0) {
-    limit += fmt::format(" ({} in whole pages)", options_.max_bytes - odd);
+    limit += formatted(" ({} in whole pages)", options_.max_bytes - odd);
   }
   throw OutOfMemory(
       request.bytes,
-      fmt::format("gpubuf: out of memory in a pool on device {}: requested {} bytes, with {} live, "
-                  "{} reserved and a limit of {}; the device has {} free of {}",
-                  context_.device(), request.bytes, live_bytes(), reserved_bytes_.load(), limit,
-                  free, total));
+      formatted("gpubuf: out of memory in a pool on device {}: requested {} bytes, with {} live, "
+                "{} reserved and a limit of {}; the device has {} free of {}",
+                context_.device(), request.bytes, live_bytes(), reserved_bytes_.load(), limit, free,
+                total));
 }
 
 }  // namespace gpubuf::detail

@@ -1,11 +1,10 @@
-#include <fmt/format.h>
-
 #include <gpubuf/pinned_pool.hpp>
 #include <stdexcept>
 
 #include "memory/pinned_pool_state.hpp"
 #include "runtime/stream_call.hpp"
 #include "runtime/system.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf {
 
@@ -20,7 +19,7 @@ struct DefaultPool {
 Record& pooled_block(const void* data, std::size_t bytes) {
   refuse_if_forked();
   if (PoolBlock* const block = PinnedPoolState::find(data, bytes)) return *block;
-  throw std::invalid_argument(fmt::format(
+  throw std::invalid_argument(formatted(
       "gpubuf: the {} bytes at {} are not in a block of a PinnedPool, so they cannot be protected",
       bytes, data));
 }

@@ -1,6 +1,4 @@
 // Allocating and freeing pinned blocks.
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <chrono>
 #include <stdexcept>
@@ -11,6 +9,7 @@
 #include "runtime/hooks.hpp"
 #include "runtime/host_memory.hpp"
 #include "runtime/retirement.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -90,10 +89,10 @@ void* PinnedPoolState::allocate(std::size_t bytes, std::size_t alignment) {
           room > max_bytes_ - now.reserved_bytes ? max_bytes_ - std::min(room, max_bytes_) : 0);
     if (could_fit && (block = supply(request, nullptr)) != nullptr) break;
     throw OutOfMemory(
-        bytes, fmt::format("gpubuf: out of pinned memory: requested {} bytes ({} rounded), with {} "
-                           "live, {} reserved, a limit of {} and {} free under it",
-                           bytes, room, now.live_bytes, now.reserved_bytes, max_bytes_,
-                           max_bytes_ - now.live_bytes));
+        bytes, formatted("gpubuf: out of pinned memory: requested {} bytes ({} rounded), with {} "
+                         "live, {} reserved, a limit of {} and {} free under it",
+                         bytes, room, now.live_bytes, now.reserved_bytes, max_bytes_,
+                         max_bytes_ - now.live_bytes));
   }
   if (hooks_on()) on_allocate(event_of(*block, this));
   return block->data;
@@ -128,7 +127,7 @@ void PinnedPoolState::deallocate(void* data) noexcept {
     lock.unlock();
     attempt([&] {
       throw std::invalid_argument(
-          fmt::format("gpubuf: {} is not a live block of this pinned pool", data));
+          formatted("gpubuf: {} is not a live block of this pinned pool", data));
     });
     return;
   }

@@ -1,9 +1,8 @@
 // The two policies that go straight to CUDA.
-#include <fmt/format.h>
-
 #include <gpubuf/policies.hpp>
 
 #include "runtime/errors.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf {
 
@@ -18,9 +17,9 @@ void* result_of(cudaError_t code, const char* call, void* data, std::size_t byte
   handled(cudaMemGetInfo(&free, &total));
   const bool absurd = code == cudaErrorInvalidValue && bytes > total;
   if (code != cudaErrorMemoryAllocation && !absurd) throw_cuda(code, call, bytes);
-  throw OutOfMemory(bytes, fmt::format("gpubuf: out of memory in {}: requested {} bytes; the "
-                                       "device has {} free of {}",
-                                       call, bytes, free, total));
+  throw OutOfMemory(bytes, formatted("gpubuf: out of memory in {}: requested {} bytes; the "
+                                     "device has {} free of {}",
+                                     call, bytes, free, total));
 }
 
 }  // namespace

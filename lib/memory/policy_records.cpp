@@ -1,6 +1,4 @@
 // Keeps the lifetime promise around any allocation policy.
-#include <fmt/format.h>
-
 #include <gpubuf/detail/policy_holder.hpp>
 #include <stdexcept>
 
@@ -11,6 +9,7 @@
 #include "runtime/pointers.hpp"
 #include "runtime/recycler.hpp"
 #include "runtime/stream_table.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -77,8 +76,8 @@ Grant ask(const PolicyRef& policy, std::size_t bytes, const Stream& stream, Cont
     data = policy.allocate(policy.policy, bytes, stream);
   }
   if (data == nullptr) {
-    throw OutOfMemory(
-        bytes, fmt::format("gpubuf: the allocation policy returned null for {} bytes", bytes));
+    throw OutOfMemory(bytes,
+                      formatted("gpubuf: the allocation policy returned null for {} bytes", bytes));
   }
   return {data, bytes};
 }
@@ -134,12 +133,12 @@ void check_adoptable(const void* data, int device) {
   const PointerInfo info = pointer_info(data);
   if (info.kind == PointerKind::pageable) {
     throw std::invalid_argument(
-        fmt::format("gpubuf: {} cannot be adopted: it is ordinary host memory", data));
+        formatted("gpubuf: {} cannot be adopted: it is ordinary host memory", data));
   }
   if (info.kind == PointerKind::device && info.device != device) {
-    throw std::invalid_argument(fmt::format(
-        "gpubuf: {} cannot be adopted: it is on device {} but the stream is on device {}", data,
-        info.device, device));
+    throw std::invalid_argument(
+        formatted("gpubuf: {} cannot be adopted: it is on device {} but the stream is on device {}",
+                  data, info.device, device));
   }
 }
 
@@ -226,7 +225,7 @@ void policy_release(Record& ended, const void* data) {
   refuse_if_forked();
   auto& record = static_cast<PolicyRecord&>(ended);
   if (data != record.grant.data) {
-    throw std::invalid_argument(fmt::format(
+    throw std::invalid_argument(formatted(
         "gpubuf: {} cannot be released: it was aligned inside the policy's allocation at {}", data,
         record.grant.data));
   }

@@ -1,7 +1,5 @@
 #include "memory/pool_block.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -9,6 +7,7 @@
 #include <stdexcept>
 
 #include "runtime/recycler.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -36,7 +35,7 @@ void check_request(std::size_t bytes, std::size_t alignment) {
   if (bytes > max_object_bytes) throw_overflow(bytes, 1);
   if (!std::has_single_bit(alignment) || alignment > max_object_bytes / 2) {
     throw std::invalid_argument(
-        fmt::format("gpubuf: an alignment of {} is not a usable power of two", alignment));
+        formatted("gpubuf: an alignment of {} is not a usable power of two", alignment));
   }
 }
 

@@ -1,11 +1,10 @@
 #include "runtime/active_stream.hpp"
 
-#include <fmt/format.h>
-
 #include <stdexcept>
 
 #include "runtime/errors.hpp"
 #include "runtime/graph_watch.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf::detail {
 
@@ -23,8 +22,8 @@ void ActiveStream::require_live(const char* what) const {
   if (is_live()) return;
   require_usable();
   throw std::invalid_argument(
-      fmt::format("gpubuf: {} cannot be captured, and stream {} is in a graph capture", what,
-                  static_cast<void*>(handle())));
+      formatted("gpubuf: {} cannot be captured, and stream {} is in a graph capture", what,
+                printable(handle())));
 }
 
 std::uint64_t ActiveStream::capture_id() const {

@@ -1,13 +1,12 @@
 #include "runtime/context.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <gpubuf/stream.hpp>
 #include <stdexcept>
 
 #include "runtime/errors.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -37,7 +36,7 @@ Context& Context::of(int device) {
 
   if (const int count = device_count(); device < 0 || device >= count) {
     throw std::invalid_argument(
-        fmt::format("gpubuf: there is no device {}; the device count is {}", device, count));
+        formatted("gpubuf: there is no device {}; the device count is {}", device, count));
   }
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
@@ -60,7 +59,7 @@ Context& Context::of(CUcontext handle) {
   }
   Context& context = of(static_cast<int>(device));
   if (context.handle() != handle) {
-    throw std::invalid_argument(fmt::format(
+    throw std::invalid_argument(formatted(
         "gpubuf: the stream is not in the primary context of device {}, the only one supported",
         device));
   }
@@ -98,9 +97,9 @@ bool Context::survived(CUresult result) noexcept {
 
 void Context::throw_dead() const {
   throw CudaError(cudaErrorContextIsDestroyed, "cuCtxGetId",
-                  fmt::format("device {} was reset after this stream, buffer or pool was made; "
-                              "destroy it and make a new one",
-                              device_));
+                  formatted("device {} was reset after this stream, buffer or pool was made; "
+                            "destroy it and make a new one",
+                            device_));
 }
 
 cudaEvent_t Context::take_event() {

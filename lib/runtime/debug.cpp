@@ -1,6 +1,4 @@
 // The debugging settings, and the hooks that act on them.
-#include <fmt/format.h>
-
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -19,6 +17,7 @@
 #include "runtime/errors.hpp"
 #include "runtime/hooks.hpp"
 #include "runtime/process.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf {
 namespace detail {
@@ -74,7 +73,7 @@ struct Aids {
     } catch (const std::invalid_argument& error) {
       read.options.trace.clear();
       replace(read.options);
-      read.complaint += fmt::format("{}{}", read.complaint.empty() ? "" : "; ", error.what());
+      read.complaint += formatted("{}{}", read.complaint.empty() ? "" : "; ", error.what());
     }
     if (!read.complaint.empty()) throw std::invalid_argument("GPUBUF_DEBUG: " + read.complaint);
   }
@@ -109,7 +108,7 @@ void poison_device(const BlockEvent& block, unsigned char pattern) {
 
 void log_block(const char* verb, const BlockEvent& block) {
   const void* const stream = block.stream;
-  const std::string order = stream != nullptr ? fmt::format(" on stream {}", stream) : "";
+  const std::string order = stream != nullptr ? formatted(" on stream {}", stream) : "";
   std::fprintf(stderr, "gpubuf: %s %s%s\n", verb, describe(block).c_str(), order.c_str());
 }
 
@@ -154,8 +153,8 @@ void on_other_stream(const void* data, std::size_t bytes, cudaStream_t home,
   if (forked() || !aids().streams) return;
   or_report([&] {
     report(std::logic_error(
-        fmt::format("{} bytes at {} are used on stream {}, but their home is stream {}", bytes,
-                    data, fmt::ptr(stream), fmt::ptr(home))));
+        formatted("{} bytes at {} are used on stream {}, but their home is stream {}", bytes, data,
+                  printable(stream), printable(home))));
   });
 }
 

@@ -1,15 +1,15 @@
 #include "runtime/debug_leaks.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <vector>
+
+#include "runtime/text.hpp"
 
 namespace gpubuf::detail {
 
 std::string describe(const BlockEvent& block) {
-  const std::string place = block.device < 0 ? "host" : fmt::format("device {}", block.device);
-  return fmt::format("{} bytes at {} ({}, {})", block.bytes, block.data, block.source, place);
+  const std::string place = block.device < 0 ? "host" : formatted("device {}", block.device);
+  return formatted("{} bytes at {} ({}, {})", block.bytes, block.data, block.source, place);
 }
 
 void LeakList::allocated(const BlockEvent& block) {
@@ -28,10 +28,10 @@ std::string LeakList::text() const {
   }
   std::ranges::sort(entries, {}, &Entry::number);
 
-  std::string text = fmt::format("gpubuf: {} bytes still live in {} block{}\n", bytes,
-                                 entries.size(), entries.size() == 1 ? "" : "s");
+  std::string text = formatted("gpubuf: {} bytes still live in {} block{}\n", bytes, entries.size(),
+                               entries.size() == 1 ? "" : "s");
   for (const Entry& entry : entries) {
-    text += fmt::format("  allocation {}: {}\n", entry.number, describe(entry.block));
+    text += formatted("  allocation {}: {}\n", entry.number, describe(entry.block));
   }
   return text;
 }

@@ -1,11 +1,11 @@
 #include "runtime/debug_trace.hpp"
 
-#include <fmt/format.h>
-
 #include <cerrno>
 #include <stdexcept>
 #include <system_error>
 #include <utility>
+
+#include "runtime/text.hpp"
 
 namespace gpubuf::detail {
 
@@ -20,13 +20,13 @@ void TraceRecorder::allocated(const BlockEvent& block) {
   const std::size_t slot = free_slots_.empty() ? slots_.size() : free_slots_.back();
   if (!slots_.emplace(block.data, slot).second) return;
   if (!free_slots_.empty()) free_slots_.pop_back();
-  write(fmt::format("a {} {}\n", slot, block.bytes));
+  write(formatted("a {} {}\n", slot, block.bytes));
 }
 
 void TraceRecorder::freed(const BlockEvent& block) {
   const auto found = slots_.find(block.data);
   if (!file_ || found == slots_.end()) return;
-  const std::string line = fmt::format("f {}\n", found->second);
+  const std::string line = formatted("f {}\n", found->second);
   free_slots_.push_back(found->second);
   slots_.erase(found);
   write(line);
@@ -36,8 +36,8 @@ void TraceRecorder::write(const std::string& line) {
   if (file_ && std::fputs(line.c_str(), file_.get()) >= 0 && std::fflush(file_.get()) == 0) return;
   const int cause = errno;
   file_.reset();
-  throw std::invalid_argument(fmt::format("cannot write the trace \"{}\": {}", path_,
-                                          std::generic_category().message(cause)));
+  throw std::invalid_argument(formatted("cannot write the trace \"{}\": {}", path_,
+                                        std::generic_category().message(cause)));
 }
 
 }  // namespace gpubuf::detail

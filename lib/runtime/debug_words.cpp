@@ -1,10 +1,10 @@
 #include "runtime/debug_words.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <stdexcept>
+
+#include "runtime/text.hpp"
 
 namespace gpubuf {
 namespace detail {
@@ -45,13 +45,13 @@ DebugWords read_debug_words(std::string_view words) {
     const std::string_view word = trimmed(words.substr(0, length));
     words.remove_prefix(std::min(length + 1, words.size()));
     if (word.empty() || apply(word, result.options)) continue;
-    result.complaint += fmt::format("unknown debugging word \"{}\"; ", word);
+    result.complaint += formatted("unknown debugging word \"{}\"; ", word);
   }
   if (result.complaint.empty()) return result;
 
   result.complaint += "the known ones are ";
-  for (const Switch& known : switches) result.complaint += fmt::format("{}, ", known.word);
-  result.complaint += fmt::format("{}FILE", trace_prefix);
+  for (const Switch& known : switches) result.complaint += formatted("{}, ", known.word);
+  result.complaint += formatted("{}FILE", trace_prefix);
   return result;
 }
 

@@ -1,13 +1,12 @@
 #include "runtime/errors.hpp"
 
-#include <fmt/format.h>
-
 #include <cstdio>
 #include <memory>
 #include <mutex>
 #include <utility>
 
 #include "runtime/process.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf {
 namespace {
@@ -19,10 +18,10 @@ struct HandlerSlot {
 
 std::string describe(cudaError_t code, const char* call, const std::string& context) {
   // Not even the names may be asked for in a forked child.
-  const std::string cause =
-      detail::forked() ? fmt::format("error {}", static_cast<int>(code))
-                       : fmt::format("{} ({})", cudaGetErrorName(code), cudaGetErrorString(code));
-  return fmt::format("gpubuf: {}: {}{}{}", call, cause, context.empty() ? "" : "; ", context);
+  const std::string cause = detail::forked() ? detail::formatted("error {}", static_cast<int>(code))
+                                             : detail::formatted("{} ({})", cudaGetErrorName(code),
+                                                                 cudaGetErrorString(code));
+  return detail::formatted("gpubuf: {}: {}{}{}", call, cause, context.empty() ? "" : "; ", context);
 }
 
 }  // namespace
@@ -56,7 +55,7 @@ void throw_cuda(cudaError_t code, const char* call, std::size_t bytes) {
                     "this needs a GPU and an NVIDIA driver as new as the CUDA runtime; to run "
                     "without them, link gpubuf::sim");
   }
-  throw CudaError(code, call, bytes == 0 ? "" : fmt::format("{} bytes", bytes));
+  throw CudaError(code, call, bytes == 0 ? "" : detail::formatted("{} bytes", bytes));
 }
 
 bool is_fatal(cudaError_t code) noexcept {

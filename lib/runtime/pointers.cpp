@@ -1,7 +1,5 @@
 #include "runtime/pointers.hpp"
 
-#include <fmt/format.h>
-
 #include <array>
 #include <gpubuf/detail/checks.hpp>
 #include <stdexcept>
@@ -9,6 +7,7 @@
 #include "runtime/driver.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/process.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf::detail {
 
@@ -35,9 +34,9 @@ PointerKind kind_of_host_memory(const void* data, std::size_t bytes) {
   const PointerInfo info = pointer_info(data);
   if (info.kind != PointerKind::device) return info.kind;
   throw std::invalid_argument(
-      fmt::format("gpubuf: the host range of {} bytes at {} is memory of device {}; pass it "
-                  "through borrow()",
-                  bytes, data, info.device));
+      formatted("gpubuf: the host range of {} bytes at {} is memory of device {}; pass it "
+                "through borrow()",
+                bytes, data, info.device));
 }
 
 void check_host_memory(const void* data, std::size_t bytes) {

@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include <gpubuf/event.hpp>
 #include <gpubuf/stream.hpp>
 #include <stdexcept>
@@ -8,6 +6,7 @@
 #include "runtime/errors.hpp"
 #include "runtime/stream_call.hpp"
 #include "runtime/stream_table.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf {
 
@@ -62,8 +61,8 @@ Stream Stream::adopt(cudaStream_t raw) {
   }
   const StreamRef state = resolve(raw);
   if (!state->take_ownership()) {
-    throw std::invalid_argument(fmt::format(
-        "gpubuf: stream {} already belongs to a Stream; copy that one", static_cast<void*>(raw)));
+    throw std::invalid_argument(
+        formatted("gpubuf: stream {} already belongs to a Stream; copy that one", printable(raw)));
   }
   return state->stream();
 }

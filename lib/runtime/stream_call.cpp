@@ -1,12 +1,11 @@
 #include "runtime/stream_call.hpp"
 
-#include <fmt/format.h>
-
 #include <stdexcept>
 
 #include "runtime/errors.hpp"
 #include "runtime/hooks.hpp"
 #include "runtime/stream_table.hpp"
+#include "runtime/text.hpp"
 
 namespace gpubuf::detail {
 
@@ -57,10 +56,10 @@ void StreamCall::await_ready(const Record& record, Uses& uses, Use& use) {
       if (record.capture == stream_.capture_id()) stream_.wait(made);
     }
   } else if (!home.timeline()->is_settled(record.ready_stamp)) {
-    throw std::invalid_argument(fmt::format(
+    throw std::invalid_argument(formatted(
         "gpubuf: stream {} cannot wait for {} bytes to be ready while a capture is in the way of "
         "their home stream; call use_on, or synchronize the home, before the capture",
-        static_cast<void*>(handle()), record.bytes));
+        printable(handle()), record.bytes));
   }
 }
 

@@ -1,11 +1,10 @@
-#include <fmt/format.h>
-
 #include <gpubuf/copy.hpp>
 #include <gpubuf/copy_batch.hpp>
 #include <stdexcept>
 
 #include "runtime/errors.hpp"
 #include "runtime/team.hpp"
+#include "runtime/text.hpp"
 #include "transfer/ring.hpp"
 #include "transfer/route.hpp"
 #include "transfer/staging_memory.hpp"
@@ -62,7 +61,7 @@ HostSide host_side(const Operand& host, Completion completion) {
 
 void check_copy(const Operand& source, const Operand& destination, std::size_t element_bytes) {
   if (source.bytes != destination.bytes) {
-    throw std::invalid_argument(fmt::format(
+    throw std::invalid_argument(formatted(
         "gpubuf: a copy needs equal sizes, but the source has {} elements ({} bytes) and the "
         "destination {} ({} bytes)",
         source.bytes / element_bytes, source.bytes, destination.bytes / element_bytes,
@@ -76,7 +75,7 @@ void check_copy(const Operand& source, const Operand& destination, std::size_t e
   const auto from = reinterpret_cast<std::uintptr_t>(source.data);
   const auto to = reinterpret_cast<std::uintptr_t>(destination.data);
   if (const std::size_t apart = from < to ? to - from : from - to; apart < source.bytes) {
-    throw std::invalid_argument(fmt::format(
+    throw std::invalid_argument(formatted(
         "gpubuf: the source and the destination overlap: they have {} bytes and start {} apart",
         source.bytes, apart));
   }

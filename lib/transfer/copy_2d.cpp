@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <climits>
 #include <gpubuf/copy.hpp>
@@ -7,6 +5,7 @@
 #include <vector>
 
 #include "runtime/errors.hpp"
+#include "runtime/text.hpp"
 #include "transfer/route.hpp"
 #include "transfer/segments.hpp"
 #include "transfer/staging_memory.hpp"
@@ -32,15 +31,15 @@ struct Rows {
 Rows rows_of(Operand side, const char* name, std::size_t pitch, const Rectangle& shape,
              std::size_t element_bytes) {
   if (pitch < shape.width) {
-    throw std::invalid_argument(fmt::format(
-        "gpubuf: the {}'s pitch, {}, is less than the width, {}", name, pitch, shape.width));
+    throw std::invalid_argument(formatted("gpubuf: the {}'s pitch, {}, is less than the width, {}",
+                                          name, pitch, shape.width));
   }
   if (shape.width == 0 || shape.height == 0) return {{}, 0};
   const std::size_t width = byte_size(shape.width, element_bytes);
   const std::size_t pitch_bytes = shape.height == 1 ? width : byte_size(pitch, element_bytes);
   const std::size_t needed = byte_size(shape.height - 1, pitch_bytes) + width;
   if (needed > side.bytes) {
-    throw std::invalid_argument(fmt::format(
+    throw std::invalid_argument(formatted(
         "gpubuf: {} rows of {} elements at a pitch of {} need {} elements, but the {} has {}",
         shape.height, shape.width, pitch, needed / element_bytes, name,
         side.bytes / element_bytes));
@@ -64,7 +63,7 @@ void check_apart(const Rows& from, const Rows& to, std::size_t width, std::size_
       ++j;
     } else {
       throw std::invalid_argument(
-          fmt::format("gpubuf: source row {} and destination row {} overlap", i, j));
+          formatted("gpubuf: source row {} and destination row {} overlap", i, j));
     }
   }
 }
