@@ -16,7 +16,8 @@ target_link_libraries(gpubuf_headers INTERFACE CUDA::toolkit Threads::Threads)
 # The heap stands apart because it is not exported, so its tests link these objects.
 gpubuf_glob(sources heap/*.cpp)
 gpubuf_add_objects(gpubuf_heap ${sources})
-gpubuf_glob(sources runtime/*.cpp memory/*.cpp buffer/*.cpp transfer/*.cpp interop/*.cpp)
+gpubuf_glob(sources */*.cpp)
+list(FILTER sources EXCLUDE REGEX "/(heap|sim)/[^/]*$")
 gpubuf_add_objects(gpubuf_core ${sources})
 
 function(gpubuf_add_library target name)
@@ -33,7 +34,7 @@ function(gpubuf_add_library target name)
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 endfunction()
 
-gpubuf_glob(sources transfer/*.cu)
+gpubuf_glob(sources cuda/*.cu)
 gpubuf_add_library(gpubuf gpubuf ${sources})
 target_link_libraries(gpubuf PUBLIC CUDA::cudart)
 # A program's own run path does not help this library find cudart.

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstddef>
+#include <gpubuf/detail/completion.hpp>
 #include <gpubuf/detail/operand.hpp>
 #include <gpubuf/device_buffer.hpp>
 #include <gpubuf/host_vector.hpp>
@@ -17,8 +18,6 @@ namespace gpubuf {
 
 #pragma GCC visibility push(default)
 namespace detail {
-
-enum class Completion : bool { queued, finished };
 
 struct Rectangle {
   std::size_t source_pitch;

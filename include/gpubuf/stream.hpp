@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <concepts>
+#include <gpubuf/detail/current_device.hpp>
 #include <gpubuf/detail/opaque.hpp>
 #include <gpubuf/event.hpp>
 #include <type_traits>
@@ -14,9 +15,6 @@
 namespace gpubuf {
 
 class Stream;
-
-/// As a device number: whichever device is current in the calling thread.
-inline constexpr int current_device = -1;
 
 struct StreamOptions {
   int device = current_device;

@@ -1,8 +1,8 @@
 // The copy behind resize and clone.
 #include <gpubuf/owning_buffer.hpp>
 
-#include "runtime/errors.hpp"
-#include "runtime/stream_call.hpp"
+#include "cuda/errors.hpp"
+#include "lifetime/stream_call.hpp"
 
 namespace gpubuf::detail {
 

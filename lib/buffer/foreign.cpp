@@ -2,12 +2,12 @@
 #include <gpubuf/shared_buffer.hpp>
 #include <stdexcept>
 
-#include "runtime/errors.hpp"
-#include "runtime/pointers.hpp"
-#include "runtime/recycler.hpp"
-#include "runtime/retirement.hpp"
-#include "runtime/stream_table.hpp"
-#include "runtime/text.hpp"
+#include "base/recycler.hpp"
+#include "base/text.hpp"
+#include "cuda/errors.hpp"
+#include "cuda/pointers.hpp"
+#include "lifetime/retirement.hpp"
+#include "order/stream_table.hpp"
 
 namespace gpubuf::detail {
 namespace {

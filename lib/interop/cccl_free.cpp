@@ -1,8 +1,8 @@
 #include <exception>
 #include <gpubuf/detail/cccl_free.hpp>
 
-#include "runtime/errors.hpp"
-#include "runtime/process.hpp"
+#include "base/process.hpp"
+#include "cuda/errors.hpp"
 
 namespace gpubuf::detail {
 

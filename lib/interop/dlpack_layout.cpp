@@ -4,7 +4,7 @@
 #include <span>
 #include <stdexcept>
 
-#include "runtime/text.hpp"
+#include "base/text.hpp"
 
 namespace gpubuf::detail {
 namespace {

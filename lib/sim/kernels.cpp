@@ -1,5 +1,5 @@
 // The library's kernels as host loops.
-#include "transfer/kernels.hpp"
+#include "cuda/kernels.hpp"
 
 #include <gpubuf/sim.hpp>
 #include <vector>

@@ -2,13 +2,14 @@
 #include <gpubuf/copy_batch.hpp>
 #include <stdexcept>
 
-#include "runtime/errors.hpp"
-#include "runtime/team.hpp"
-#include "runtime/text.hpp"
-#include "transfer/ring.hpp"
+#include "base/host_memory.hpp"
+#include "base/text.hpp"
+#include "base/workers.hpp"
+#include "cuda/errors.hpp"
+#include "staging/ring.hpp"
+#include "staging/staging_memory.hpp"
+#include "staging/tuning.hpp"
 #include "transfer/route.hpp"
-#include "transfer/staging_memory.hpp"
-#include "transfer/tuning.hpp"
 
 namespace gpubuf::detail {
 namespace {

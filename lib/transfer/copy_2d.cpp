@@ -4,11 +4,12 @@
 #include <stdexcept>
 #include <vector>
 
-#include "runtime/errors.hpp"
-#include "runtime/text.hpp"
+#include "base/bytes.hpp"
+#include "base/text.hpp"
+#include "cuda/errors.hpp"
+#include "staging/staging_memory.hpp"
 #include "transfer/route.hpp"
 #include "transfer/segments.hpp"
-#include "transfer/staging_memory.hpp"
 
 namespace gpubuf::detail {
 namespace {

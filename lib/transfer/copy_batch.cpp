@@ -3,8 +3,9 @@
 #include <gpubuf/copy_batch.hpp>
 #include <vector>
 
-#include "memory/pinned_pool_state.hpp"
-#include "runtime/pointers.hpp"
+#include "base/bytes.hpp"
+#include "cuda/pointers.hpp"
+#include "pinned/pinned_pool_state.hpp"
 #include "transfer/route.hpp"
 #include "transfer/segments.hpp"
 

@@ -2,8 +2,8 @@
 #include <cstring>
 #include <gpubuf/fill.hpp>
 
-#include "runtime/errors.hpp"
-#include "transfer/kernels.hpp"
+#include "cuda/errors.hpp"
+#include "cuda/kernels.hpp"
 #include "transfer/route.hpp"
 
 namespace gpubuf::detail {

@@ -1,6 +1,6 @@
 #include <gpubuf/host_vector.hpp>
 
-#include "runtime/host_memory.hpp"
+#include "base/host_memory.hpp"
 
 namespace gpubuf::detail {
 

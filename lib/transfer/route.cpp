@@ -1,8 +1,8 @@
 #include "transfer/route.hpp"
 
-#include "memory/pinned_pool_state.hpp"
-#include "runtime/errors.hpp"
-#include "runtime/pointers.hpp"
+#include "cuda/errors.hpp"
+#include "cuda/pointers.hpp"
+#include "pinned/pinned_pool_state.hpp"
 
 namespace gpubuf::detail {
 

@@ -6,8 +6,8 @@
 #include <gpubuf/copy.hpp>
 #include <gpubuf/stream.hpp>
 
-#include "runtime/record.hpp"
-#include "runtime/stream_call.hpp"
+#include "lifetime/record.hpp"
+#include "lifetime/stream_call.hpp"
 
 namespace gpubuf::detail {
 

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "runtime/errors.hpp"
-#include "transfer/staging_memory.hpp"
+#include "base/bytes.hpp"
+#include "cuda/errors.hpp"
+#include "staging/staging_memory.hpp"
 
 namespace gpubuf::detail {
 namespace {

@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <span>
 
-#include "runtime/stream_call.hpp"
-#include "transfer/kernels.hpp"
-#include "transfer/ring.hpp"
+#include "cuda/kernels.hpp"
+#include "lifetime/stream_call.hpp"
+#include "staging/ring.hpp"
 
 namespace gpubuf::detail {
 

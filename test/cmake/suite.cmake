@@ -1,9 +1,8 @@
 # The Catch2 suite: gpubuf-tests-sim and gpubuf-tests-gpu, which share most of their objects.
-set(patterns runtime heap memory buffer transfer interop lifetime model)
-list(TRANSFORM patterns APPEND /*_test.cpp)
-gpubuf_glob_tests(tests ${patterns})
+gpubuf_glob_tests(tests */*_test.cpp)
+list(FILTER tests EXCLUDE REGEX "/(bench|sim)/[^/]*$")
 gpubuf_glob(support support/*.cpp)
-set(unexported ../lib/runtime/system.cpp ../lib/transfer/move_bytes.cpp)
+set(unexported ../lib/base/system.cpp ../lib/staging/move_bytes.cpp)
 gpubuf_add_program(gpubuf-tests ${tests} ${support} ${unexported} cmake/standard_streams.cpp)
 target_link_libraries(gpubuf-tests-objects PUBLIC Catch2::Catch2WithMain)
 

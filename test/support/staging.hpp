@@ -7,7 +7,7 @@
 #include <gpubuf/drain.hpp>
 #include <gpubuf/staging.hpp>
 
-#include "runtime/system.hpp"
+#include "base/system.hpp"
 
 namespace gpubuf::test {
 

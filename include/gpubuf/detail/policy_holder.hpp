@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <gpubuf/detail/pool_allocation.hpp>
 #include <gpubuf/detail/ticket.hpp>
 #include <gpubuf/policies.hpp>
 #include <memory>
@@ -32,12 +33,6 @@ Allocation policy_adopt(void* data, std::size_t bytes, const Stream& stream);
 void policy_free(const PolicyRef& policy, Record& record) noexcept;
 /// Ends the record and leaves the memory to the caller, in the home stream's order.
 void policy_release(Record& record, const void* data);
-
-/// A null pool is the default one.
-Allocation pool_allocate(const DevicePool* pool, std::size_t bytes, std::size_t alignment,
-                         const Stream& stream);
-void pool_free(Ticket ticket) noexcept;
-DevicePool pool_of(const Record& record) noexcept;
 
 /// What an owner stores of its policy.
 template <AllocationPolicy P>

@@ -1,0 +1,20 @@
+// How a Pooled buffer reaches its pool.
+#pragma once
+
+#include <cstddef>
+#include <gpubuf/detail/ticket.hpp>
+#include <gpubuf/device_pool.hpp>
+
+#pragma GCC visibility push(default)
+
+namespace gpubuf::detail {
+
+/// A null pool is the default one.
+Allocation pool_allocate(const DevicePool* pool, std::size_t bytes, std::size_t alignment,
+                         const Stream& stream);
+void pool_free(Ticket ticket) noexcept;
+DevicePool pool_of(const Record& record) noexcept;
+
+}  // namespace gpubuf::detail
+
+#pragma GCC visibility pop

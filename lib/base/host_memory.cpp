@@ -1,0 +1,44 @@
+#include "base/host_memory.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <new>
+
+#include "base/bytes.hpp"
+#include "base/workers.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+// Below this, the allocator reuses memory that is already there, which beats any new page.
+constexpr std::size_t huge_from = 2 * huge_page_bytes;
+
+std::align_val_t alignment_for(std::size_t bytes, std::size_t alignment) noexcept {
+  return std::align_val_t{
+      std::max(alignment, bytes >= huge_from ? huge_page_bytes : alignof(std::max_align_t))};
+}
+
+}  // namespace
+
+void* allocate_host(std::size_t bytes, std::size_t alignment) {
+  void* const data = ::operator new(bytes, alignment_for(bytes, alignment));
+  if (bytes >= huge_from) madvise(data, bytes - bytes % huge_page_bytes, MADV_HUGEPAGE);  // a hint
+  return data;
+}
+
+void free_host(void* data, std::size_t bytes, std::size_t alignment) noexcept {
+  ::operator delete(data, alignment_for(bytes, alignment));
+}
+
+void touch_pages(void* data, std::size_t bytes) noexcept {
+  // One thread to a huge page: two that fault on the same one would each clear a copy.
+  parallel_for(divide_up(bytes, huge_page_bytes), [&](std::size_t page) {
+    const std::size_t end = std::min(bytes, (page + 1) * huge_page_bytes);
+    for (std::size_t at = page * huge_page_bytes; at < end; at += small_page_bytes) {
+      static_cast<volatile char*>(data)[at] = 0;
+    }
+  });
+}
+
+}  // namespace gpubuf::detail

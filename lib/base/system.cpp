@@ -1,0 +1,113 @@
+#include "base/system.hpp"
+
+#include <linux/mempolicy.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cmath>
+#include <concepts>
+#include <cstdio>
+#include <cstring>
+#include <limits>
+#include <memory>
+#include <string_view>
+
+namespace gpubuf::detail {
+namespace {
+
+constexpr double no_limit = std::numeric_limits<double>::infinity();
+
+// Fixed buffers throughout: callers cannot throw.
+using Path = std::array<char, 1024>;
+
+struct CloseFile {
+  void operator()(std::FILE* file) const noexcept { std::fclose(file); }
+};
+using File = std::unique_ptr<std::FILE, CloseFile>;
+
+// The first two numbers in a file; -1 for what is missing, or is a word such as "max".
+std::array<double, 2> read_numbers(const char* root, const char* folder, const char* name) {
+  std::array<char, 2 * sizeof(Path)> path{};
+  std::snprintf(path.data(), path.size(), "%s%s/%s", root, folder, name);
+  std::array<long long, 2> numbers{-1, -1};
+  if (const File file{std::fopen(path.data(), "re")}) {
+    if (std::fscanf(file.get(), "%lld %lld", numbers.data(), &numbers[1]) < 1) numbers[0] = -1;
+  }
+  return {static_cast<double>(numbers[0]), static_cast<double>(numbers[1])};
+}
+
+// The least that `limit_in` finds in any of this process's cgroups, or in one above them.
+template <std::invocable<const char*> LimitIn>
+double tightest(LimitIn limit_in) {
+  double least = limit_in("");
+  const File groups{std::fopen("/proc/self/cgroup", "re")};
+  for (Path line{}; groups && std::fgets(line.data(), sizeof(line), groups.get()) != nullptr;) {
+    line[std::strcspn(line.data(), "\n")] = '\0';
+    char* const folder = std::strchr(line.data(), '/');
+    while (folder != nullptr && *folder != '\0') {
+      least = std::min(least, limit_in(folder));
+      *std::strrchr(folder, '/') = '\0';
+    }
+  }
+  return least;
+}
+
+double cpu_quota_in(const char* folder) {
+  auto [quota, period] = read_numbers("/sys/fs/cgroup", folder, "cpu.max");
+  if (quota <= 0) {
+    quota = read_numbers("/sys/fs/cgroup/cpu", folder, "cpu.cfs_quota_us")[0];
+    period = read_numbers("/sys/fs/cgroup/cpu", folder, "cpu.cfs_period_us")[0];
+  }
+  return quota > 0 && period > 0 ? quota / period : no_limit;
+}
+
+double memory_limit_in(const char* folder) {
+  double limit = read_numbers("/sys/fs/cgroup", folder, "memory.max")[0];
+  if (limit <= 0) limit = read_numbers("/sys/fs/cgroup/memory", folder, "memory.limit_in_bytes")[0];
+  return limit > 0 ? limit : no_limit;
+}
+
+}  // namespace
+
+unsigned usable_cpus(const cpu_set_t& mask) noexcept {
+  static const double quota = std::floor(tightest(cpu_quota_in));
+  const long cpus = CPU_COUNT(&mask) != 0 ? CPU_COUNT(&mask) : sysconf(_SC_NPROCESSORS_ONLN);
+  return static_cast<unsigned>(std::max(1.0, std::min(quota, static_cast<double>(cpus))));
+}
+
+std::size_t system_page_bytes() noexcept { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
+
+std::size_t usable_memory() noexcept {
+  static const double bytes =
+      std::min(tightest(memory_limit_in), static_cast<double>(sysconf(_SC_PHYS_PAGES)) *
+                                              static_cast<double>(system_page_bytes()));
+  return static_cast<std::size_t>(bytes);
+}
+
+bool under_sanitizer() noexcept {
+  static const bool found = [] {
+    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+      if (std::string_view(*entry).starts_with("NV_SANITIZER_INJECTION_")) return true;
+    }
+    return false;
+  }();
+  return found;
+}
+
+void prefer_node_of(const char* pci_bus_id, void* data, std::size_t bytes) noexcept {
+  Path name{};
+  for (std::size_t i = 0; pci_bus_id[i] != '\0' && i + 1 < name.size(); ++i) {
+    name[i] = static_cast<char>(std::tolower(static_cast<unsigned char>(pci_bus_id[i])));
+  }
+  const double node = read_numbers("/sys/bus/pci/devices/", name.data(), "numa_node")[0];
+  constexpr int mask_bits = std::numeric_limits<unsigned long>::digits;
+  if (node < 0 || node >= mask_bits) return;
+  const unsigned long mask = 1UL << static_cast<int>(node);
+  syscall(SYS_mbind, data, bytes, MPOL_PREFERRED, &mask, mask_bits + 1, 0);  // a hint
+}
+
+}  // namespace gpubuf::detail

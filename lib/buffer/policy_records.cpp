@@ -1,0 +1,244 @@
+// Keeps the lifetime promise around any allocation policy.
+#include <gpubuf/detail/policy_holder.hpp>
+#include <stdexcept>
+
+#include "base/bytes.hpp"
+#include "base/recycler.hpp"
+#include "base/text.hpp"
+#include "buffer/driver_pool.hpp"
+#include "cuda/errors.hpp"
+#include "cuda/pointers.hpp"
+#include "observe/hooks.hpp"
+#include "order/stream_table.hpp"
+#include "pool/device_pool_state.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+/// What the policy was asked for, which is more than the record's bytes if it had to be aligned.
+struct Grant {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+};
+
+struct alignas(64) PolicyRecord : Record {
+  Grant grant;
+  bool is_from_driver = false;  // by try_driver_allocate, and so certainly no graph's node
+};
+
+struct Recycle {
+  void operator()(PolicyRecord* record) const noexcept {
+    delete record->uses.load(std::memory_order_relaxed);
+    record->uses.store(nullptr, std::memory_order_relaxed);
+    immortal<Recycler<PolicyRecord>>().give(*record);
+  }
+};
+using RecordPtr = std::unique_ptr<PolicyRecord, Recycle>;
+
+RecordPtr new_record(std::size_t bytes, const StreamState& home) {
+  RecordPtr record(&immortal<Recycler<PolicyRecord>>().take());
+  record->bytes = bytes;
+  record->data = nullptr;
+  record->grant = {};
+  record->is_from_driver = false;
+  record->capture = 0;
+  record->ready_stamp = home.timeline()->epoch.load();
+  return record;
+}
+
+Allocation finish(RecordPtr record, StreamRef home, cudaStream_t ordered) noexcept {
+  record->home = home.detach();
+  const Allocation allocation{record->data, record->ticket()};
+  if (hooks_on() && record->bytes != 0) {
+    on_allocate(
+        {record->data, record->bytes, allocation.ticket.device, nullptr, "policy", ordered});
+  }
+  static_cast<void>(record.release());
+  return allocation;
+}
+
+BlockEvent event_of(const Record& record) noexcept {
+  return {record.data, record.bytes, record.home->context().device(), nullptr, "policy", nullptr};
+}
+
+void tell_hooks_of_free(BlockEvent block, cudaStream_t ordered) noexcept {
+  block.stream = ordered;
+  if (hooks_on() && block.bytes != 0) on_free(block);
+}
+
+Grant ask(const PolicyRef& policy, std::size_t bytes, const Stream& stream, Context& context) {
+  void* data = nullptr;
+  try {
+    data = policy.allocate(policy.policy, bytes, stream);
+  } catch (const std::bad_alloc&) {  // asked again below, and then it is the caller's
+  }
+  if (data == nullptr) {
+    DevicePoolState::reclaim(context);
+    data = policy.allocate(policy.policy, bytes, stream);
+  }
+  if (data == nullptr) {
+    throw OutOfMemory(bytes,
+                      formatted("gpubuf: the allocation policy returned null for {} bytes", bytes));
+  }
+  return {data, bytes};
+}
+
+void fill_record(PolicyRecord& record, const PolicyRef& policy, std::size_t alignment,
+                 const Stream& stream, Context& context) {
+  record.grant = ask(policy, record.bytes, stream, context);
+  if (to_address(record.grant.data) % alignment != 0) {
+    policy.deallocate(policy.policy, record.grant.data, record.bytes, stream);
+    record.grant = ask(policy, record.bytes + alignment, stream, context);
+  }
+  record.data = to_pointer(round_up(to_address(record.grant.data), alignment));
+}
+
+// The policy may know nothing of graphs, so it works on a stream that really runs.
+void fill_record_aside(PolicyRecord& record, const PolicyRef& policy, std::size_t alignment,
+                       Context& context) {
+  const Stream aside = context.service_stream();
+  fill_record(record, policy, alignment, aside, context);
+  record.ready_stamp = 0;
+  if (const cudaError_t result = handled(cudaStreamSynchronize(aside)); result != cudaSuccess) {
+    policy.deallocate(policy.policy, record.grant.data, record.grant.bytes, aside);
+    check(result, "cudaStreamSynchronize");
+  }
+}
+
+void fill_record_with_care(PolicyRecord& record, const PolicyRef& policy, std::size_t alignment,
+                           const ActiveStream& home) {
+  if (home.status() == CaptureStatus::invalidated) home.require_usable();
+  if (home.is_capturing()) {
+    record.capture = home.capture_id();
+    record.need_uses().add_graph(home.graph_fence());
+  }
+  if (home.is_live() || (home.is_capturing() && policy.makes_graph_nodes)) {
+    fill_record(record, policy, alignment, home.state().stream(), home.context());
+    record.ready_stamp = home.state().timeline()->epoch.load();  // only now is it queued
+  } else {
+    fill_record_aside(record, policy, alignment, home.context());
+  }
+}
+
+bool fill_record_directly(PolicyRecord& record, const PolicyRef& policy, std::size_t alignment,
+                          const ActiveStream& home) {
+  if (!policy.is_malloc_async || alignment > heap::granule) return false;
+  record.data = try_driver_allocate(*static_cast<MallocAsync*>(policy.policy), record.bytes, home);
+  record.grant = {record.data, record.bytes};
+  record.ready_stamp = home.state().timeline()->epoch.load();
+  record.is_from_driver = record.data != nullptr;
+  return record.is_from_driver;
+}
+
+void check_adoptable(const void* data, int device) {
+  const PointerInfo info = pointer_info(data);
+  if (info.kind == PointerKind::pageable) {
+    throw std::invalid_argument(
+        formatted("gpubuf: {} cannot be adopted: it is ordinary host memory", data));
+  }
+  if (info.kind == PointerKind::device && info.device != device) {
+    throw std::invalid_argument(
+        formatted("gpubuf: {} cannot be adopted: it is on device {} but the stream is on device {}",
+                  data, info.device, device));
+  }
+}
+
+// A graph node has memory behind it only if the graph was launched.
+bool is_allocated(void* data) {
+  cudaPointerAttributes attributes{};
+  return handled(cudaPointerGetAttributes(&attributes, data)) == cudaSuccess &&
+         attributes.type != cudaMemoryTypeUnregistered;
+}
+
+}  // namespace
+
+Allocation policy_allocate(const PolicyRef& policy, std::size_t bytes, std::size_t alignment,
+                           const Stream& stream) {
+  bool seen_live = false;
+  StreamRef home = resolve(stream, seen_live);
+  RecordPtr record = new_record(bytes, *home);
+  if (bytes == 0) return finish(std::move(record), std::move(home), nullptr);
+
+  const ActiveStream active(*home, seen_live);
+  if (fill_record_directly(*record, policy, alignment, active)) {
+    return finish(std::move(record), std::move(home), nullptr);
+  }
+  const CallScope scope(active.context());
+  fill_record_with_care(*record, policy, alignment, active);
+  return finish(std::move(record), std::move(home), active.is_live() ? active.handle() : nullptr);
+}
+
+Allocation policy_adopt(void* data, std::size_t bytes, const Stream& stream) {
+  StreamRef home = resolve(stream);
+  // In a capture it may be a node that has no memory yet.
+  if (bytes != 0 && home->capture_status() == CaptureStatus::none) {
+    check_adoptable(data, home->context().device());
+  }
+  RecordPtr record = new_record(bytes, *home);
+  record->data = data;
+  record->grant = {data, bytes};
+  return finish(std::move(record), std::move(home), nullptr);
+}
+
+void policy_free(const PolicyRef& policy, Record& ended) noexcept {
+  if (forked()) return;
+  const BlockEvent block = event_of(ended);
+  if (exiting() || !ended.home->context().alive()) {
+    tell_hooks_of_free(block, nullptr);
+    if (exiting()) return;
+  }
+  const RecordPtr record(&static_cast<PolicyRecord&>(ended));
+  Retirement retirement(ended);
+  Context& context = retirement.home().context();
+  const Grant grant = record->grant;
+  if (grant.data == nullptr || context.known_dead()) return;
+
+  const bool is_node = policy.makes_graph_nodes && record->capture != 0;
+  const bool is_plain = record->is_from_driver && !retirement.has_uses();
+  std::shared_ptr<void> detached;
+  attempt([&] {
+    if (is_plain && try_driver_free(grant.data, retirement.home())) return;
+    const CallScope scope(context);
+    const ActiveStream home(retirement.home());
+    if (!detached && (is_node ? retirement.order_in_graph(home) : retirement.order_on_home(home))) {
+      tell_hooks_of_free(block, home.is_live() ? home.handle() : nullptr);
+      return policy.deallocate(policy.policy, grant.data, grant.bytes, home.state().stream());
+    }
+    if (!detached) detached = policy.detach(policy.policy);
+    defer(
+        retirement.prerequisites(),
+        [=, &context, deallocate = policy.deallocate] {
+          if (context.alive()) {
+            const CallScope job_scope(context);
+            const Stream aside = context.service_stream();
+            if (!is_node || is_allocated(grant.data)) {
+              deallocate(detached.get(), grant.data, grant.bytes, aside);
+              handled(cudaStreamSynchronize(aside));  // so that drain() sees it done
+            }
+          }
+          tell_hooks_of_free(block, nullptr);
+        },
+        policy.makes_graph_nodes ? Lane::prompt : Lane::blocking);
+  });
+}
+
+void policy_release(Record& ended, const void* data) {
+  refuse_if_forked();
+  auto& record = static_cast<PolicyRecord&>(ended);
+  if (data != record.grant.data) {
+    throw std::invalid_argument(formatted(
+        "gpubuf: {} cannot be released: it was aligned inside the policy's allocation at {}", data,
+        record.grant.data));
+  }
+  if (Uses* const uses = record.uses.load(); uses != nullptr && record.home->context().alive()) {
+    const CallScope scope(record.home->context());
+    const ActiveStream home(*record.home);
+    home.require_usable();
+    wait_for_uses(*uses, home);
+  }
+  tell_hooks_of_free(event_of(record), nullptr);
+  const RecordPtr recycle(&record);
+  const Retirement retirement(record);
+}
+
+}  // namespace gpubuf::detail

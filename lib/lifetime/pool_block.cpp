@@ -1,0 +1,42 @@
+#include "lifetime/pool_block.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <gpubuf/detail/checks.hpp>
+#include <stdexcept>
+
+#include "base/recycler.hpp"
+#include "base/text.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+class PoolBlocks final : public heap::BlockSource {
+public:
+  void take(std::span<heap::Block*> blocks) override {
+    std::array<PoolBlock*, heap::Heap::restock_count> taken{};
+    recycler_.take(std::span(taken).first(blocks.size()));
+    std::copy_n(taken.begin(), blocks.size(), blocks.begin());
+  }
+  void give(heap::Block& block) noexcept override {
+    recycler_.give(static_cast<PoolBlock&>(block));
+  }
+
+private:
+  Recycler<PoolBlock> recycler_;
+};
+
+}  // namespace
+
+heap::BlockSource& pool_blocks() { return immortal<PoolBlocks>(); }
+
+void check_request(std::size_t bytes, std::size_t alignment) {
+  if (bytes > max_object_bytes) throw_overflow(bytes, 1);
+  if (!std::has_single_bit(alignment) || alignment > max_object_bytes / 2) {
+    throw std::invalid_argument(
+        formatted("gpubuf: an alignment of {} is not a usable power of two", alignment));
+  }
+}
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,29 @@
+// The node of a pool's heap, which is also the record of the allocation that it stands for.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "heap/heap.hpp"
+#include "lifetime/record.hpp"
+
+namespace gpubuf::detail {
+
+class Arena;
+
+/// Two cache lines that the CPU fetches together. Merging with a neighbour touches only its first.
+struct alignas(128) PoolBlock : heap::Block, Record {
+  Arena* arena = nullptr;  // null in a pinned pool
+};
+
+heap::BlockSource& pool_blocks();
+
+/// Throws unless a pool could hand out this size and alignment.
+void check_request(std::size_t bytes, std::size_t alignment);
+
+/// How much a free range must have to hold a block, wherever it starts.
+constexpr std::size_t room_for(std::size_t size, std::size_t alignment) noexcept {
+  return alignment > heap::granule ? size + alignment - heap::granule : size;
+}
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,45 @@
+// The end of a record: deciding what its memory must wait for before it is used again.
+#pragma once
+
+#include <memory>
+
+#include "lifetime/record.hpp"
+#include "order/active_stream.hpp"
+#include "order/deferred.hpp"
+
+namespace gpubuf::detail {
+
+/// Takes the home and the uses out of a record and ends its views, so that the record can be
+/// recycled at any time after. Members may be called again after they throw.
+class Retirement {
+public:
+  explicit Retirement(Record& record) noexcept
+      : home_(StreamRef::adopt(std::exchange(record.home, nullptr))),
+        uses_(record.uses.load(std::memory_order_acquire)),
+        capture_(record.capture) {
+    record.uses.store(nullptr, std::memory_order_relaxed);
+    record.end_views();
+  }
+
+  [[nodiscard]] StreamState& home() const noexcept { return *home_; }
+  [[nodiscard]] bool has_uses() const noexcept { return uses_ != nullptr; }
+
+  /// Tries to put every use before what is queued on the home from now on. If it can, the memory
+  /// may be freed in the home's order. Needs a CallScope.
+  bool order_on_home(const ActiveStream& home);
+
+  /// The same for memory that is a node of the graph which the home is still capturing.
+  bool order_in_graph(const ActiveStream& home);
+
+  /// All that must be over for the memory to be idle.
+  Prerequisites prerequisites();
+
+private:
+  void add_stream(Prerequisites& all, StreamState& stream, bool has_live_work) const;
+
+  StreamRef home_;
+  std::unique_ptr<Uses> uses_;
+  std::uint64_t capture_;
+};
+
+}  // namespace gpubuf::detail

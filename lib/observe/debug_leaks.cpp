@@ -1,0 +1,39 @@
+#include "observe/debug_leaks.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/text.hpp"
+
+namespace gpubuf::detail {
+
+std::string describe(const BlockEvent& block) {
+  const std::string place = block.device < 0 ? "host" : formatted("device {}", block.device);
+  return formatted("{} bytes at {} ({}, {})", block.bytes, block.data, block.source, place);
+}
+
+void LeakList::allocated(const BlockEvent& block) {
+  live_.insert_or_assign(block.data, Entry{++allocations_, block});
+}
+
+void LeakList::freed(const BlockEvent& block) { live_.erase(block.data); }
+
+std::string LeakList::text() const {
+  if (live_.empty()) return {};
+  std::vector<Entry> entries;
+  std::size_t bytes = 0;
+  for (const auto& [data, entry] : live_) {
+    entries.push_back(entry);
+    bytes += entry.block.bytes;
+  }
+  std::ranges::sort(entries, {}, &Entry::number);
+
+  std::string text = formatted("gpubuf: {} bytes still live in {} block{}\n", bytes, entries.size(),
+                               entries.size() == 1 ? "" : "s");
+  for (const Entry& entry : entries) {
+    text += formatted("  allocation {}: {}\n", entry.number, describe(entry.block));
+  }
+  return text;
+}
+
+}  // namespace gpubuf::detail

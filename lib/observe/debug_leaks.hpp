@@ -1,0 +1,33 @@
+// The blocks that are live, for the list at exit.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <unordered_map>
+
+#include "observe/debug_observer.hpp"
+
+namespace gpubuf::detail {
+
+/// As in "4096 bytes at 0x7f00 (pool, device 0)".
+std::string describe(const BlockEvent& block);
+
+class LeakList final : public BlockObserver {
+public:
+  void allocated(const BlockEvent& block) override;
+  void freed(const BlockEvent& block) override;
+
+  /// Oldest first; empty if nothing is live.
+  [[nodiscard]] std::string text() const;
+
+private:
+  struct Entry {
+    std::uint64_t number;
+    BlockEvent block;
+  };
+
+  std::uint64_t allocations_ = 0;
+  std::unordered_map<const void*, Entry> live_;
+};
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,31 @@
+// What watches allocations and frees: the leak list, a trace, a MemoryScope.
+#pragma once
+
+#include <mutex>
+
+#include "observe/hooks.hpp"
+
+namespace gpubuf::detail {
+
+/// Called under lock_observers(). It may see the free of a block that was made before its time.
+/// What it throws goes to the error handler.
+class BlockObserver {
+public:
+  virtual void allocated(const BlockEvent& block) = 0;
+  virtual void freed(const BlockEvent& block) = 0;
+
+protected:
+  ~BlockObserver() = default;
+};
+
+/// No other lock of the library is taken under this one.
+[[nodiscard]] std::unique_lock<std::mutex> lock_observers();
+
+/// The hooks are on while there is an observer.
+void add_observer(BlockObserver& observer);
+void remove_observer(BlockObserver& observer) noexcept;
+
+/// Whether `log` is on.
+bool logging() noexcept;
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,66 @@
+#include "order/fence.hpp"
+
+#include "base/system.hpp"
+#include "cuda/errors.hpp"
+#include "order/deferred.hpp"
+
+namespace gpubuf::detail {
+
+FencePtr Fence::event(Context& context) {
+  auto fence = std::make_shared<Fence>(Kind::event, context);
+  fence->event_ = context.take_event();
+  return fence;
+}
+
+FencePtr Fence::barrier(Context& context) {
+  auto fence = std::make_shared<Fence>(Kind::barrier, context);
+  fence->signal_after_barrier();
+  return fence;
+}
+
+Fence::~Fence() {
+  if (event_ != nullptr && !forked()) context_.give_event(event_);
+}
+
+void Fence::record(cudaStream_t stream, std::uint64_t capture) {
+  check(driver().event_record(event_, stream), "cuEventRecord");
+  if (capture != 0) capture_ = capture;
+  unreadable_.store(false, std::memory_order_relaxed);
+  reached_.store(false, std::memory_order_relaxed);
+}
+
+bool Fence::query() {
+  if (known_reached() || !context_.alive()) return true;
+  const CallScope scope(context_);
+  const cudaError_t result = cudaEventQuery(event_);
+  if (result == cudaErrorNotReady) return false;
+  check(result, "cudaEventQuery");
+  // The sanitizer takes only a wait as proof that the work is over.
+  if (under_sanitizer()) check(cudaEventSynchronize(event_), "cudaEventSynchronize");
+  signal();
+  return true;
+}
+
+bool Fence::reached() noexcept {
+  if (known_reached() || !context_.alive()) return true;
+  if (kind_ != Kind::event || unreadable_.load()) return false;
+  try {
+    return query();
+  } catch (const CudaError& error) {
+    if (is_fatal(error.code())) return true;
+    // A whole capture can slip in around a late record, and leave an event that means nothing.
+    if (error.code() == cudaErrorCapturedEvent || error.code() == cudaErrorInvalidValue) {
+      unreadable_.store(attempt([&] { signal_after_barrier(); }));
+    }
+  } catch (const std::bad_alloc&) {  // while building the message; the next poll asks again
+  }
+  return false;
+}
+
+void Fence::signal_after_barrier() {
+  Prerequisites device_idle;
+  device_idle.late.push_back({&context_, {}});
+  defer(std::move(device_idle), [self = shared_from_this()] { self->signal(); });
+}
+
+}  // namespace gpubuf::detail

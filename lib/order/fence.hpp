@@ -1,0 +1,62 @@
+// Something that memory can wait for: an event, the end of a graph, or a device barrier.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "cuda/context.hpp"
+
+namespace gpubuf::detail {
+
+class Fence;
+using FencePtr = std::shared_ptr<Fence>;
+
+class Fence : public std::enable_shared_from_this<Fence> {
+public:
+  enum class Kind { event, graph, barrier };
+
+  /// Not yet recorded. Needs a CallScope.
+  static FencePtr event(Context& context);
+  /// Reached once the library's thread has seen the device finish all that is queued now.
+  static FencePtr barrier(Context& context);
+
+  Fence(Kind kind, Context& context) noexcept : kind_(kind), context_(context) {}
+  Fence(const Fence&) = delete;
+  Fence& operator=(const Fence&) = delete;
+  ~Fence();  // makes no CUDA call
+
+  [[nodiscard]] Kind kind() const noexcept { return kind_; }
+  [[nodiscard]] Context& context() const noexcept { return context_; }
+  [[nodiscard]] cudaEvent_t handle() const noexcept { return event_; }
+  /// The capture that the event was recorded in, or 0. Such an event must never be queried.
+  [[nodiscard]] std::uint64_t capture() const noexcept { return capture_; }
+
+  /// Only while no other thread can see this fence.
+  void record(cudaStream_t stream, std::uint64_t capture = 0);
+  void signal() noexcept { reached_.store(true); }
+
+  [[nodiscard]] bool known_reached() const noexcept { return reached_.load(); }
+  /// Whoever blocks on such a fence must call hurry_deferred, or it is reached only in a lull.
+  [[nodiscard]] bool needs_hurrying() const noexcept {
+    return kind_ == Kind::barrier && !known_reached();
+  }
+  /// For an event. Throws what CUDA reports.
+  bool query();
+  /// For housekeeping, with any kind. Work on a dead or faulted device counts as over.
+  bool reached() noexcept;
+
+private:
+  void signal_after_barrier();
+
+  const Kind kind_;
+  Context& context_;
+  cudaEvent_t event_ = nullptr;
+  std::uint64_t capture_ = 0;
+  std::atomic<bool> reached_{false};
+  std::atomic<bool> unreadable_{false};
+};
+
+}  // namespace gpubuf::detail

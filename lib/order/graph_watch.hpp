@@ -1,0 +1,27 @@
+// Learning when a captured graph is gone, through a CUDA user object.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+#include "order/fence.hpp"
+
+namespace gpubuf::detail {
+
+struct Capture {
+  std::uint64_t id;  // never 0
+  cudaGraph_t graph;
+};
+
+// All of these need a CallScope.
+
+Capture capture_on(cudaStream_t capturing_stream);
+
+/// One fence for each capture.
+FencePtr watch_graph(const Capture& capture, Context& context);
+
+/// Keeps an event that the graph waits for from being recorded again.
+void keep_with_graph(const Capture& capture, Context& context, FencePtr event);
+
+}  // namespace gpubuf::detail

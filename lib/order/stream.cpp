@@ -1,0 +1,103 @@
+#include <gpubuf/event.hpp>
+#include <gpubuf/stream.hpp>
+#include <stdexcept>
+
+#include "base/text.hpp"
+#include "cuda/errors.hpp"
+#include "order/active_stream.hpp"
+#include "order/stream_table.hpp"
+
+namespace gpubuf {
+
+using namespace detail;
+
+namespace {
+
+void require_uncaptured(const Fence& fence) {
+  refuse_if_forked();
+  if (fence.capture() != 0) {
+    throw std::invalid_argument(
+        "gpubuf: the host cannot wait for or query an event that was recorded in a graph capture");
+  }
+}
+
+}  // namespace
+
+bool Event::ready() const {
+  if (!fence_) return true;
+  require_uncaptured(*fence_);
+  return fence_->query();
+}
+
+void Event::synchronize() const {
+  if (!fence_) return;
+  require_uncaptured(*fence_);
+  if (!fence_->context().alive()) return;
+  const CallScope scope(fence_->context());
+  check(cudaEventSynchronize(fence_->handle()), "cudaEventSynchronize");
+  fence_->signal();
+}
+
+cudaEvent_t Event::get() const noexcept { return fence_ ? fence_->handle() : nullptr; }
+
+Stream Stream::create(const StreamOptions& options) {
+  Context& context = Context::of(options.device);
+  const CallScope scope(context);
+  cudaStream_t handle = nullptr;
+  check(cudaStreamCreateWithPriority(&handle, cudaStreamNonBlocking, options.priority),
+        "cudaStreamCreateWithPriority");
+  try {
+    return register_created(handle, context)->stream();
+  } catch (...) {
+    handled(cudaStreamDestroy(handle));
+    throw;
+  }
+}
+
+Stream Stream::adopt(cudaStream_t raw) {
+  if (raw == nullptr || raw == cudaStreamLegacy || raw == cudaStreamPerThread) {
+    throw std::invalid_argument("gpubuf: a default stream cannot be adopted; pass it as it is");
+  }
+  const StreamRef state = resolve(raw);
+  if (!state->take_ownership()) {
+    throw std::invalid_argument(
+        formatted("gpubuf: stream {} already belongs to a Stream; copy that one", printable(raw)));
+  }
+  return state->stream();
+}
+
+Stream Stream::legacy() { return legacy_stream(Context::of(current_device))->stream(); }
+
+Stream Stream::per_thread() { return this_thread_stream(Context::of(current_device))->stream(); }
+
+void Stream::bind(ZeroStream zero) {
+  const bool own =
+      handle_ == nullptr ? zero == ZeroStream::per_thread : handle_ == cudaStreamPerThread;
+  *this = own ? per_thread() : legacy();
+}
+
+void Stream::retain() const noexcept { state_->retain(); }
+
+void Stream::release() const noexcept { state_->release(); }
+
+cudaStream_t Stream::handle_on_this_thread() const noexcept { return state_->handle(); }
+
+int Stream::device() const {
+  return state_ != nullptr ? state_->context().device() : resolve(*this)->context().device();
+}
+
+Event Stream::record() const { return Event(StreamScope(*this).stream().record()); }
+
+void Stream::wait(const Event& event) const { StreamScope(*this).stream().wait(event.fence_); }
+
+void Stream::wait(const Stream& other) const {
+  if (*this != other) wait(other.record());
+}
+
+void Stream::synchronize() const {
+  const StreamScope scope(*this);
+  scope.stream().require_live("synchronize");
+  scope.stream().synchronize();
+}
+
+}  // namespace gpubuf

@@ -1,0 +1,184 @@
+// What the library knows about a stream.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <atomic>
+#include <cstdint>
+#include <gpubuf/stream.hpp>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "base/spin_lock.hpp"
+#include "cuda/context.hpp"
+#include "order/fence.hpp"
+
+namespace gpubuf::detail {
+
+enum class CaptureStatus {
+  none,
+  active,
+  invalidated,
+  blocked,  ///< the legacy stream, which may not be touched while a blocking stream is captured
+};
+
+/// One stream's life. CUDA reuses handles, so a StreamState has one Timeline after another.
+struct Timeline {
+  Timeline(StreamState& owner, Context& its_context) noexcept;
+
+  /// Call when a block goes back to a cache in this stream's order. Returns its stamp.
+  std::uint64_t note_free() noexcept {
+    has_frees.store(true, std::memory_order_relaxed);
+    return epoch.load();
+  }
+  /// Whether the host has seen the stream finish all that came before a stamp.
+  [[nodiscard]] bool is_settled(std::uint64_t stamp) const noexcept { return stamp < settled; }
+
+  StreamState& state;
+  Context& context;
+  const std::uint64_t serial;
+
+  // A free only reads these, and so costs no atomic operation. Stamp 0 is always settled.
+  std::atomic<std::uint64_t> epoch{1};
+  std::atomic<std::uint64_t> settled{1};
+  std::atomic<bool> has_frees{false};  // that `parting` does not cover
+
+  // Guarded by the state's lock.
+  std::optional<unsigned long long> id;  // CUDA's; it cannot be asked for during a capture
+  FencePtr parting;                      // recorded when the last user left
+};
+
+class StreamRef;
+
+/// Never destroyed. While it has users (buffers, counted handles, calls in progress) its handle is
+/// known to be alive; once the last has left, a raw handle is not touched again.
+class alignas(64) StreamState {
+public:
+  enum class Kind { raw, owned, legacy, per_thread };
+  enum class Effort {
+    /// Only what no other stream can notice.
+    discreet,
+    /// Also an event on the legacy stream, which joins all blocking streams, or a device barrier.
+    forceful,
+  };
+
+  explicit StreamState(cudaStream_t handle) noexcept;
+
+  /// Null for a raw or empty Stream.
+  static StreamState* of(const Stream& stream) noexcept { return stream.state_; }
+
+  /// Dense, for tables.
+  [[nodiscard]] std::size_t index() const noexcept { return index_; }
+
+  /// Becomes the first user of a new life. False if there are users still.
+  bool try_open(Kind kind, Context& context);
+  /// Becomes a user of a raw handle, which the caller vouches for. True if it had to ask CUDA,
+  /// and the stream is in no capture.
+  bool open_raw();
+  bool try_retain() noexcept;
+  /// A hint: it can change at any moment.
+  [[nodiscard]] bool has_users() const noexcept {
+    return users_.load(std::memory_order_relaxed) != 0;
+  }
+
+  // These need a user.
+
+  void retain() noexcept { users_.fetch_add(1, std::memory_order_relaxed); }
+  void release() noexcept {
+    for (auto users = users_.load(std::memory_order_relaxed); users > 1;) {
+      if (users_.compare_exchange_weak(users, users - 1, std::memory_order_release)) return;
+    }
+    release_last();
+  }
+
+  [[nodiscard]] Kind kind() const noexcept { return kind_.load(std::memory_order_relaxed); }
+  [[nodiscard]] const std::shared_ptr<Timeline>& timeline() const noexcept { return timeline_; }
+  [[nodiscard]] Context& context() const noexcept { return *context_; }
+  [[nodiscard]] const Stream& stream() const noexcept {
+    return kind() == Kind::raw ? as_raw_ : as_counted_;
+  }
+  /// The handle that reaches this stream from the calling thread.
+  [[nodiscard]] cudaStream_t handle() const noexcept {
+    return handle_ == cudaStreamPerThread && !on_its_thread() ? cudaStreamLegacy : handle_;
+  }
+  [[nodiscard]] CaptureStatus capture_status() const {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const bool is_live = !is_default() && driver().is_capturing(handle_, &status) == CUDA_SUCCESS &&
+                         status == CU_STREAM_CAPTURE_STATUS_NONE;
+    return is_live ? CaptureStatus::none : capture_status_with_care();
+  }
+  [[nodiscard]] bool is_default() const noexcept {
+    return handle_ == cudaStreamLegacy || handle_ == cudaStreamPerThread;
+  }
+
+  /// False if it is owned already.
+  bool take_ownership() noexcept { return kind_.exchange(Kind::owned) == Kind::raw; }
+
+  /// An event after all that is queued now, or null if a capture is in the way. Another thread may
+  /// begin one at any moment. Reuses `fence` if it is not null.
+  FencePtr try_record(FencePtr fence = nullptr) const;
+
+  /// Needs no user. A fence after every free made so far in one of this state's lives; null if
+  /// nothing is pending, and nothing if there is no way to tell at present.
+  std::optional<FencePtr> fence_frees(Timeline& timeline, Effort effort);
+
+  /// Needs no user. An event after as much of the stream's work as is in reach, or null.
+  FencePtr fence_work();
+
+private:
+  [[nodiscard]] CaptureStatus capture_status_with_care() const;
+  [[nodiscard]] bool on_its_thread() const noexcept;
+  void begin_life(Context& context);
+  void release_last() noexcept;
+  void close();
+
+  // What a warm allocation touches comes first, in one cache line.
+  std::atomic<std::size_t> users_{0};  // goes to and from 0 under lock_ only
+  cudaStream_t const handle_;
+  const std::size_t index_;
+  std::atomic<Kind> kind_{Kind::raw};
+  // These three change only while there is no user.
+  Context* context_ = nullptr;
+  std::shared_ptr<Timeline> timeline_;
+  std::uint64_t thread_ = 0;
+
+  SpinLock lock_;  // taken after a pool's mutex, and before the deferred queue's
+  Stream as_raw_;
+  Stream as_counted_;  // holds no count itself
+};
+
+/// One user of a StreamState.
+class StreamRef {
+public:
+  StreamRef() noexcept = default;
+  explicit StreamRef(StreamState& state) noexcept : state_(&state) { state.retain(); }
+  /// Takes over a count that the caller holds.
+  static StreamRef adopt(StreamState* state) noexcept {
+    StreamRef result;
+    result.state_ = state;
+    return result;
+  }
+  StreamRef(const StreamRef& other) noexcept : state_(other.state_) {
+    if (state_ != nullptr) state_->retain();
+  }
+  StreamRef(StreamRef&& other) noexcept : state_(other.detach()) {}
+  StreamRef& operator=(StreamRef other) noexcept {
+    std::swap(state_, other.state_);
+    return *this;
+  }
+  ~StreamRef() {
+    if (state_ != nullptr) state_->release();
+  }
+
+  StreamState* detach() noexcept { return std::exchange(state_, nullptr); }
+  StreamState& operator*() const noexcept { return *state_; }
+  StreamState* operator->() const noexcept { return state_; }
+  explicit operator bool() const noexcept { return state_ != nullptr; }
+
+private:
+  StreamState* state_ = nullptr;
+};
+
+}  // namespace gpubuf::detail

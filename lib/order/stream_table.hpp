@@ -1,0 +1,37 @@
+// Finding the StreamState behind a Stream.
+#pragma once
+
+#include <gpubuf/stream.hpp>
+#include <vector>
+
+#include "order/stream_state.hpp"
+
+namespace gpubuf::detail {
+
+StreamRef legacy_stream(Context& context);
+StreamRef this_thread_stream(Context& context);
+
+/// For a handle that CUDA has just made.
+StreamRef register_created(cudaStream_t handle, Context& context);
+
+/// Every stream that the library has met, but for the default ones.
+std::vector<StreamState*> named_streams();
+
+StreamRef resolve_uncounted(cudaStream_t handle, bool& seen_live);
+
+/// Throws if the stream's context is gone, or the process has forked. Sets `seen_live` if CUDA had
+/// to be asked on the way, and said that the stream is in no capture.
+inline StreamRef resolve(const Stream& stream, bool& seen_live) {
+  refuse_if_forked();
+  StreamState* const state = StreamState::of(stream);
+  if (state == nullptr) return resolve_uncounted(stream.get(), seen_live);
+  state->context().require_alive();
+  return StreamRef(*state);
+}
+
+inline StreamRef resolve(const Stream& stream) {
+  bool seen_live = false;
+  return resolve(stream, seen_live);
+}
+
+}  // namespace gpubuf::detail

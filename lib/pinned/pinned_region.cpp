@@ -1,0 +1,90 @@
+#include "pinned/pinned_region.hpp"
+
+#include <sys/mman.h>
+
+#include <array>
+
+#include "base/bytes.hpp"
+#include "base/host_memory.hpp"
+#include "base/system.hpp"
+#include "cuda/errors.hpp"
+#include "lifetime/pool_block.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+// Null on failure. Only an aligned range gets huge pages throughout.
+void* map_aligned(std::size_t bytes) noexcept {
+  const std::size_t padded = bytes + huge_page_bytes;
+  void* const mapped =
+      mmap(nullptr, padded, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  const std::uintptr_t start = round_up(to_address(mapped), huge_page_bytes);
+  const std::size_t before = start - to_address(mapped);
+  if (before != 0) munmap(mapped, before);
+  munmap(to_pointer(start + bytes), huge_page_bytes - before);
+  madvise(to_pointer(start), bytes, MADV_HUGEPAGE);
+  return to_pointer(start);
+}
+
+cudaError_t register_memory(void* data, std::size_t bytes) noexcept {
+  return handled(cudaHostRegister(data, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped));
+}
+
+// Several times faster than cudaHostAlloc, which faults small pages in on one thread.
+void* map_and_register(std::size_t bytes, const Context& context) {
+  // Kernels are given these addresses as they are.
+  if (context.attribute(cudaDevAttrHostRegisterSupported) == 0 ||
+      context.attribute(cudaDevAttrCanUseHostPointerForRegisteredMem) == 0) {
+    return nullptr;
+  }
+  void* const data = map_aligned(bytes);
+  if (data == nullptr) return nullptr;
+  std::array<char, 32> bus_id{};
+  if (handled(cudaDeviceGetPCIBusId(bus_id.data(), bus_id.size(), context.device())) ==
+      cudaSuccess) {
+    prefer_node_of(bus_id.data(), data, bytes);
+  }
+  touch_pages(data, bytes);
+  if (register_memory(data, bytes) == cudaSuccess) return data;
+  munmap(data, bytes);
+  return nullptr;
+}
+
+}  // namespace
+
+PinnedRegion::PinnedRegion(void* data, std::size_t size, Context& context, bool is_mapped) noexcept
+    : address_(to_address(data)), size_(size), context_(&context), is_mapped_(is_mapped) {}
+
+std::optional<PinnedRegion> PinnedRegion::pin(std::size_t bytes, Context& context) {
+  if (bytes > usable_memory()) return std::nullopt;  // touching it would get the process killed
+  const CallScope scope(context);
+  void* data = map_and_register(round_up(bytes, system_page_bytes()), context);
+  if (data != nullptr) return PinnedRegion(data, bytes, context, true);
+  if (!check_allocation(cudaHostAlloc(&data, bytes, cudaHostAllocPortable | cudaHostAllocMapped),
+                        "cudaHostAlloc", bytes)) {
+    return std::nullopt;
+  }
+  return PinnedRegion(data, bytes, context, false);
+}
+
+void PinnedRegion::unpin() const {
+  void* const data = to_pointer(address_);
+  if (context_->alive()) {
+    const CallScope scope(*context_);
+    const cudaError_t result = handled(is_mapped_ ? cudaHostUnregister(data) : cudaFreeHost(data));
+    check(result, is_mapped_ ? "cudaHostUnregister" : "cudaFreeHost", size_);
+  }
+  if (is_mapped_) munmap(data, size_);
+}
+
+bool PinnedRegion::pin_again(Context& context) {
+  if (!is_mapped_) return false;
+  const CallScope scope(context);
+  check(register_memory(to_pointer(address_), round_up(size_, system_page_bytes())),
+        "cudaHostRegister", size_);
+  context_ = &context;
+  return true;
+}
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,37 @@
+// One registration's worth of page-locked host memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "cuda/context.hpp"
+
+namespace gpubuf::detail {
+
+/// Has no destructor: unpinning waits for the device, so its owner must choose the moment.
+class PinnedRegion {
+public:
+  /// Nothing if the system has no more to give.
+  static std::optional<PinnedRegion> pin(std::size_t bytes, Context& context);
+
+  /// Waits for the device.
+  void unpin() const;
+
+  /// After the reset of the device that it was pinned under. False if the memory went with it.
+  bool pin_again(Context& context);
+
+  [[nodiscard]] std::uintptr_t address() const noexcept { return address_; }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] Context& context() const noexcept { return *context_; }
+
+private:
+  PinnedRegion(void* data, std::size_t size, Context& context, bool is_mapped) noexcept;
+
+  std::uintptr_t address_;
+  std::size_t size_;
+  Context* context_;
+  bool is_mapped_;  // by us and then registered, rather than from cudaHostAlloc
+};
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,44 @@
+// The pool's handle.
+#include <gpubuf/device_pool.hpp>
+
+#include "order/stream_table.hpp"
+#include "pool/bare.hpp"
+#include "pool/device_pool_state.hpp"
+
+namespace gpubuf {
+
+using namespace detail;
+
+DevicePool::DevicePool(const DevicePoolOptions& options)
+    : DevicePool(DevicePoolState::create(options)) {}
+
+DevicePool::DevicePool(DevicePoolState& state) noexcept : state_(&state) { state.retain(); }
+
+DevicePool::DevicePool(const DevicePool& other) noexcept : DevicePool(*other.state_) {}
+
+DevicePool::~DevicePool() { state_->release(); }
+
+DevicePool DevicePool::default_pool(int device) {
+  return DevicePoolState::default_for(Context::of(device)).handle();
+}
+
+void* DevicePool::allocate(std::size_t bytes, const Stream& stream, std::size_t alignment) const {
+  check_request(bytes, alignment);
+  return bytes == 0 ? nullptr : allocate_bare(*state_, bytes, alignment, resolve(stream));
+}
+
+void DevicePool::deallocate(void* data, std::size_t, const Stream& stream) const noexcept {
+  deallocate_bare(data, stream);
+}
+
+PoolStats DevicePool::stats() const { return state_->stats(); }
+
+void DevicePool::reset_peaks() const { state_->reset_peaks(); }
+
+void DevicePool::trim(std::size_t keep_bytes) const { state_->trim(keep_bytes); }
+
+int DevicePool::device() const noexcept { return state_->context().device(); }
+
+Backing DevicePool::backing() const noexcept { return state_->backing(); }
+
+}  // namespace gpubuf

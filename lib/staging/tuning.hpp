@@ -1,0 +1,40 @@
+// The sizes that shape a staged copy, as measured on an H100 with a 16-core Xeon host.
+#pragma once
+
+#include <cstddef>
+
+#include "base/bytes.hpp"
+
+namespace gpubuf::detail::tuning {
+
+// Below these, waking the workers costs what they gain.
+inline constexpr std::size_t smallest_upload = 512 * kib;
+inline constexpr std::size_t smallest_download = 1024 * kib;
+// CUDA's own copy is already what one core can do.
+inline constexpr std::size_t fewest_helpers = 1;
+
+// The upload ring stays in the shared cache. The download ring is larger than the own caches of a
+// long download's helpers together, so that a line has left them before the device writes it again.
+inline constexpr std::size_t upload_ring = 12 * mib;
+inline constexpr std::size_t download_ring = 32 * mib;
+inline constexpr std::size_t largest_team = 14;
+inline constexpr std::size_t long_download_team = 10;
+
+// Demoting pays only with this many workers, and in an upload only once the ring is in the cache.
+inline constexpr std::size_t demoting_upload_helpers = 11;
+inline constexpr std::size_t demoting_download_helpers = 6;
+inline constexpr std::size_t demoting_upload_from = 32 * mib;
+inline constexpr std::size_t streamed_download_from = 256 * kib;
+
+inline constexpr std::size_t largest_piece = 128 * kib;
+inline constexpr std::size_t bytes_per_helper = 128 * kib;
+// What is queued at a time.
+inline constexpr std::size_t shortest_run = 256 * kib;
+inline constexpr std::size_t longest_run = 4 * mib;
+// With this many helpers, the caller stops moving bytes and only watches the link.
+inline constexpr std::size_t enough_helpers = 6;
+
+// to_host makes the pages of a result this large first, each on one thread.
+inline constexpr std::size_t touched_from = 4 * mib;
+
+}  // namespace gpubuf::detail::tuning
