@@ -142,7 +142,9 @@ private:
       : Base(extent), holder_(std::move(holder)) {}
 
   static std::size_t bytes_of(std::size_t count) { return detail::byte_size(count, sizeof(T)); }
-  [[nodiscard]] detail::Record* record() const noexcept { return this->extent().ticket.record; }
+  [[nodiscard]] detail::AllocationRecord* record() const noexcept {
+    return this->extent().ticket.record;
+  }
 
   void take(const detail::Allocation& allocation, std::size_t count) noexcept {
     this->extent() = {static_cast<T*>(allocation.data), count, allocation.ticket};

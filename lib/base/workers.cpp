@@ -31,9 +31,9 @@ unsigned helpers_for(unsigned cpus) noexcept {
 
 }  // namespace
 
-class Team {
+class WorkerPool {
 public:
-  void add(TeamScope& scope, unsigned cpus) {
+  void add(WorkerOffer& scope, unsigned cpus) {
     {
       const std::lock_guard lock(lock_);
       scope.next_ = std::exchange(scopes_, &scope);
@@ -51,9 +51,9 @@ public:
     }
   }
 
-  void remove(TeamScope& scope) noexcept {
+  void remove(WorkerOffer& scope) noexcept {
     const std::lock_guard lock(lock_);
-    TeamScope** link = &scopes_;
+    WorkerOffer** link = &scopes_;
     while (*link != &scope) link = &(*link)->next_;
     *link = scope.next_;
     --callers_;
@@ -76,10 +76,10 @@ private:
   }
 
   // The job with the fewest helpers, if one wants more and there is a CPU to spare.
-  TeamScope* join() noexcept {
+  WorkerOffer* join() noexcept {
     const std::lock_guard lock(lock_);
-    TeamScope* best = nullptr;
-    for (TeamScope* scope = crowded(1) ? nullptr : scopes_; scope; scope = scope->next_) {
+    WorkerOffer* best = nullptr;
+    for (WorkerOffer* scope = crowded(1) ? nullptr : scopes_; scope; scope = scope->next_) {
       if (scope->inside_ >= scope->wanted_ || scope->job_.all_taken()) continue;
       if (best == nullptr || scope->inside_ < best->inside_) best = scope;
     }
@@ -90,7 +90,7 @@ private:
     return best;
   }
 
-  void help(TeamScope& scope, cpu_set_t& own_cpus) noexcept {
+  void help(WorkerOffer& scope, cpu_set_t& own_cpus) noexcept {
     if (!CPU_EQUAL(&own_cpus, &scope.cpus_)) {
       own_cpus = scope.cpus_;
       sched_setaffinity(0, sizeof(own_cpus), &own_cpus);
@@ -110,7 +110,7 @@ private:
     CPU_ZERO(&own_cpus);
     for (auto busy_until = Clock::now() + linger;;) {
       const unsigned seen = offers_.load();
-      if (TeamScope* const scope = join()) {
+      if (WorkerOffer* const scope = join()) {
         help(*scope, own_cpus);
         busy_until = Clock::now() + linger;
         continue;
@@ -125,7 +125,7 @@ private:
   }
 
   SpinLock lock_;  // guards the list, and joining
-  TeamScope* scopes_ = nullptr;
+  WorkerOffer* scopes_ = nullptr;
   alignas(64) std::atomic<unsigned> callers_{0};
   std::atomic<unsigned> helping_{0};
   std::atomic<unsigned> cpus_{0};
@@ -140,20 +140,20 @@ private:
 namespace {
 
 // Made in place, so that asking for help cannot throw, and never destroyed.
-union TeamStorage {
-  TeamStorage() : team() {}
-  ~TeamStorage() {}
-  Team team;
+union PoolStorage {
+  PoolStorage() : workers() {}
+  ~PoolStorage() {}
+  WorkerPool workers;
 };
 
-Team& team() noexcept {
-  static TeamStorage storage;
-  return storage.team;
+WorkerPool& worker_pool() noexcept {
+  static PoolStorage storage;
+  return storage.workers;
 }
 
 }  // namespace
 
-bool TeamJob::step() noexcept {
+bool ParallelJob::step() noexcept {
   std::size_t piece = next_.load(std::memory_order_relaxed);
   do {
     if (piece >= pieces_ || piece >= open_.load(std::memory_order_acquire)) return false;
@@ -162,18 +162,18 @@ bool TeamJob::step() noexcept {
   return true;
 }
 
-TeamScope::TeamScope(TeamJob& job, unsigned helpers) : job_(job), wanted_(0), cpus_() {
+WorkerOffer::WorkerOffer(ParallelJob& job, unsigned helpers) : job_(job), wanted_(0), cpus_() {
   if (helpers == 0) return;
   sched_getaffinity(0, sizeof(cpus_), &cpus_);
   const unsigned cpus = usable_cpus(cpus_);
   wanted_ = std::min(helpers, helpers_for(cpus));
-  if (wanted_ != 0) team().add(*this, cpus);
+  if (wanted_ != 0) worker_pool().add(*this, cpus);
 }
 
-TeamScope::~TeamScope() {
+WorkerOffer::~WorkerOffer() {
   if (wanted_ == 0) return;
   closed_.store(true);
-  team().remove(*this);
+  worker_pool().remove(*this);
   for (unsigned spins = 1; inside_.load() != 0; ++spins) {
     cpu_relax();
     if (spins % 256 == 0) std::this_thread::yield();
@@ -186,6 +186,6 @@ unsigned most_helpers() noexcept {
   return helpers_for(usable_cpus(cpus));
 }
 
-void limit_team(unsigned threads) noexcept { thread_limit.store(threads); }
+void limit_job_threads(unsigned threads) noexcept { thread_limit.store(threads); }
 
 }  // namespace gpubuf::detail

@@ -10,11 +10,11 @@
 namespace gpubuf::detail {
 
 /// Pieces are taken in order, by the caller and by any workers that are free.
-class TeamJob {
+class ParallelJob {
 public:
-  explicit TeamJob(std::size_t pieces) noexcept : pieces_(pieces) {}
-  TeamJob(const TeamJob&) = delete;
-  TeamJob& operator=(const TeamJob&) = delete;
+  explicit ParallelJob(std::size_t pieces) noexcept : pieces_(pieces) {}
+  ParallelJob(const ParallelJob&) = delete;
+  ParallelJob& operator=(const ParallelJob&) = delete;
 
   /// Lets the pieces below `end` be taken.
   void open(std::size_t end) noexcept { open_.store(end, std::memory_order_release); }
@@ -28,7 +28,7 @@ public:
   }
 
 protected:
-  ~TeamJob() = default;
+  ~ParallelJob() = default;
 
 private:
   virtual void run(std::size_t piece) noexcept = 0;
@@ -40,13 +40,13 @@ private:
 
 /// Offers a job to the workers for as long as it lives. The destructor waits for the pieces that
 /// they have taken.
-class TeamScope {
+class WorkerOffer {
 public:
-  /// Asks for up to `helpers` workers; the CPUs and limit_team() may allow fewer.
-  TeamScope(TeamJob& job, unsigned helpers);
-  TeamScope(const TeamScope&) = delete;
-  TeamScope& operator=(const TeamScope&) = delete;
-  ~TeamScope();
+  /// Asks for up to `helpers` workers; the CPUs and limit_job_threads() may allow fewer.
+  WorkerOffer(ParallelJob& job, unsigned helpers);
+  WorkerOffer(const WorkerOffer&) = delete;
+  WorkerOffer& operator=(const WorkerOffer&) = delete;
+  ~WorkerOffer();
 
   /// The workers that are on the job at this moment.
   [[nodiscard]] unsigned helping() const noexcept {
@@ -54,18 +54,18 @@ public:
   }
 
 private:
-  friend class Team;
+  friend class WorkerPool;
 
-  TeamJob& job_;
+  ParallelJob& job_;
   unsigned wanted_;
   cpu_set_t cpus_;  // the caller's, which its helpers take on
-  TeamScope* next_ = nullptr;
+  WorkerOffer* next_ = nullptr;
   std::atomic<unsigned> inside_{0};
   std::atomic<bool> closed_{false};
 };
 
 /// Bounds the threads on one job, its caller included. 0 is no bound of its own.
-void limit_team(unsigned threads) noexcept;
+void limit_job_threads(unsigned threads) noexcept;
 
 /// How many workers the calling thread may have.
 unsigned most_helpers() noexcept;
@@ -73,15 +73,15 @@ unsigned most_helpers() noexcept;
 /// `body` must not throw.
 template <std::invocable<std::size_t> Body>
 void parallel_for(std::size_t count, Body body) {
-  class Loop final : public TeamJob {
+  class Loop final : public ParallelJob {
   public:
-    Loop(std::size_t count, Body& body) : TeamJob(count), body_(body) { open(count); }
+    Loop(std::size_t count, Body& body) : ParallelJob(count), body_(body) { open(count); }
 
   private:
     void run(std::size_t piece) noexcept override { body_(piece); }
     Body& body_;
   } loop(count, body);
-  const TeamScope scope(loop, count > 1 ? static_cast<unsigned>(count - 1) : 0);
+  const WorkerOffer scope(loop, count > 1 ? static_cast<unsigned>(count - 1) : 0);
   while (loop.step()) {
   }
 }

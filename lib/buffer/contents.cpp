@@ -10,7 +10,7 @@ void copy_contents(const Ticket& source, const void* from, const Ticket& destina
                    const void* to, std::size_t bytes) {
   if (bytes == 0) return;
   StreamCall call(home_stream(source));
-  if (Uses* const uses = source.record->uses.load()) {
+  if (UseSet* const uses = source.record->uses.load()) {
     const std::lock_guard lock(uses->mutex);
     wait_for_uses(*uses, call.stream());
   }

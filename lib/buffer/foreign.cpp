@@ -12,7 +12,7 @@
 namespace gpubuf::detail {
 namespace {
 
-struct ForeignRecord : Record {
+struct ForeignRecord : AllocationRecord {
   std::shared_ptr<const void> owner;
 };
 
@@ -21,7 +21,7 @@ void retire(ForeignRecord& record) noexcept {
   if (!running()) return;
   Retirement retirement(record);
   Context& context = retirement.home().context();
-  attempt([&] {
+  retry_or_report([&] {
     defer(retirement.prerequisites(), [&record, &context] {
       std::optional<CallScope> scope;
       if (context.alive()) scope.emplace(context);
@@ -63,7 +63,7 @@ ForeignKeeper keep_foreign(std::shared_ptr<const void> owner, const void* data, 
   FencePtr graph;
   const CallScope scope(home->context());
   if (const ActiveStream active(*home); active.is_capturing()) graph = active.graph_fence();
-  auto uses = graph ? std::make_unique<Uses>() : nullptr;
+  auto uses = graph ? std::make_unique<UseSet>() : nullptr;
   if (graph) uses->add_graph(graph);
 
   ForeignRecord& record = immortal<Recycler<ForeignRecord>>().take();
@@ -71,7 +71,7 @@ ForeignKeeper keep_foreign(std::shared_ptr<const void> owner, const void* data, 
   record.data = const_cast<void*>(data);
   record.bytes = bytes;
   record.uses.store(uses.release());
-  record.ready_stamp = home->timeline()->epoch.load();
+  record.ready_stamp = home->life()->clock.load();
   record.home = home.detach();
   keeper->record = &record;
   Ticket ticket = record.ticket();

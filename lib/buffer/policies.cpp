@@ -12,10 +12,10 @@ using namespace detail;
 namespace {
 
 void* result_of(cudaError_t code, const char* call, void* data, std::size_t bytes) {
-  if (handled(code) == cudaSuccess) return data;
+  if (consume_error(code) == cudaSuccess) return data;
   std::size_t free = 0;
   std::size_t total = SIZE_MAX;
-  handled(cudaMemGetInfo(&free, &total));
+  consume_error(cudaMemGetInfo(&free, &total));
   const bool absurd = code == cudaErrorInvalidValue && bytes > total;
   if (code != cudaErrorMemoryAllocation && !absurd) throw_cuda(code, call, bytes);
   throw OutOfMemory(bytes, formatted("gpubuf: out of memory in {}: requested {} bytes; the "
@@ -39,13 +39,14 @@ void* MallocAsync::allocate(std::size_t bytes, const Stream& stream) const {
                                             : cudaMallocAsync(&data, bytes, stream);
   const char* const call = pool_ != nullptr ? "cudaMallocFromPoolAsync" : "cudaMallocAsync";
   if (code == cudaErrorNotSupported) {
-    throw CudaError(handled(code), call, "the device has no driver pools; use Pooled or Malloc");
+    throw CudaError(consume_error(code), call,
+                    "the device has no driver pools; use Pooled or Malloc");
   }
   return result_of(code, call, data, bytes);
 }
 
 void MallocAsync::deallocate(void* data, std::size_t bytes, const Stream& stream) const noexcept {
-  attempt([&] { check(cudaFreeAsync(data, stream), "cudaFreeAsync", bytes); });
+  retry_or_report([&] { check(cudaFreeAsync(data, stream), "cudaFreeAsync", bytes); });
 }
 
 void* Malloc::allocate(std::size_t bytes, const Stream&) const {
@@ -55,7 +56,7 @@ void* Malloc::allocate(std::size_t bytes, const Stream&) const {
 }
 
 void Malloc::deallocate(void* data, std::size_t bytes, const Stream&) const noexcept {
-  attempt([&] { check(cudaFree(data), "cudaFree", bytes); });
+  retry_or_report([&] { check(cudaFree(data), "cudaFree", bytes); });
 }
 
 }  // namespace gpubuf

@@ -21,7 +21,7 @@ struct Grant {
   std::size_t bytes = 0;
 };
 
-struct alignas(64) PolicyRecord : Record {
+struct alignas(64) PolicyRecord : AllocationRecord {
   Grant grant;
   bool is_from_driver = false;  // by try_driver_allocate, and so certainly no graph's node
 };
@@ -42,7 +42,7 @@ RecordPtr new_record(std::size_t bytes, const StreamState& home) {
   record->grant = {};
   record->is_from_driver = false;
   record->capture = 0;
-  record->ready_stamp = home.timeline()->epoch.load();
+  record->ready_stamp = home.life()->clock.load();
   return record;
 }
 
@@ -57,7 +57,7 @@ Allocation finish(RecordPtr record, StreamRef home, cudaStream_t ordered) noexce
   return allocation;
 }
 
-BlockEvent event_of(const Record& record) noexcept {
+BlockEvent event_of(const AllocationRecord& record) noexcept {
   return {record.data, record.bytes, record.home->context().device(), nullptr, "policy", nullptr};
 }
 
@@ -99,14 +99,15 @@ void fill_record_aside(PolicyRecord& record, const PolicyRef& policy, std::size_
   const Stream aside = context.service_stream();
   fill_record(record, policy, alignment, aside, context);
   record.ready_stamp = 0;
-  if (const cudaError_t result = handled(cudaStreamSynchronize(aside)); result != cudaSuccess) {
+  if (const cudaError_t result = consume_error(cudaStreamSynchronize(aside));
+      result != cudaSuccess) {
     policy.deallocate(policy.policy, record.grant.data, record.grant.bytes, aside);
     check(result, "cudaStreamSynchronize");
   }
 }
 
-void fill_record_with_care(PolicyRecord& record, const PolicyRef& policy, std::size_t alignment,
-                           const ActiveStream& home) {
+void fill_record_slow(PolicyRecord& record, const PolicyRef& policy, std::size_t alignment,
+                      const ActiveStream& home) {
   if (home.status() == CaptureStatus::invalidated) home.require_usable();
   if (home.is_capturing()) {
     record.capture = home.capture_id();
@@ -114,7 +115,7 @@ void fill_record_with_care(PolicyRecord& record, const PolicyRef& policy, std::s
   }
   if (home.is_live() || (home.is_capturing() && policy.makes_graph_nodes)) {
     fill_record(record, policy, alignment, home.state().stream(), home.context());
-    record.ready_stamp = home.state().timeline()->epoch.load();  // only now is it queued
+    record.ready_stamp = home.state().life()->clock.load();  // only now is it queued
   } else {
     fill_record_aside(record, policy, alignment, home.context());
   }
@@ -125,7 +126,7 @@ bool fill_record_directly(PolicyRecord& record, const PolicyRef& policy, std::si
   if (!policy.is_malloc_async || alignment > heap::granule) return false;
   record.data = try_driver_allocate(*static_cast<MallocAsync*>(policy.policy), record.bytes, home);
   record.grant = {record.data, record.bytes};
-  record.ready_stamp = home.state().timeline()->epoch.load();
+  record.ready_stamp = home.state().life()->clock.load();
   record.is_from_driver = record.data != nullptr;
   return record.is_from_driver;
 }
@@ -146,7 +147,7 @@ void check_adoptable(const void* data, int device) {
 // A graph node has memory behind it only if the graph was launched.
 bool is_allocated(void* data) {
   cudaPointerAttributes attributes{};
-  return handled(cudaPointerGetAttributes(&attributes, data)) == cudaSuccess &&
+  return consume_error(cudaPointerGetAttributes(&attributes, data)) == cudaSuccess &&
          attributes.type != cudaMemoryTypeUnregistered;
 }
 
@@ -164,7 +165,7 @@ Allocation policy_allocate(const PolicyRef& policy, std::size_t bytes, std::size
     return finish(std::move(record), std::move(home), nullptr);
   }
   const CallScope scope(active.context());
-  fill_record_with_care(*record, policy, alignment, active);
+  fill_record_slow(*record, policy, alignment, active);
   return finish(std::move(record), std::move(home), active.is_live() ? active.handle() : nullptr);
 }
 
@@ -180,7 +181,7 @@ Allocation policy_adopt(void* data, std::size_t bytes, const Stream& stream) {
   return finish(std::move(record), std::move(home), nullptr);
 }
 
-void policy_free(const PolicyRef& policy, Record& ended) noexcept {
+void policy_free(const PolicyRef& policy, AllocationRecord& ended) noexcept {
   if (forked()) return;
   const BlockEvent block = event_of(ended);
   if (exiting() || !ended.home->context().alive()) {
@@ -196,7 +197,7 @@ void policy_free(const PolicyRef& policy, Record& ended) noexcept {
   const bool is_node = policy.makes_graph_nodes && record->capture != 0;
   const bool is_plain = record->is_from_driver && !retirement.has_uses();
   std::shared_ptr<void> detached;
-  attempt([&] {
+  retry_or_report([&] {
     if (is_plain && try_driver_free(grant.data, retirement.home())) return;
     const CallScope scope(context);
     const ActiveStream home(retirement.home());
@@ -213,7 +214,7 @@ void policy_free(const PolicyRef& policy, Record& ended) noexcept {
             const Stream aside = context.service_stream();
             if (!is_node || is_allocated(grant.data)) {
               deallocate(detached.get(), grant.data, grant.bytes, aside);
-              handled(cudaStreamSynchronize(aside));  // so that drain() sees it done
+              consume_error(cudaStreamSynchronize(aside));  // so that drain() sees it done
             }
           }
           tell_hooks_of_free(block, nullptr);
@@ -222,7 +223,7 @@ void policy_free(const PolicyRef& policy, Record& ended) noexcept {
   });
 }
 
-void policy_release(Record& ended, const void* data) {
+void policy_release(AllocationRecord& ended, const void* data) {
   refuse_if_forked();
   auto& record = static_cast<PolicyRecord&>(ended);
   if (data != record.grant.data) {
@@ -230,7 +231,7 @@ void policy_release(Record& ended, const void* data) {
         "gpubuf: {} cannot be released: it was aligned inside the policy's allocation at {}", data,
         record.grant.data));
   }
-  if (Uses* const uses = record.uses.load(); uses != nullptr && record.home->context().alive()) {
+  if (UseSet* const uses = record.uses.load(); uses != nullptr && record.home->context().alive()) {
     const CallScope scope(record.home->context());
     const ActiveStream home(*record.home);
     home.require_usable();

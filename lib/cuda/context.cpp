@@ -140,8 +140,9 @@ void Context::barrier() {
   alignas(page) static std::array<std::byte, page> memory;
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
-  if (handled(cudaHostRegister(memory.data(), page, cudaHostRegisterDefault)) == cudaSuccess) {
-    attempt([] { check(cudaHostUnregister(memory.data()), "cudaHostUnregister"); });
+  if (consume_error(cudaHostRegister(memory.data(), page, cudaHostRegisterDefault)) ==
+      cudaSuccess) {
+    retry_or_report([] { check(cudaHostUnregister(memory.data()), "cudaHostUnregister"); });
     return;
   }
   void* token = nullptr;
@@ -161,7 +162,7 @@ void ContextScope::enter(CUcontext context) {
 }
 
 void ContextScope::leave() noexcept {
-  attempt([&] { check(driver().set_current(previous_), "cuCtxSetCurrent"); });
+  retry_or_report([&] { check(driver().set_current(previous_), "cuCtxSetCurrent"); });
 }
 
 }  // namespace gpubuf::detail

@@ -118,7 +118,7 @@ public:
   RelaxedCapture(const RelaxedCapture&) = delete;
   RelaxedCapture& operator=(const RelaxedCapture&) = delete;
   ~RelaxedCapture() {
-    if (mode_ != CU_STREAM_CAPTURE_MODE_RELAXED) attempt([&] { exchange(); });
+    if (mode_ != CU_STREAM_CAPTURE_MODE_RELAXED) retry_or_report([&] { exchange(); });
   }
 
 private:

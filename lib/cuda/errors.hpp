@@ -15,13 +15,13 @@
 namespace gpubuf::detail {
 
 /// Takes a failure of ours out of the thread's last-error slot, where the program would find it.
-inline cudaError_t handled(cudaError_t code) noexcept {
+inline cudaError_t consume_error(cudaError_t code) noexcept {
   if (code != cudaSuccess && code != cudaErrorNotReady) cudaGetLastError();
   return code;
 }
 
 /// The two enumerations share their numbers.
-inline cudaError_t handled(CUresult code) noexcept { return static_cast<cudaError_t>(code); }
+inline cudaError_t consume_error(CUresult code) noexcept { return static_cast<cudaError_t>(code); }
 
 template <class Code>
 concept CudaCode = std::same_as<Code, cudaError_t> || std::same_as<Code, CUresult>;
@@ -32,14 +32,14 @@ concept CudaCode = std::same_as<Code, cudaError_t> || std::same_as<Code, CUresul
 template <CudaCode Code>
 void check(Code code, const char* call, std::size_t bytes = 0) {
   if (code != Code{}) [[unlikely]] {
-    throw_cuda(handled(code), call, bytes);
+    throw_cuda(consume_error(code), call, bytes);
   }
 }
 
 /// Like check, but false if memory ran out.
 template <CudaCode Code>
 bool check_allocation(Code code, const char* call, std::size_t bytes) {
-  const cudaError_t error = handled(code);
+  const cudaError_t error = consume_error(code);
   if (error == cudaErrorMemoryAllocation) return false;
   if (error != cudaSuccess) throw_cuda(error, call, bytes);
   return true;
@@ -59,7 +59,7 @@ void report(const std::exception& error) noexcept;
 /// For code that cannot throw. Runs a repeatable step, reports its failure and tries once more;
 /// if that fails too, the caller must leak what the step would have freed.
 template <std::invocable Step>
-bool attempt(Step&& step) noexcept {
+bool retry_or_report(Step&& step) noexcept {
   for (const bool first : {true, false}) {
     try {
       step();

@@ -18,8 +18,8 @@ void Heap::restock() {
   for (Block* const block : blocks) drop(*block);
 }
 
-Block* Heap::allocate_with_care(std::size_t size, std::size_t alignment, Search search) {
-  settle();
+Block* Heap::allocate_slow(std::size_t size, std::size_t alignment, Search search) {
+  merge_delayed();
   const auto looks = static_cast<std::size_t>(search);
   Block* block = lists_.find(size, looks);
   if (block != nullptr && block->address % alignment != 0) {

@@ -59,7 +59,7 @@ public:
     Block* const block =
         alignment <= granule ? lists_.find(size, static_cast<std::size_t>(search)) : nullptr;
     if (block == nullptr) [[unlikely]] {
-      return allocate_with_care(size, alignment, search);
+      return allocate_slow(size, alignment, search);
     }
     stock(1);
     lists_.erase(*block);
@@ -76,7 +76,7 @@ public:
   /// Saves merging and splitting if the next request is for the same size, as a temporary's is.
   /// Until then only allocate and free_bytes know of the block.
   void free_lazily(Block& block) noexcept {
-    settle();
+    merge_delayed();
     free_bytes_ += block.size;
     last_ = &block;
   }
@@ -95,7 +95,7 @@ public:
     waiting_ = {&block, waiting_[0]};
   }
   /// Finishes every free_lazily and free_soon.
-  void settle() noexcept {
+  void merge_delayed() noexcept {
     if (last_ != nullptr) merge(*std::exchange(last_, nullptr));
     if (waiting_[0] == nullptr) return;
     for (Block* const block : std::exchange(waiting_, {})) {
@@ -202,7 +202,7 @@ private:
     drop(neighbour);
   }
 
-  Block* allocate_with_care(std::size_t size, std::size_t alignment, Search search);
+  Block* allocate_slow(std::size_t size, std::size_t alignment, Search search);
   Block& carve(Block& block, std::uintptr_t address, std::size_t size) noexcept;
   void join(Spans::iterator lower, Spans::iterator upper) noexcept;
 

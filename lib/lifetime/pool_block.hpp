@@ -12,7 +12,7 @@ namespace gpubuf::detail {
 class Arena;
 
 /// Two cache lines that the CPU fetches together. Merging with a neighbour touches only its first.
-struct alignas(128) PoolBlock : heap::Block, Record {
+struct alignas(128) PoolBlock : heap::Block, AllocationRecord {
   Arena* arena = nullptr;  // null in a pinned pool
 };
 

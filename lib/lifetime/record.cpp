@@ -8,9 +8,9 @@
 
 namespace gpubuf::detail {
 
-Use& Uses::of(const StreamState& stream) {
-  const std::uint64_t timeline = stream.timeline()->serial;
-  const auto found = std::ranges::find(streams, timeline, &Use::timeline);
+Use& UseSet::of(const StreamState& stream) {
+  const std::uint64_t life = stream.life()->serial;
+  const auto found = std::ranges::find(streams, life, &Use::life);
   if (found != streams.end()) return *found;
   // A long-lived buffer may meet any number of short-lived streams.
   constexpr std::size_t worth_pruning = 8;
@@ -22,20 +22,20 @@ Use& Uses::of(const StreamState& stream) {
     });
   }
   Use& use = streams.emplace_back();
-  use.timeline = timeline;
+  use.life = life;
   return use;
 }
 
-void Uses::add_graph(FencePtr graph) {
+void UseSet::add_graph(FencePtr graph) {
   if (std::ranges::find(graphs, graph) != graphs.end()) return;
   std::erase_if(graphs, [](const FencePtr& old) { return old->known_reached(); });
   graphs.push_back(std::move(graph));
 }
 
-Uses& Record::need_uses() {
-  Uses* present = uses.load();
+UseSet& AllocationRecord::need_uses() {
+  UseSet* present = uses.load();
   if (present != nullptr) return *present;
-  auto made = std::make_unique<Uses>();
+  auto made = std::make_unique<UseSet>();
   return uses.compare_exchange_strong(present, made.get()) ? *made.release() : *present;
 }
 
@@ -45,7 +45,7 @@ void throw_ended_view() {
       "destroyed");
 }
 
-bool wait_for_uses(Uses& uses, const ActiveStream& home) {
+bool wait_for_uses(UseSet& uses, const ActiveStream& home) {
   const std::uint64_t capture = home.capture_id();
   bool complete = uses.late.empty();
   for (const Use& use : uses.streams) {

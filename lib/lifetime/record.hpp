@@ -17,7 +17,7 @@ namespace gpubuf::detail {
 
 /// What one stream other than the home has queued on the memory.
 struct Use {
-  std::uint64_t timeline = 0;
+  std::uint64_t life = 0;
   StreamRef open;           // between use_on and done_on
   FencePtr fence;           // after the last library call, or done_on
   FencePtr captured;        // the same, inside a capture
@@ -28,7 +28,7 @@ struct Use {
 };
 
 /// Made on first need, so that a buffer that stays at home costs nothing.
-struct Uses {
+struct UseSet {
   std::mutex mutex;
   FencePtr ready;  // recorded on the home stream when another first needed the memory
   std::vector<Use> streams;
@@ -40,16 +40,16 @@ struct Uses {
 };
 
 /// Lives in memory that is never freed or put to another use; see Ticket.
-struct Record {
+struct AllocationRecord {
   std::atomic<std::uint32_t> generation{0};
-  std::atomic<Uses*> uses{nullptr};
+  std::atomic<UseSet*> uses{nullptr};
   StreamState* home = nullptr;  // holds one user; null for pinned and bare memory
   void* data = nullptr;
   std::size_t bytes = 0;
-  std::uint64_t ready_stamp = 0;  // once this is settled on the home, no earlier owner has work
+  std::uint64_t ready_stamp = 0;  // once this is completed on the home, no earlier owner has work
   std::uint64_t capture = 0;      // the one that it was made in, or 0
 
-  Uses& need_uses();
+  UseSet& need_uses();
 
   [[nodiscard]] Ticket ticket() noexcept {
     return {this, generation.load(std::memory_order_relaxed), home->context().device()};
@@ -72,6 +72,6 @@ inline void check_ticket(const Ticket& ticket) {
 
 /// Makes `home` wait for the work that other streams have queued on the memory so far. Returns
 /// false if some of that is out of its reach, behind a capture. Needs a CallScope.
-bool wait_for_uses(Uses& uses, const ActiveStream& home);
+bool wait_for_uses(UseSet& uses, const ActiveStream& home);
 
 }  // namespace gpubuf::detail

@@ -13,7 +13,7 @@ namespace gpubuf::detail {
 /// recycled at any time after. Members may be called again after they throw.
 class Retirement {
 public:
-  explicit Retirement(Record& record) noexcept
+  explicit Retirement(AllocationRecord& record) noexcept
       : home_(StreamRef::adopt(std::exchange(record.home, nullptr))),
         uses_(record.uses.load(std::memory_order_acquire)),
         capture_(record.capture) {
@@ -38,7 +38,7 @@ private:
   void add_stream(Prerequisites& all, StreamState& stream, bool has_live_work) const;
 
   StreamRef home_;
-  std::unique_ptr<Uses> uses_;
+  std::unique_ptr<UseSet> uses_;
   std::uint64_t capture_;
 };
 

@@ -23,7 +23,7 @@ void StreamCall::finish() {
   finished_ = true;
 }
 
-Use* StreamCall::enter(Record& record, Uses& uses) {
+Use* StreamCall::enter(AllocationRecord& record, UseSet& uses) {
   if (record.home != nullptr) record.home->context().require_alive();
   if (stream_.is_capturing()) {
     if (!graph_) graph_ = stream_.graph_fence();
@@ -37,7 +37,7 @@ Use* StreamCall::enter(Record& record, Uses& uses) {
 
 // The home is fenced only now, so that allocating needs no event. That waits for more than the
 // memory's earlier owner, which is why it is done once.
-void StreamCall::await_ready(const Record& record, Uses& uses, Use& use) {
+void StreamCall::await_ready(const AllocationRecord& record, UseSet& uses, Use& use) {
   StreamState& home = *record.home;
   if (!uses.ready) uses.ready = home.try_record();
   if (uses.ready) {
@@ -55,7 +55,7 @@ void StreamCall::await_ready(const Record& record, Uses& uses, Use& use) {
       const ContextScope own(stream_.context().handle());
       if (record.capture == stream_.capture_id()) stream_.wait(made);
     }
-  } else if (!home.timeline()->is_settled(record.ready_stamp)) {
+  } else if (!home.life()->has_completed(record.ready_stamp)) {
     throw std::invalid_argument(formatted(
         "gpubuf: stream {} cannot wait for {} bytes to be ready while a capture is in the way of "
         "their home stream; call use_on, or synchronize the home, before the capture",
@@ -63,8 +63,8 @@ void StreamCall::await_ready(const Record& record, Uses& uses, Use& use) {
   }
 }
 
-void StreamCall::touch_away(Record& record) {
-  Uses& uses = record.need_uses();
+void StreamCall::touch_away(AllocationRecord& record) {
+  UseSet& uses = record.need_uses();
   if (!touched_.empty() && touched_.back() == &uses) return;
   if (hooks_on() && record.home != nullptr && record.home != &*state_) {
     on_other_stream(record.data, record.bytes, record.home->handle(), handle());
@@ -79,11 +79,11 @@ void StreamCall::touch_away(Record& record) {
 
 void StreamCall::leave_fence() noexcept {
   // Taken after the work and before the event, so a higher number's event covers a lower's work.
-  const std::uint64_t order = finished_ ? 0 : ++state_->timeline()->epoch;
+  const std::uint64_t order = finished_ ? 0 : ++state_->life()->clock;
   const bool recorded =
-      !finished_ && attempt([&] { fence_->record(handle(), stream_.capture_id()); });
-  if (!finished_ && !recorded && stream_.is_live()) handled(cudaStreamSynchronize(handle()));
-  for (Uses* const uses : touched_) {
+      !finished_ && retry_or_report([&] { fence_->record(handle(), stream_.capture_id()); });
+  if (!finished_ && !recorded && stream_.is_live()) consume_error(cudaStreamSynchronize(handle()));
+  for (UseSet* const uses : touched_) {
     const std::lock_guard lock(uses->mutex);
     Use& use = uses->of(*state_);
     --use.calls;
@@ -93,10 +93,10 @@ void StreamCall::leave_fence() noexcept {
   }
 }
 
-void StreamCall::open_use(Record& record) {
+void StreamCall::open_use(AllocationRecord& record) {
   touch(&record);
   if (record.home == &*state_) return;
-  Uses& uses = record.need_uses();
+  UseSet& uses = record.need_uses();
   const std::lock_guard lock(uses.mutex);
   Use& use = uses.of(*state_);
   use.open = state_;
@@ -104,10 +104,10 @@ void StreamCall::open_use(Record& record) {
   finished_ = true;  // the event comes when the use is closed
 }
 
-void StreamCall::close_use(Record& record) {
+void StreamCall::close_use(AllocationRecord& record) {
   touch(&record);
   if (record.home == &*state_) return;
-  Uses& uses = record.need_uses();
+  UseSet& uses = record.need_uses();
   const std::lock_guard lock(uses.mutex);
   Use& use = uses.of(*state_);
   // An event in the capture says nothing of the work that was announced before it.

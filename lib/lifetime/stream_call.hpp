@@ -24,21 +24,21 @@ public:
   [[nodiscard]] int device() const noexcept { return stream_.context().device(); }
 
   /// Makes the stream wait until the memory is ready. Null is borrowed memory.
-  void touch(Record* record) {
+  void touch(AllocationRecord* record) {
     if (record != nullptr && (record->home != &*state_ || !stream_.is_live())) touch_away(*record);
   }
 
   /// Waits for the stream, after which there is nothing left to protect.
   void finish();
 
-  void open_use(Record& record);
-  void close_use(Record& record);
+  void open_use(AllocationRecord& record);
+  void close_use(AllocationRecord& record);
 
 private:
-  void touch_away(Record& record);
+  void touch_away(AllocationRecord& record);
   /// The stream's entry, made ready; null at home.
-  Use* enter(Record& record, Uses& uses);
-  void await_ready(const Record& record, Uses& uses, Use& use);
+  Use* enter(AllocationRecord& record, UseSet& uses);
+  void await_ready(const AllocationRecord& record, UseSet& uses, Use& use);
   void leave_fence() noexcept;
 
   StreamRef state_;
@@ -46,7 +46,7 @@ private:
   ActiveStream stream_;
   FencePtr graph_;
   FencePtr fence_;
-  std::vector<Uses*> touched_;
+  std::vector<UseSet*> touched_;
   bool finished_ = false;
 };
 

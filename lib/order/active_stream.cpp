@@ -61,8 +61,8 @@ void ActiveStream::wait(const FencePtr& fence) const {
 }
 
 void ActiveStream::synchronize() const {
-  Timeline& timeline = *state_.timeline();
-  const std::uint64_t settles = ++timeline.epoch;
+  StreamLife& life = *state_.life();
+  const std::uint64_t covered = ++life.clock;
   try {
     // Only an event covers what other threads queued through the legacy stream.
     if (handle() == cudaStreamPerThread) {
@@ -71,11 +71,11 @@ void ActiveStream::synchronize() const {
       check(cudaStreamSynchronize(handle()), "cudaStreamSynchronize");
     }
   } catch (...) {
-    handled(cudaStreamSynchronize(handle()));  // the caller is about to let go of its memory
+    consume_error(cudaStreamSynchronize(handle()));  // the caller is about to let go of its memory
     throw;
   }
-  for (auto seen = timeline.settled.load(); seen < settles;) {
-    if (timeline.settled.compare_exchange_weak(seen, settles)) break;
+  for (auto seen = life.completed.load(); seen < covered;) {
+    if (life.completed.compare_exchange_weak(seen, covered)) break;
   }
 }
 

@@ -82,7 +82,7 @@ Waiting advance(Prerequisites& prerequisites, MayGoOn may_go_on) noexcept {
     if (!only_records && !may_go_on()) return Waiting::gpu;
     if (prerequisites.late.empty()) return Waiting::nothing;
     bool fenced = false;
-    attempt([&] { fenced = fence_late(prerequisites.late.back(), prerequisites.fences); });
+    retry_or_report([&] { fenced = fence_late(prerequisites.late.back(), prerequisites.fences); });
     if (!fenced) return Waiting::capture;
     prerequisites.late.pop_back();
   }
@@ -134,7 +134,7 @@ public:
       running_job = &*job;
       job->waiting = advance(job->prerequisites, may_go_on);
       if (job->waiting == Waiting::nothing) {
-        attempt(job->run);
+        retry_or_report(job->run);
         job->run = nullptr;
       }
       running_job = nullptr;
@@ -239,14 +239,14 @@ void defer(Prerequisites&& prerequisites, std::function<void()> job, Lane lane) 
 }
 
 void wake_deferred() noexcept {
-  attempt([] {
+  retry_or_report([] {
     immortal<Lanes>().prompt.wake();
     immortal<Lanes>().blocking.wake();
   });
 }
 
 void hurry_deferred() noexcept {
-  attempt([] {
+  retry_or_report([] {
     immortal<Lanes>().prompt.hurry();
     immortal<Lanes>().blocking.hurry();
   });

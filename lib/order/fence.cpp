@@ -50,7 +50,7 @@ bool Fence::reached() noexcept {
     if (is_fatal(error.code())) return true;
     // A whole capture can slip in around a late record, and leave an event that means nothing.
     if (error.code() == cudaErrorCapturedEvent || error.code() == cudaErrorInvalidValue) {
-      unreadable_.store(attempt([&] { signal_after_barrier(); }));
+      unreadable_.store(retry_or_report([&] { signal_after_barrier(); }));
     }
   } catch (const std::bad_alloc&) {  // while building the message; the next poll asks again
   }

@@ -43,9 +43,9 @@ Watch& Watches::find_or_add(const Capture& capture, Context& context) {
         "cudaUserObjectCreate");
   static_cast<void>(argument.release());
   const cudaError_t result =
-      handled(cudaGraphRetainUserObject(capture.graph, object, 1, cudaGraphUserObjectMove));
+      consume_error(cudaGraphRetainUserObject(capture.graph, object, 1, cudaGraphUserObjectMove));
   if (result != cudaSuccess) {
-    handled(cudaUserObjectRelease(object, 1));
+    consume_error(cudaUserObjectRelease(object, 1));
     throw_cuda(result, "cudaGraphRetainUserObject", 0);
   }
   return by_capture.emplace(capture.id, Watch{gone, {}}).first->second;

@@ -22,7 +22,7 @@ FencePtr fence_legacy_stream(Context& context) {
   FencePtr fence = Fence::event(context);
   cudaStream_t follower = nullptr;
   check(cudaStreamCreateWithFlags(&follower, cudaStreamDefault), "cudaStreamCreateWithFlags");
-  attempt([&] { fence->record(follower); });
+  retry_or_report([&] { fence->record(follower); });
   check(cudaStreamDestroy(follower), "cudaStreamDestroy");
   return fence;
 }

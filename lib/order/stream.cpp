@@ -49,7 +49,7 @@ Stream Stream::create(const StreamOptions& options) {
   try {
     return register_created(handle, context)->stream();
   } catch (...) {
-    handled(cudaStreamDestroy(handle));
+    consume_error(cudaStreamDestroy(handle));
     throw;
   }
 }

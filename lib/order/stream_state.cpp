@@ -6,7 +6,7 @@
 namespace gpubuf::detail {
 namespace {
 
-std::atomic<std::uint64_t> next_timeline{1};
+std::atomic<std::uint64_t> next_life{1};
 std::atomic<std::size_t> next_index{0};
 
 // Unlike a std::thread::id, never reused.
@@ -33,8 +33,8 @@ CUresult ask_about(cudaStream_t stream, Call call) {
 
 }  // namespace
 
-Timeline::Timeline(StreamState& owner, Context& its_context) noexcept
-    : state(owner), context(its_context), serial(next_timeline++) {}
+StreamLife::StreamLife(StreamState& owner, Context& its_context) noexcept
+    : state(owner), context(its_context), serial(next_life++) {}
 
 StreamState::StreamState(cudaStream_t handle) noexcept : handle_(handle), index_(next_index++) {
   as_raw_.handle_ = as_counted_.handle_ = handle;
@@ -44,7 +44,7 @@ StreamState::StreamState(cudaStream_t handle) noexcept : handle_(handle), index_
 bool StreamState::on_its_thread() const noexcept { return thread_ == this_thread_serial(); }
 
 void StreamState::begin_life(Context& context) {
-  timeline_ = std::make_shared<Timeline>(*this, context);
+  life_ = std::make_shared<StreamLife>(*this, context);
   context_ = &context;
 }
 
@@ -67,9 +67,9 @@ bool StreamState::open_raw() {
     check(ask_about(handle_, [&] { return driver().stream_id(handle_, &id.emplace()); }),
           "cuStreamGetId");
   }
-  if (!timeline_ || !id || timeline_->id != id || context_->known_dead()) {
+  if (!life_ || !id || life_->id != id || context_->known_dead()) {
     begin_life(Context::of(context_of(handle_)));
-    timeline_->id = id;
+    life_->id = id;
   }
   kind_.store(Kind::raw, std::memory_order_relaxed);
   users_.store(1, std::memory_order_release);
@@ -83,7 +83,7 @@ bool StreamState::try_retain() noexcept {
   return false;
 }
 
-CaptureStatus StreamState::capture_status_with_care() const {
+CaptureStatus StreamState::capture_status_slow() const {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const auto ask = [&] { return driver().is_capturing(handle(), &status); };
   CUresult result = CUDA_SUCCESS;
@@ -119,34 +119,34 @@ FencePtr StreamState::fence_work() {
   const std::lock_guard lock(lock_);  // keeps the last user, and so the handle, from leaving
   if (context_ == nullptr || !context_->alive()) return nullptr;
   if (users_.load() != 0) return capture_status() == CaptureStatus::none ? try_record() : nullptr;
-  const FencePtr& parting = timeline_->parting;
+  const FencePtr& parting = life_->parting;
   return parting && parting->kind() == Fence::Kind::event ? parting : nullptr;
 }
 
-std::optional<FencePtr> StreamState::fence_frees(Timeline& timeline, Effort effort) {
+std::optional<FencePtr> StreamState::fence_frees(StreamLife& life, FenceMethod method) {
   const std::lock_guard lock(lock_);  // keeps the last user, and so the handle, from leaving
-  if (!timeline.context.alive()) return FencePtr();
-  if (&timeline == timeline_.get() && users_.load() != 0) {
-    if (handle() == cudaStreamLegacy && effort == Effort::discreet) return std::nullopt;
+  if (!life.context.alive()) return FencePtr();
+  if (&life == life_.get() && users_.load() != 0) {
+    if (handle() == cudaStreamLegacy && method == FenceMethod::unobtrusive) return std::nullopt;
     FencePtr fence = try_record();
     return fence ? std::optional(std::move(fence)) : std::nullopt;
   }
-  if (timeline.has_frees.load()) {  // the last user left during a capture
-    if (effort == Effort::discreet) return std::nullopt;
-    timeline.parting = Fence::barrier(timeline.context);
-    timeline.has_frees.store(false);
+  if (life.has_frees.load()) {  // the last user left during a capture
+    if (method == FenceMethod::unobtrusive) return std::nullopt;
+    life.parting = Fence::barrier(life.context);
+    life.has_frees.store(false);
   }
-  return timeline.parting;
+  return life.parting;
 }
 
 void StreamState::release_last() noexcept {
   if (!running()) return;
   std::unique_lock lock(lock_);
   if (users_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
-  if (kind() != Kind::owned && !timeline_->has_frees.load(std::memory_order_relaxed)) return;
+  if (kind() != Kind::owned && !life_->has_frees.load(std::memory_order_relaxed)) return;
   if (!context_->alive()) return;
   // The handler must not run under the lock.
-  attempt([&] {
+  retry_or_report([&] {
     const std::unique_lock held = lock ? std::move(lock) : std::unique_lock(lock_);
     if (users_.load() == 0) close();
   });
@@ -168,17 +168,17 @@ void StreamState::close() {
     }
     return;
   }
-  Timeline& timeline = *timeline_;
-  if (timeline.has_frees.load(std::memory_order_relaxed)) {
-    FencePtr old = std::move(timeline.parting);
+  StreamLife& life = *life_;
+  if (life.has_frees.load(std::memory_order_relaxed)) {
+    FencePtr old = std::move(life.parting);
     const bool reusable = old.use_count() == 1 && old->kind() == Fence::Kind::event;
-    timeline.parting = try_record(reusable ? std::move(old) : nullptr);
-    timeline.has_frees.store(!timeline.parting, std::memory_order_relaxed);
+    life.parting = try_record(reusable ? std::move(old) : nullptr);
+    life.has_frees.store(!life.parting, std::memory_order_relaxed);
   }
   if (kind() == Kind::owned) {
     const CallScope scope(*context_);
     check(cudaStreamDestroy(handle_), "cudaStreamDestroy");
-    timeline.id.reset();
+    life.id.reset();
   }
 }
 

@@ -24,25 +24,25 @@ enum class CaptureStatus {
   blocked,  ///< the legacy stream, which may not be touched while a blocking stream is captured
 };
 
-/// One stream's life. CUDA reuses handles, so a StreamState has one Timeline after another.
-struct Timeline {
-  Timeline(StreamState& owner, Context& its_context) noexcept;
+/// One stream's life. CUDA reuses handles, so a StreamState has one StreamLife after another.
+struct StreamLife {
+  StreamLife(StreamState& owner, Context& its_context) noexcept;
 
   /// Call when a block goes back to a cache in this stream's order. Returns its stamp.
   std::uint64_t note_free() noexcept {
     has_frees.store(true, std::memory_order_relaxed);
-    return epoch.load();
+    return clock.load();
   }
   /// Whether the host has seen the stream finish all that came before a stamp.
-  [[nodiscard]] bool is_settled(std::uint64_t stamp) const noexcept { return stamp < settled; }
+  [[nodiscard]] bool has_completed(std::uint64_t stamp) const noexcept { return stamp < completed; }
 
   StreamState& state;
   Context& context;
   const std::uint64_t serial;
 
-  // A free only reads these, and so costs no atomic operation. Stamp 0 is always settled.
-  std::atomic<std::uint64_t> epoch{1};
-  std::atomic<std::uint64_t> settled{1};
+  // A free only reads these, and so costs no atomic operation. Stamp 0 is always completed.
+  std::atomic<std::uint64_t> clock{1};
+  std::atomic<std::uint64_t> completed{1};
   std::atomic<bool> has_frees{false};  // that `parting` does not cover
 
   // Guarded by the state's lock.
@@ -57,11 +57,11 @@ class StreamRef;
 class alignas(64) StreamState {
 public:
   enum class Kind { raw, owned, legacy, per_thread };
-  enum class Effort {
+  enum class FenceMethod {
     /// Only what no other stream can notice.
-    discreet,
+    unobtrusive,
     /// Also an event on the legacy stream, which joins all blocking streams, or a device barrier.
-    forceful,
+    any,
   };
 
   explicit StreamState(cudaStream_t handle) noexcept;
@@ -94,7 +94,7 @@ public:
   }
 
   [[nodiscard]] Kind kind() const noexcept { return kind_.load(std::memory_order_relaxed); }
-  [[nodiscard]] const std::shared_ptr<Timeline>& timeline() const noexcept { return timeline_; }
+  [[nodiscard]] const std::shared_ptr<StreamLife>& life() const noexcept { return life_; }
   [[nodiscard]] Context& context() const noexcept { return *context_; }
   [[nodiscard]] const Stream& stream() const noexcept {
     return kind() == Kind::raw ? as_raw_ : as_counted_;
@@ -107,7 +107,7 @@ public:
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     const bool is_live = !is_default() && driver().is_capturing(handle_, &status) == CUDA_SUCCESS &&
                          status == CU_STREAM_CAPTURE_STATUS_NONE;
-    return is_live ? CaptureStatus::none : capture_status_with_care();
+    return is_live ? CaptureStatus::none : capture_status_slow();
   }
   [[nodiscard]] bool is_default() const noexcept {
     return handle_ == cudaStreamLegacy || handle_ == cudaStreamPerThread;
@@ -122,13 +122,13 @@ public:
 
   /// Needs no user. A fence after every free made so far in one of this state's lives; null if
   /// nothing is pending, and nothing if there is no way to tell at present.
-  std::optional<FencePtr> fence_frees(Timeline& timeline, Effort effort);
+  std::optional<FencePtr> fence_frees(StreamLife& life, FenceMethod method);
 
   /// Needs no user. An event after as much of the stream's work as is in reach, or null.
   FencePtr fence_work();
 
 private:
-  [[nodiscard]] CaptureStatus capture_status_with_care() const;
+  [[nodiscard]] CaptureStatus capture_status_slow() const;
   [[nodiscard]] bool on_its_thread() const noexcept;
   void begin_life(Context& context);
   void release_last() noexcept;
@@ -141,7 +141,7 @@ private:
   std::atomic<Kind> kind_{Kind::raw};
   // These three change only while there is no user.
   Context* context_ = nullptr;
-  std::shared_ptr<Timeline> timeline_;
+  std::shared_ptr<StreamLife> life_;
   std::uint64_t thread_ = 0;
 
   SpinLock lock_;  // taken after a pool's mutex, and before the deferred queue's

@@ -45,7 +45,8 @@ public:
 
   ~MappedSource() override {
     for (const heap::Range& range : reservations_) {
-      attempt([&] { check(driver().address_free(range.address, range.size), "cuMemAddressFree"); });
+      retry_or_report(
+          [&] { check(driver().address_free(range.address, range.size), "cuMemAddressFree"); });
     }
   }
 
@@ -134,7 +135,7 @@ private:
       return false;
     }
     const CUresult mapped = driver().map(page.address, page.size, 0, memory, 0);
-    attempt([&] { check(driver().memory_release(memory), "cuMemRelease", page.size); });
+    retry_or_report([&] { check(driver().memory_release(memory), "cuMemRelease", page.size); });
     if (!check_allocation(mapped, "cuMemMap", page.size)) return false;
     if (page.size > usual_page) --coarse_pages_left_;
     return true;
@@ -146,7 +147,7 @@ private:
   }
 
   void forget(const heap::Range& range) noexcept {
-    attempt([&] {
+    retry_or_report([&] {
       const std::lock_guard lock(mutex_);
       unmapped_.add(range);
     });
@@ -154,7 +155,7 @@ private:
 
   void roll_back(const heap::Range& range, const std::vector<Page>& pages) noexcept {
     bool clean = true;
-    for (const Page& page : pages) clean &= attempt([&] { unmap(page); });
+    for (const Page& page : pages) clean &= retry_or_report([&] { unmap(page); });
     if (clean) forget(range);
   }
 

@@ -60,7 +60,7 @@ std::vector<int> peers_of(int device) {
 std::unique_ptr<PageSource> make_slab_source(Context& context, const SourceOptions& options) {
   for (const int peer : options.peer_access ? peers_of(context.device()) : std::vector<int>()) {
     const CallScope scope(Context::of(peer));
-    const cudaError_t result = handled(cudaDeviceEnablePeerAccess(context.device(), 0));
+    const cudaError_t result = consume_error(cudaDeviceEnablePeerAccess(context.device(), 0));
     if (result != cudaErrorPeerAccessAlreadyEnabled) check(result, "cudaDeviceEnablePeerAccess");
   }
   return std::make_unique<SlabSource>(context);

@@ -16,7 +16,7 @@ struct DefaultPool {
   const std::shared_ptr<PinnedPoolState> state = PinnedPoolState::create(default_pinned_limit());
 };
 
-Record& pooled_block(const void* data, std::size_t bytes) {
+AllocationRecord& pooled_block(const void* data, std::size_t bytes) {
   refuse_if_forked();
   if (PoolBlock* const block = PinnedPoolState::find(data, bytes)) return *block;
   throw std::invalid_argument(formatted(

@@ -14,7 +14,7 @@
 namespace gpubuf::detail {
 namespace {
 
-BlockEvent event_of(const Record& record, const PinnedPoolState* pool) noexcept {
+BlockEvent event_of(const AllocationRecord& record, const PinnedPoolState* pool) noexcept {
   return {record.data, record.bytes, -1, pool, "pinned", nullptr};
 }
 
@@ -125,7 +125,7 @@ void PinnedPoolState::deallocate(void* data) noexcept {
   }
   if (found == live_.end()) {
     lock.unlock();
-    attempt([&] {
+    retry_or_report([&] {
       throw std::invalid_argument(
           formatted("gpubuf: {} is not a live block of this pinned pool", data));
     });
@@ -154,7 +154,7 @@ void PinnedPoolState::deallocate(void* data) noexcept {
 void PinnedPoolState::park(PoolBlock& block) noexcept {
   if (exiting()) return;
   Retirement retirement(block);
-  attempt([&] {
+  retry_or_report([&] {
     Prerequisites idle = retirement.prerequisites();
     std::vector<FencePtr> fences = idle.fences;
     if (!idle.late.empty()) {

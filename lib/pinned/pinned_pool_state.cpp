@@ -44,7 +44,7 @@ PinnedPoolState::PinnedPoolState(std::size_t max_bytes, std::size_t region_bytes
 PinnedPoolState::~PinnedPoolState() {
   for (const auto& entry : regions_) {
     immortal<RegionIndex>().erase(entry.second);
-    attempt([&] { entry.second.unpin(); });
+    retry_or_report([&] { entry.second.unpin(); });
   }
   for (const auto& entry : live_) Retirement{*entry.second};
 }
@@ -52,7 +52,7 @@ PinnedPoolState::~PinnedPoolState() {
 std::shared_ptr<PinnedPoolState> PinnedPoolState::create(std::size_t max_bytes,
                                                          std::size_t region_bytes) {
   return {new PinnedPoolState(max_bytes, region_bytes), [](PinnedPoolState* pool) {
-            if (running()) attempt([&] { pool->dismantle(); });
+            if (running()) retry_or_report([&] { pool->dismantle(); });
           }};
 }
 
@@ -112,7 +112,7 @@ bool PinnedPoolState::grow(std::size_t room, Context* context) {
   } catch (...) {
     regions_.erase(region->address());
     index.erase(*region);
-    attempt([&] { region->unpin(); });
+    retry_or_report([&] { region->unpin(); });
     throw;
   }
   return true;
@@ -133,7 +133,7 @@ void PinnedPoolState::release_unused(std::size_t keep_bytes) {
     lock.unlock();
     entry = regions_.erase(entry);
     immortal<RegionIndex>().erase(region);
-    attempt([&] { region.unpin(); });
+    retry_or_report([&] { region.unpin(); });
   }
 }
 

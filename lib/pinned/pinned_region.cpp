@@ -28,7 +28,8 @@ void* map_aligned(std::size_t bytes) noexcept {
 }
 
 cudaError_t register_memory(void* data, std::size_t bytes) noexcept {
-  return handled(cudaHostRegister(data, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped));
+  return consume_error(
+      cudaHostRegister(data, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped));
 }
 
 // Several times faster than cudaHostAlloc, which faults small pages in on one thread.
@@ -41,7 +42,7 @@ void* map_and_register(std::size_t bytes, const Context& context) {
   void* const data = map_aligned(bytes);
   if (data == nullptr) return nullptr;
   std::array<char, 32> bus_id{};
-  if (handled(cudaDeviceGetPCIBusId(bus_id.data(), bus_id.size(), context.device())) ==
+  if (consume_error(cudaDeviceGetPCIBusId(bus_id.data(), bus_id.size(), context.device())) ==
       cudaSuccess) {
     prefer_node_of(bus_id.data(), data, bytes);
   }
@@ -72,7 +73,8 @@ void PinnedRegion::unpin() const {
   void* const data = to_pointer(address_);
   if (context_->alive()) {
     const CallScope scope(*context_);
-    const cudaError_t result = handled(is_mapped_ ? cudaHostUnregister(data) : cudaFreeHost(data));
+    const cudaError_t result =
+        consume_error(is_mapped_ ? cudaHostUnregister(data) : cudaFreeHost(data));
     check(result, is_mapped_ ? "cudaHostUnregister" : "cudaFreeHost", size_);
   }
   if (is_mapped_) munmap(data, size_);

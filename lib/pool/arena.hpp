@@ -29,10 +29,10 @@ public:
   std::atomic<std::size_t> sample_above{0};  // live bytes beyond which the pool's peak is looked at
   std::size_t peak_live_bytes = 0;
   std::size_t records = 0;     // that point here, those of empty buffers too
-  std::uint64_t freed_at = 0;  // the timeline's stamp at the last free
+  std::uint64_t freed_at = 0;  // the life's stamp at the last free
   std::uint64_t allocations = 0;
   std::uint64_t frees = 0;
-  std::shared_ptr<Timeline> timeline;  // changes under the pool's mutex too
+  std::shared_ptr<StreamLife> life;  // changes under the pool's mutex too
   heap::Heap heap;
 
   std::uintptr_t growth_end = 0;  // guarded by the pool's mutex

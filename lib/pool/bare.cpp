@@ -66,7 +66,7 @@ void* allocate_bare(DevicePoolState& pool, std::size_t bytes, std::size_t alignm
 }
 
 void deallocate_bare(void* data, const Stream& stream) noexcept {
-  if (data != nullptr && !forked()) attempt([&] { free_bare(data, stream); });
+  if (data != nullptr && !forked()) retry_or_report([&] { free_bare(data, stream); });
 }
 
 }  // namespace gpubuf::detail

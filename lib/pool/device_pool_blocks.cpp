@@ -34,10 +34,10 @@ void tell_hooks_of_free(const PoolBlock& block, cudaStream_t stream) noexcept {
 
 }  // namespace
 
-PoolBlock* DevicePoolState::take(Arena& arena, const Timeline* timeline, const Request& request,
+PoolBlock* DevicePoolState::take(Arena& arena, const StreamLife* life, const Request& request,
                                  heap::Heap::Search search) {
   std::unique_lock lock(arena.lock);
-  if (arena.timeline.get() != timeline) return nullptr;
+  if (arena.life.get() != life) return nullptr;
   auto* const block = static_cast<PoolBlock*>(
       request.size == 0 ? &arena.heap.placeholder()
                         : arena.heap.allocate(request.size, request.alignment, search));
@@ -86,7 +86,7 @@ PoolBlock& DevicePoolState::allocate(std::size_t bytes, std::size_t alignment,
   const StreamState& state = stream.state();
   PoolBlock* block = nullptr;
   if (Arena* const arena = stream.is_live() ? table_.find(state.index()) : nullptr) [[likely]] {
-    block = take(*arena, state.timeline().get(), request, heap::Heap::Search::quick);
+    block = take(*arena, state.life().get(), request, heap::Heap::Search::quick);
   }
   if (block == nullptr) block = &supply(request, stream);
   if (red_zone_ != 0 || hooks_on()) [[unlikely]] {
@@ -98,7 +98,7 @@ PoolBlock& DevicePoolState::allocate(std::size_t bytes, std::size_t alignment,
 [[gnu::noinline]] void DevicePoolState::announce(PoolBlock& block,
                                                  const ActiveStream& stream) noexcept {
   if (block.bytes == 0) return;
-  attempt([&] {
+  retry_or_report([&] {
     const CallScope scope(context_);
     if (red_zone_ != 0) sanitizer::add_block(block.data, block.bytes);
     if (!hooks_on()) return;
@@ -122,18 +122,18 @@ void DevicePoolState::free(PoolBlock& block, int device) noexcept {
     tell_hooks_of_free(block, nullptr);
     return pool.put_back(block);
   }
-  attempt([&] {
+  retry_or_report([&] {
     StreamState& home = retirement.home();
     const bool plain = !retirement.has_uses() && pool.red_zone_ == 0 && !hooks_on();
     if (plain && home.capture_status() == CaptureStatus::none &&
-        pool.try_put_back(block, *home.timeline())) [[likely]] {
+        pool.try_put_back(block, *home.life())) [[likely]] {
       return;
     }
-    pool.free_with_care(block, retirement);
+    pool.free_slow(block, retirement);
   });
 }
 
-[[gnu::noinline]] void DevicePoolState::free_with_care(PoolBlock& block, Retirement& retirement) {
+[[gnu::noinline]] void DevicePoolState::free_slow(PoolBlock& block, Retirement& retirement) {
   if (block.bytes == 0) return put_back(block);
   const CallScope scope(context_);
   const ActiveStream home(retirement.home());
@@ -141,7 +141,7 @@ void DevicePoolState::free(PoolBlock& block, int device) noexcept {
   if (unused || retirement.order_on_home(home)) {
     if (red_zone_ != 0) sanitizer::remove_block(block.data);
     tell_hooks_of_free(block, home.is_live() ? home.handle() : nullptr);
-    if (!try_put_back(block, *home.state().timeline())) free_on_other_stream(block, home);
+    if (!try_put_back(block, *home.state().life())) free_on_other_stream(block, home);
     return;
   }
   defer(retirement.prerequisites(), [this, &block] {
@@ -160,8 +160,8 @@ void DevicePoolState::free_on_other_stream(PoolBlock& block, const ActiveStream&
   const std::size_t bytes = block.bytes;
   {
     const std::lock_guard lock(mutex_);
-    Parcel& parcel = new_parcel(home.state().timeline());
-    parcel.freed_at = parcel.timeline->note_free();
+    Parcel& parcel = new_parcel(home.state().life());
+    parcel.freed_at = parcel.life->note_free();
     const std::lock_guard arena_lock(from.lock);
     parcel.ranges.push_back(from.heap.remove(block));
   }
@@ -169,10 +169,10 @@ void DevicePoolState::free_on_other_stream(PoolBlock& block, const ActiveStream&
   unlock_after_free(from, bytes, false);
 }
 
-bool DevicePoolState::try_put_back(PoolBlock& block, Timeline& order) noexcept {
+bool DevicePoolState::try_put_back(PoolBlock& block, StreamLife& order) noexcept {
   Arena& arena = *block.arena;
   arena.lock.lock();
-  if (arena.timeline.get() != &order) {
+  if (arena.life.get() != &order) {
     arena.lock.unlock();
     return false;
   }
@@ -196,7 +196,7 @@ void DevicePoolState::finish_free(PoolBlock& block, bool in_stream_order) noexce
   } else if (in_stream_order) {
     arena.heap.free_lazily(block);
   } else {
-    arena.heap.settle();
+    arena.heap.merge_delayed();
     arena.heap.free(block);
   }
   unlock_after_free(arena, bytes, in_stream_order);
@@ -214,7 +214,7 @@ void DevicePoolState::unlock_after_free(Arena& arena, std::size_t bytes,
   }
   const DevicePool keep = handle();
   arena.lock.unlock();
-  if (sheds) shed(arena, in_stream_order ? Effort::forceful : Effort::discreet);
+  if (sheds) shed(arena, in_stream_order ? FenceMethod::any : FenceMethod::unobtrusive);
 }
 
 [[gnu::flatten]] Allocation pool_allocate(const DevicePool* pool, std::size_t bytes,
@@ -232,7 +232,7 @@ void DevicePoolState::unlock_after_free(Arena& arena, std::size_t bytes,
   DevicePoolState::free(static_cast<PoolBlock&>(*ticket.record), ticket.device);
 }
 
-DevicePool pool_of(const Record& record) noexcept {
+DevicePool pool_of(const AllocationRecord& record) noexcept {
   return static_cast<const PoolBlock&>(record).arena->pool.handle();
 }
 

@@ -17,9 +17,9 @@ constexpr std::size_t arenas_per_visit = 64;
 
 void DevicePoolState::pack(Arena& arena, std::size_t smallest) {
   const std::lock_guard lock(arena.lock);
-  arena.heap.settle();
+  arena.heap.merge_delayed();
   if (&arena == &central_ || arena.heap.free_bytes() == 0) return;
-  Parcel& parcel = parcels_.emplace_back(Parcel{arena.timeline, arena.freed_at, {}, {}});
+  Parcel& parcel = parcels_.emplace_back(Parcel{arena.life, arena.freed_at, {}, {}});
   std::vector<heap::Range>& ranges = parcel.ranges;
   while (heap::Block* const block = arena.heap.among_largest()) {
     if (block->size < smallest) break;
@@ -35,10 +35,10 @@ void DevicePoolState::pack_spare(const Arena& wanting, std::size_t room) {
   for (std::size_t visits = std::min(arena_count_.load(), arenas_per_visit); visits-- != 0;) {
     Arena& arena = next_to_visit_ != nullptr ? *next_to_visit_ : *arenas_.load();
     next_to_visit_ = arena.next;
-    if (&arena == &wanting || !arena.timeline) continue;
+    if (&arena == &wanting || !arena.life) continue;
     std::unique_lock lock(arena.lock);
-    arena.heap.settle();
-    const bool has_ended = arena.records == 0 && !arena.timeline->state.has_users();
+    arena.heap.merge_delayed();
+    const bool has_ended = arena.records == 0 && !arena.life->state.has_users();
     const std::size_t size = arena.heap.size();
     const bool is_idle = arena.heap.free_bytes() > size - size / 8;
     const std::size_t smallest = std::max(kept_by_stream, is_idle ? size / 64 : size / 2);
@@ -55,14 +55,14 @@ void DevicePoolState::pack_all() {
 }
 
 // A fence that is taken late covers more than it must, but never less.
-void DevicePoolState::collect(Effort effort, const Timeline* only) {
+void DevicePoolState::collect(FenceMethod method, const StreamLife* only) {
   for (auto parcel = parcels_.begin(); parcel != parcels_.end();) {
-    Timeline* const timeline = parcel->timeline.get();
-    bool idle =
-        parcel->ranges.empty() || timeline == nullptr || timeline->is_settled(parcel->freed_at);
+    StreamLife* const life = parcel->life.get();
+    bool idle = parcel->ranges.empty() || life == nullptr || life->has_completed(parcel->freed_at);
     if (!idle && !parcel->fence) {
-      const bool discreet = only != nullptr && only != timeline;
-      parcel->fence = timeline->state.fence_frees(*timeline, discreet ? Effort::discreet : effort);
+      const bool unobtrusive = only != nullptr && only != life;
+      parcel->fence =
+          life->state.fence_frees(*life, unobtrusive ? FenceMethod::unobtrusive : method);
     }
     idle = idle || (parcel->fence && (!*parcel->fence || (*parcel->fence)->reached()));
     if (idle) unpack(*parcel, central_);
@@ -73,16 +73,15 @@ void DevicePoolState::collect(Effort effort, const Timeline* only) {
 // The arena's stream must be ordered after the parcel. Leaves the parcel empty.
 void DevicePoolState::unpack(Parcel& parcel, Arena& arena) {
   const std::lock_guard lock(arena.lock);
-  if (parcel.timeline && arena.timeline && !parcel.ranges.empty()) {
-    const bool is_own = parcel.timeline == arena.timeline;
-    arena.freed_at =
-        is_own ? std::max(arena.freed_at, parcel.freed_at) : arena.timeline->note_free();
+  if (parcel.life && arena.life && !parcel.ranges.empty()) {
+    const bool is_own = parcel.life == arena.life;
+    arena.freed_at = is_own ? std::max(arena.freed_at, parcel.freed_at) : arena.life->note_free();
   }
   for (; !parcel.ranges.empty(); parcel.ranges.pop_back()) arena.heap.add(parcel.ranges.back());
 }
 
-DevicePoolState::Parcel& DevicePoolState::new_parcel(std::shared_ptr<Timeline> timeline) {
-  Parcel parcel{std::move(timeline), 0, {}, {}};
+DevicePoolState::Parcel& DevicePoolState::new_parcel(std::shared_ptr<StreamLife> life) {
+  Parcel parcel{std::move(life), 0, {}, {}};
   parcel.ranges.reserve(1);
   return parcels_.emplace_back(std::move(parcel));
 }

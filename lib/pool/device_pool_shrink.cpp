@@ -32,7 +32,7 @@ void DevicePoolState::release_idle(std::size_t keep_bytes) {
     }
     pages_.erase(page.address);
     lock.unlock();  // freeing a slab waits for the device
-    attempt([&] { source_->release(page); });
+    retry_or_report([&] { source_->release(page); });
     reserved_bytes_ -= page.size;
   }
 }
@@ -46,21 +46,21 @@ void DevicePoolState::trim(std::size_t keep_bytes) {
     if (poll != 0) std::this_thread::sleep_for(trim_pause);
     const std::lock_guard lock(mutex_);
     if (poll == 0) pack_all();
-    collect(Effort::forceful);
+    collect(FenceMethod::any);
     if (parcels_.empty()) break;
   }
   release_idle(keep_bytes);
 }
 
-void DevicePoolState::shed(Arena& arena, Effort effort) noexcept {
+void DevicePoolState::shed(Arena& arena, FenceMethod method) noexcept {
   const std::size_t live = live_bytes();
   const std::size_t idle = reserved_bytes_.load() - std::min(live, reserved_bytes_.load());
   // Part of a page cannot go back.
   if (idle <= options_.max_idle_bytes + (live == 0 ? 0 : source_->step(0))) return;
-  attempt([&] {
+  retry_or_report([&] {
     std::unique_lock lock(mutex_);
     pack(arena, 0);
-    collect(effort, arena.timeline.get());
+    collect(method, arena.life.get());
     Prerequisites passed = pending();
     lock.unlock();
     defer(
@@ -70,7 +70,7 @@ void DevicePoolState::shed(Arena& arena, Effort effort) noexcept {
           const CallScope scope(context_);
           {
             const std::lock_guard job_lock(mutex_);
-            collect(Effort::discreet);
+            collect(FenceMethod::unobtrusive);
           }
           release_idle(live_bytes() + options_.max_idle_bytes);
         },
@@ -84,7 +84,7 @@ void DevicePoolState::dismantle() {
   {
     const std::lock_guard lock(mutex_);
     pack_all();
-    collect(Effort::forceful);
+    collect(FenceMethod::any);
     idle = pending();
     // No event can be had from a stream that is in a capture.
     if (std::ranges::any_of(parcels_, [](const Parcel& parcel) { return !parcel.fence; })) {

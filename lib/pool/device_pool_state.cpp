@@ -65,7 +65,7 @@ DevicePoolState::DevicePoolState(Context& context, const DevicePoolOptions& opti
                   : make_mapped_source(context, {options.max_bytes, options.peer_access})) {}
 
 DevicePoolState::~DevicePoolState() {
-  for (const auto& entry : pages_) attempt([&] { source_->release(entry.second); });
+  for (const auto& entry : pages_) retry_or_report([&] { source_->release(entry.second); });
   for (Arena* arena = arenas_.load(); arena != &central_;) delete std::exchange(arena, arena->next);
 }
 
@@ -156,7 +156,7 @@ void DevicePoolState::release() noexcept {
     if (has_records() || handles_.load() != 0) return;
     dead_ = true;
   }
-  attempt([&] { dismantle(); });
+  retry_or_report([&] { dismantle(); });
 }
 
 bool DevicePoolState::has_records() const noexcept {
@@ -181,7 +181,7 @@ PoolStats DevicePoolState::stats() {
   PoolStats stats;
   for (Arena* arena = arenas_.load(); arena != nullptr; arena = arena->next) {
     const std::lock_guard arena_lock(arena->lock);
-    arena->heap.settle();
+    arena->heap.merge_delayed();
     stats.live_bytes += arena->live_bytes.load();
     stats.allocations += arena->allocations;
     stats.frees += arena->frees;

@@ -50,7 +50,7 @@ public:
   [[nodiscard]] Backing backing() const noexcept { return options_.backing; }
 
 private:
-  using Effort = StreamState::Effort;
+  using FenceMethod = StreamState::FenceMethod;
 
   struct Request {
     std::size_t bytes;
@@ -60,7 +60,7 @@ private:
 
   /// Free space that is idle once its stream has passed the fence.
   struct Parcel {
-    std::shared_ptr<Timeline> timeline;
+    std::shared_ptr<StreamLife> life;
     std::uint64_t freed_at = 0;
     std::optional<FencePtr> fence;
     std::vector<heap::Range> ranges;
@@ -70,14 +70,14 @@ private:
   ~DevicePoolState();
 
   // device_pool_blocks.cpp
-  PoolBlock* take(Arena& arena, const Timeline* timeline, const Request& request,
+  PoolBlock* take(Arena& arena, const StreamLife* life, const Request& request,
                   heap::Heap::Search search);
   void sample_peak(Arena& arena, bool new_high) noexcept;
   void announce(PoolBlock& block, const ActiveStream& stream) noexcept;
-  void free_with_care(PoolBlock& block, Retirement& retirement);
+  void free_slow(PoolBlock& block, Retirement& retirement);
   void free_on_other_stream(PoolBlock& block, const ActiveStream& home);
   /// False if the block's arena is not that stream's.
-  bool try_put_back(PoolBlock& block, Timeline& order) noexcept;
+  bool try_put_back(PoolBlock& block, StreamLife& order) noexcept;
   /// For a block that is idle.
   void put_back(PoolBlock& block) noexcept;
   void finish_free(PoolBlock& block, bool in_stream_order) noexcept;
@@ -95,20 +95,20 @@ private:
   [[noreturn]] void throw_out_of_memory(const Request& request) const;
 
   // device_pool_parcels.cpp; all need mutex_
-  /// Has room for one range. A null timeline is for space that is idle already.
-  Parcel& new_parcel(std::shared_ptr<Timeline> timeline);
+  /// Has room for one range. A null life is for space that is idle already.
+  Parcel& new_parcel(std::shared_ptr<StreamLife> life);
   void pack(Arena& arena, std::size_t smallest);
   void pack_spare(const Arena& wanting, std::size_t room);
   void pack_all();
-  /// Moves what is idle to the central arena. If `only` is given, `effort` is for it alone.
-  void collect(Effort effort, const Timeline* only = nullptr);
+  /// Moves what is idle to the central arena. If `only` is given, `method` is for it alone.
+  void collect(FenceMethod method, const StreamLife* only = nullptr);
   static void unpack(Parcel& parcel, Arena& arena);
   /// What the parcels still wait for.
   [[nodiscard]] Prerequisites pending() const;
 
   // device_pool_shrink.cpp
   void release_idle(std::size_t keep_bytes);
-  void shed(Arena& arena, Effort effort) noexcept;
+  void shed(Arena& arena, FenceMethod method) noexcept;
   void dismantle();
   [[nodiscard]] Lane release_lane() const noexcept {
     return backing() == Backing::slabs ? Lane::blocking : Lane::prompt;

@@ -28,11 +28,11 @@ Arena& DevicePoolState::arena_for(StreamState& stream) {
     ++arena_count_;
   }
   // Under a reused handle, the free space is still in the order of the stream that had it before.
-  while (arena->timeline != stream.timeline()) {
+  while (arena->life != stream.life()) {
     pack(*arena, 0);
     const std::lock_guard lock(arena->lock);
     if (arena->heap.free_bytes() != 0) continue;
-    arena->timeline = stream.timeline();
+    arena->life = stream.life();
     arena->freed_at = 0;
   }
   return *arena;
@@ -44,19 +44,19 @@ PoolBlock& DevicePoolState::supply(const Request& request, const ActiveStream& s
   // A graph may be launched on any stream, so it gets only memory that is idle.
   const bool for_graph = stream.is_capturing() && request.size != 0;
   const std::uint64_t capture = stream.capture_id();
-  std::unique_ptr<Uses> uses = for_graph ? std::make_unique<Uses>() : nullptr;
+  std::unique_ptr<UseSet> uses = for_graph ? std::make_unique<UseSet>() : nullptr;
   if (for_graph) uses->add_graph(stream.graph_fence());
 
   std::unique_lock lock(mutex_);
   Arena& arena = for_graph ? central_ : arena_for(stream.state());
   for (Parcel& parcel : parcels_) {
-    if (parcel.timeline == arena.timeline) unpack(parcel, arena);
+    if (parcel.life == arena.life) unpack(parcel, arena);
   }
   std::erase_if(parcels_, [](const Parcel& parcel) { return parcel.ranges.empty(); });
   PoolBlock* block = take_or_refill(arena, request);
   if (block == nullptr) {
     pack_spare(arena, room_for(request.size, request.alignment));
-    collect(Effort::discreet);
+    collect(FenceMethod::unobtrusive);
     block = take_or_refill(arena, request);
   }
   if (block == nullptr) block = take_after_growing(arena, request);
@@ -80,7 +80,7 @@ PoolBlock& DevicePoolState::supply_under_pressure(std::unique_lock<std::mutex>& 
     const std::size_t live = live_bytes();
     if (request.bytes > options_.max_bytes - std::min(live, options_.max_bytes)) break;
     pack_all();
-    collect(Effort::forceful);
+    collect(FenceMethod::any);
     if (PoolBlock* const block = take_or_refill(arena, request)) return *block;
 
     // Idle pages go back wherever they lie, and come again side by side.
@@ -98,7 +98,7 @@ PoolBlock& DevicePoolState::supply_under_pressure(std::unique_lock<std::mutex>& 
     // Only now may one stream be made to wait for another.
     std::size_t coming = 0;
     for (Parcel& parcel : parcels_) {
-      const bool is_own = parcel.timeline == arena.timeline;
+      const bool is_own = parcel.life == arena.life;
       const bool has_event =
           parcel.fence && *parcel.fence && (*parcel.fence)->kind() == Fence::Kind::event;
       const bool fits = std::ranges::any_of(parcel.ranges, [&](auto& r) { return r.size >= room; });
@@ -126,8 +126,7 @@ bool DevicePoolState::could_fit(std::size_t bytes) const {
 PoolBlock* DevicePoolState::take_or_refill(Arena& arena, const Request& request) {
   const std::size_t room = room_for(request.size, request.alignment);
   while (true) {  // another thread on the same stream may get there first
-    PoolBlock* const block =
-        take(arena, arena.timeline.get(), request, heap::Heap::Search::thorough);
+    PoolBlock* const block = take(arena, arena.life.get(), request, heap::Heap::Search::thorough);
     if (block != nullptr || &arena == &central_) return block;
 
     std::unique_lock arena_lock(arena.lock);
@@ -180,7 +179,7 @@ bool DevicePoolState::grow(Arena& arena, std::size_t bytes) {
     arena.heap.add({pages.front().address, bytes, pages.front().region});
     pages_.merge(added);
   } catch (...) {
-    for (const Page& page : pages) attempt([&] { source_->release(page); });
+    for (const Page& page : pages) retry_or_report([&] { source_->release(page); });
     throw;
   }
   arena.growth_end = pages.back().end();
@@ -191,7 +190,7 @@ bool DevicePoolState::grow(Arena& arena, std::size_t bytes) {
 void DevicePoolState::throw_out_of_memory(const Request& request) const {
   std::size_t free = 0;
   std::size_t total = 0;
-  handled(cudaMemGetInfo(&free, &total));
+  consume_error(cudaMemGetInfo(&free, &total));
   std::string limit = options_.max_bytes == unlimited ? "none" : std::to_string(options_.max_bytes);
   if (const std::size_t odd = options_.max_bytes % source_->unit();
       options_.max_bytes != unlimited && odd != 0) {

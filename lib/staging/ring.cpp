@@ -51,18 +51,18 @@ Shape shape_of(std::size_t bytes, std::size_t ring_bytes, Direction direction,
   const bool is_long_download = direction == Direction::download && bytes >= tuning::download_ring;
   const std::size_t helpers =
       std::min(bytes / tuning::bytes_per_helper,
-               is_long_download ? tuning::long_download_team : tuning::largest_team);
+               is_long_download ? tuning::long_download_helpers : tuning::most_copy_helpers);
   return {piece, std::clamp<std::size_t>(shortest, 1, longest), longest,
           static_cast<unsigned>(helpers),
           caching_for(bytes, ring_bytes, direction, std::min(helpers, spare_helpers))};
 }
 
 /// Piece k uses slot k modulo the slot count. Counts below are in pieces.
-class Ring final : public TeamJob {
+class Ring final : public ParallelJob {
 public:
   Ring(Cargo& cargo, std::size_t bytes, std::byte* memory, std::size_t ring_bytes,
        const Shape& shape, const ActiveStream& stream)
-      : TeamJob(divide_up(bytes, shape.piece)),
+      : ParallelJob(divide_up(bytes, shape.piece)),
         cargo_(cargo),
         bytes_(bytes),
         memory_(memory),
@@ -73,7 +73,7 @@ public:
   /// Returns once all is queued.
   void upload() {
     open(slots_);
-    const TeamScope team(*this, shape_.helpers);
+    const WorkerOffer workers(*this, shape_.helpers);
     const bool wraps = pieces() > slots_;
     while (queued_ < pieces()) {
       advance_moved();
@@ -87,13 +87,13 @@ public:
       } else if (land()) {
         open(landed_ + slots_);
       } else {
-        help_or_pause(team.helping() < tuning::enough_helpers);
+        help_or_pause(workers.helping() < tuning::enough_helpers);
       }
     }
   }
 
   void download() {
-    std::optional<TeamScope> team;
+    std::optional<WorkerOffer> workers;
     while (moved_ < pieces()) {
       advance_moved();
       // Short runs at both ends: the host can start sooner, and has less left when the link stops.
@@ -105,11 +105,11 @@ public:
         open(landed_);
       } else if (can_queue) {
         queue_until(end, true);
-        if (!team) team.emplace(*this, shape_.helpers);
+        if (!workers) workers.emplace(*this, shape_.helpers);
       } else if (land()) {
         open(landed_);
       } else {
-        help_or_pause(team->helping() < tuning::enough_helpers || landed_ == pieces());
+        help_or_pause(workers->helping() < tuning::enough_helpers || landed_ == pieces());
       }
     }
   }

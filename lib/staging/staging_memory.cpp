@@ -40,7 +40,7 @@ StagingLease::StagingLease(std::size_t bytes, const ActiveStream& stream)
 
 StagingLease::~StagingLease() {
   if (block_ == nullptr) return;
-  if (!accounted_for_) handled(cudaStreamSynchronize(stream_.handle()));
+  if (!accounted_for_) consume_error(cudaStreamSynchronize(stream_.handle()));
   pool_->deallocate(block_->data);
 }
 
@@ -61,7 +61,7 @@ void set_staging_options(const StagingOptions& options) {
   std::shared_ptr<detail::PinnedPoolState> old;
   const std::lock_guard lock(settings.mutex);
   settings.options = options;
-  detail::limit_team(options.max_threads);
+  detail::limit_job_threads(options.max_threads);
   const std::size_t limit = options.enabled ? options.max_bytes : 0;
   if (detail::limit.exchange(limit) != limit) old.swap(settings.pool);
 }

@@ -17,8 +17,8 @@ inline constexpr std::size_t fewest_helpers = 1;
 // long download's helpers together, so that a line has left them before the device writes it again.
 inline constexpr std::size_t upload_ring = 12 * mib;
 inline constexpr std::size_t download_ring = 32 * mib;
-inline constexpr std::size_t largest_team = 14;
-inline constexpr std::size_t long_download_team = 10;
+inline constexpr std::size_t most_copy_helpers = 14;
+inline constexpr std::size_t long_download_helpers = 10;
 
 // Demoting pays only with this many workers, and in an upload only once the ring is in the cache.
 inline constexpr std::size_t demoting_upload_helpers = 11;

@@ -103,8 +103,8 @@ void queue_copy(const Operand& source, const Operand& destination, StreamCall& c
       stage(source, destination, call, completion)) {
     return;
   }
-  const cudaError_t result = handled(cudaMemcpyAsync(destination.data, source.data, source.bytes,
-                                                     cudaMemcpyDefault, call.handle()));
+  const cudaError_t result = consume_error(cudaMemcpyAsync(
+      destination.data, source.data, source.bytes, cudaMemcpyDefault, call.handle()));
   // CUDA refuses a host range that is only partly registered, or registered in several parts.
   if (result == cudaErrorInvalidValue && has_host && call.stream().is_live() &&
       stage(source, destination, call, completion)) {

@@ -48,9 +48,9 @@ struct Plan {
   std::vector<const BatchMember*> runtime_members;
   std::vector<const BatchMember*> alone;
   std::vector<const BatchMember*> elsewhere;
-  std::vector<Record*> records;
+  std::vector<AllocationRecord*> records;
 
-  void add_record(Record* record) {
+  void add_record(AllocationRecord* record) {
     if (record != nullptr && (records.empty() || records.back() != record))
       records.push_back(record);
   }
@@ -104,7 +104,7 @@ void CopyBatch::submit(const Stream& stream) const {
   if (members_.empty()) return;
   StreamCall call(stream);
   const Plan plan = make_plan(members_, call);
-  for (Record* const record : plan.records) call.touch(record);
+  for (AllocationRecord* const record : plan.records) call.touch(record);
 
   // What blocks comes first, so that it does not wait for the rest.
   copy_pageable(plan.downloads, Direction::download, call);

@@ -13,7 +13,8 @@ namespace gpubuf::detail {
 
 struct HostSide {
   bool pageable;
-  Record* block;  // if it comes from a PinnedPool, and so can be given to a kernel as it is
+  AllocationRecord*
+      block;  // if it comes from a PinnedPool, and so can be given to a kernel as it is
 };
 
 /// Throws if the range is really device memory.

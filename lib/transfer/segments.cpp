@@ -192,7 +192,7 @@ bool copy_together([[maybe_unused]] std::span<const Segment> segments,
     const cudaError_t result = cudaMemcpyBatchAsync(to.data(), from.data(), sizes.data(), to.size(),
                                                     &attributes, &first, 1, &failed, call.handle());
 #endif
-    if (handled(result) == cudaErrorInvalidValue) return false;
+    if (consume_error(result) == cudaErrorInvalidValue) return false;
     check(result, "cudaMemcpyBatchAsync");
     return true;
   }

@@ -94,7 +94,7 @@ public:
         allocate();
     }
     if (pick(3) == 0) {
-      heap_.settle();
+      heap_.merge_delayed();
       REQUIRE(heap_.largest_free() == model_.largest_free());
     }
     REQUIRE(heap_.free_bytes() == model_.bytes(Cell::free));
@@ -120,7 +120,7 @@ private:
     const std::size_t cell = pick(Model::cells);
     const std::uintptr_t address = Model::base + cell * granule;
     const std::size_t size = (1 + pick(8)) * granule;
-    heap_.settle();
+    heap_.merge_delayed();
     Block* const block = heap_.free_block_over(address, size);
     REQUIRE((block != nullptr) == (model_.run_from(cell, Cell::free) >= size));
     if (block == nullptr) return;

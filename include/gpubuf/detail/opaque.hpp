@@ -9,6 +9,6 @@ class Fence;
 class PinnedPoolState;
 class ScopeState;
 class StreamState;
-struct Record;
+struct AllocationRecord;
 
 }  // namespace gpubuf::detail

@@ -30,9 +30,9 @@ struct PolicyRef {
 Allocation policy_allocate(const PolicyRef& policy, std::size_t bytes, std::size_t alignment,
                            const Stream& stream);
 Allocation policy_adopt(void* data, std::size_t bytes, const Stream& stream);
-void policy_free(const PolicyRef& policy, Record& record) noexcept;
+void policy_free(const PolicyRef& policy, AllocationRecord& record) noexcept;
 /// Ends the record and leaves the memory to the caller, in the home stream's order.
-void policy_release(Record& record, const void* data);
+void policy_release(AllocationRecord& record, const void* data);
 
 /// What an owner stores of its policy.
 template <AllocationPolicy P>

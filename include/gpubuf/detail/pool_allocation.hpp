@@ -13,7 +13,7 @@ namespace gpubuf::detail {
 Allocation pool_allocate(const DevicePool* pool, std::size_t bytes, std::size_t alignment,
                          const Stream& stream);
 void pool_free(Ticket ticket) noexcept;
-DevicePool pool_of(const Record& record) noexcept;
+DevicePool pool_of(const AllocationRecord& record) noexcept;
 
 }  // namespace gpubuf::detail
 

@@ -13,7 +13,7 @@ namespace gpubuf::detail {
 /// Records are recycled and never freed, so a stale ticket is safe to check: its generation
 /// differs.
 struct Ticket {
-  Record* record = nullptr;  // null for borrowed memory
+  AllocationRecord* record = nullptr;  // null for borrowed memory
   std::uint32_t generation = 0;
   int device = -1;
 };
