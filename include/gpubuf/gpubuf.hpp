@@ -5,6 +5,7 @@
 #include <gpubuf/copy_batch.hpp>
 #include <gpubuf/debug.hpp>
 #include <gpubuf/device_buffer.hpp>
+#include <gpubuf/device_copyable.hpp>
 #include <gpubuf/device_pool.hpp>
 #include <gpubuf/drain.hpp>
 #include <gpubuf/error.hpp>

@@ -39,7 +39,7 @@ struct HostAllocator {
     detail::host_free(data, count * sizeof(T), alignof(T));
   }
 
-  /// A trivially copyable type may have no default constructor, and needs none to be copied into.
+  /// A buffer's element type may have no default constructor, and needs none to be copied into.
   template <detail::Any U>
   void construct(U* element) const {
     if constexpr (std::is_default_constructible_v<U> || !detail::Element<U>) {

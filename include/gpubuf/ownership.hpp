@@ -23,7 +23,8 @@ template <detail::Any T, OwnershipPolicy Ownership = Owning,
               std::conditional_t<std::same_as<Ownership, Owning>, Pooled, NoDealloc>>
 class DeviceBuffer {
   static_assert(detail::Element<T>,
-                "The element type of a DeviceBuffer must be trivially copyable.");
+                "The element type of a DeviceBuffer must be trivially copyable. If a copy "
+                "of its bytes is a valid copy, specialise gpubuf::is_device_copyable<T> as true.");
   static_assert(!std::same_as<Ownership, Owning> || AllocationPolicy<Dealloc>,
                 "An Owning buffer needs Pooled, MallocAsync, Malloc or a movable policy "
                 "with `void* allocate(std::size_t, const Stream&)` and "

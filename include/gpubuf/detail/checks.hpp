@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <gpubuf/device_copyable.hpp>
 #include <type_traits>
 
 #pragma GCC visibility push(default)
@@ -11,11 +12,7 @@ namespace gpubuf::detail {
 
 /// What device memory can hold.
 template <class T>
-concept Element = std::is_object_v<T> && std::is_trivially_copyable_v<T> && !std::is_volatile_v<T>;
-
-/// Stands where a static_assert gives the better message, or the standard sets no condition.
-template <class T>
-concept Any = true;
+concept Element = std::is_object_v<T> && !std::is_volatile_v<T> && is_device_copyable<T>;
 
 inline constexpr std::size_t device_alignment = 256;
 inline constexpr std::size_t max_object_bytes = PTRDIFF_MAX;
