@@ -72,7 +72,7 @@ template <detail::HostRange Source>
 [[nodiscard]] DeviceBuffer<detail::ValueOf<Source>> to_device(Source&& source, const Stream& stream,
                                                               const Pooled& pool = {}) {
   using Buffer = DeviceBuffer<detail::ValueOf<Source>>;
-  return detail::upload_into(Buffer(std::ranges::size(source), stream, pool), source, stream);
+  return detail::upload_into(Buffer(detail::range_size(source), stream, pool), source, stream);
 }
 
 template <detail::HostRange Source, AllocationPolicy Policy>
@@ -80,7 +80,7 @@ requires(!std::same_as<Policy, DevicePool>)
     [[nodiscard]] DeviceBuffer<detail::ValueOf<Source>, Owning, Policy> to_device(
         Source&& source, const Stream& stream, Policy policy) {
   using Buffer = DeviceBuffer<detail::ValueOf<Source>, Owning, Policy>;
-  return detail::upload_into(Buffer(std::ranges::size(source), stream, std::move(policy)), source,
+  return detail::upload_into(Buffer(detail::range_size(source), stream, std::move(policy)), source,
                              stream);
 }
 

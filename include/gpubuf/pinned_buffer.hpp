@@ -36,11 +36,12 @@ public:
   template <detail::HostRangeOf<T> R>
   [[nodiscard]] static PinnedBuffer from(R&& range,
                                          const PinnedPool& pool = PinnedPool::default_pool()) {
+    const void* const source = detail::range_data(range);
     const std::size_t bytes = detail::range_bytes(range);
-    detail::check_array(std::ranges::data(range), bytes, sizeof(T), 1);
-    if (bytes != 0) detail::check_host_memory(std::ranges::data(range), bytes);
+    detail::check_array(source, bytes, sizeof(T), 1);
+    if (bytes != 0) detail::check_host_memory(source, bytes);
     PinnedBuffer result(bytes / sizeof(T), pool);
-    if (bytes != 0) std::memcpy(static_cast<void*>(result.data_), std::ranges::data(range), bytes);
+    if (bytes != 0) std::memcpy(static_cast<void*>(result.data_), source, bytes);
     return result;
   }
   [[nodiscard]] static PinnedBuffer from(std::initializer_list<T> values,

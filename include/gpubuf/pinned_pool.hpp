@@ -71,12 +71,12 @@ private:
 /// must live until then. Throws std::invalid_argument for any other memory.
 template <detail::ContiguousRange R>
 void use_on(const R& range, const Stream& stream) {
-  detail::use_pinned_on(std::ranges::data(range), detail::range_bytes(range), stream);
+  detail::use_pinned_on(detail::range_data(range), detail::range_bytes(range), stream);
 }
 
 template <detail::ContiguousRange R>
 void done_on(const R& range, const Stream& stream) {
-  detail::done_pinned_on(std::ranges::data(range), detail::range_bytes(range), stream);
+  detail::done_pinned_on(detail::range_data(range), detail::range_bytes(range), stream);
 }
 
 }  // namespace gpubuf

@@ -25,7 +25,7 @@ auto* data_of(R& range) {
   if constexpr (DeviceRange<R>) {
     return range.data();
   } else {
-    return std::ranges::data(range);
+    return range_data(range);
   }
 }
 
