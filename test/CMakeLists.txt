@@ -14,6 +14,7 @@ endfunction()
 include(cmake/suite.cmake)
 include(cmake/programs.cmake)
 include(cmake/compile_fail.cmake)
+include(packaging/command_lines.cmake)
 include(structure/toolchain.cmake)
 
 if(BUILD_SHARED_LIBS)
