@@ -9,13 +9,17 @@
 #endif
 
 #include <algorithm>
+#include <bit>
 #include <concepts>
 #include <cstddef>
 #include <cuda/memory_resource>
 #include <gpubuf/detail/cccl_free.hpp>
+#include <gpubuf/detail/rmm_errors.hpp>
 #include <gpubuf/device_pool.hpp>
+#include <gpubuf/error.hpp>
 #include <gpubuf/pinned_pool.hpp>
 #include <memory_resource>
+#include <stdexcept>
 #include <type_traits>
 #include <utility>
 
@@ -23,6 +27,9 @@ namespace gpubuf {
 
 /// A DevicePool as a CCCL resource: a copyable handle that keeps the pool alive. The rules are
 /// those of DevicePool::allocate. Making one creates a stream, for the calls that take none.
+///
+/// In a program that links RMM, what is thrown for a size that cannot be had is also caught as
+/// rmm::out_of_memory, and for an alignment that is no power of two as rmm::bad_alloc.
 class PoolResource {
 public:
 #if CCCL_VERSION >= 3002000
@@ -39,7 +46,7 @@ public:
 
   [[nodiscard]] void* allocate(cuda::stream_ref stream, std::size_t bytes,
                                std::size_t alignment = detail::device_alignment) const {
-    return pool_.allocate(bytes, stream.get(), alignment);
+    return allocate_on(stream.get(), bytes, alignment);
   }
   void deallocate(cuda::stream_ref stream, void* data, std::size_t bytes,
                   std::size_t /*alignment*/ = detail::device_alignment) const noexcept {
@@ -49,7 +56,7 @@ public:
   /// The memory is ready for every stream on return.
   [[nodiscard]] void* allocate_sync(std::size_t bytes,
                                     std::size_t alignment = detail::device_alignment) const {
-    void* const data = pool_.allocate(bytes, own_stream_, alignment);
+    void* const data = allocate_on(own_stream_, bytes, alignment);
     try {
       own_stream_.synchronize();
     } catch (...) {
@@ -90,6 +97,19 @@ public:
   friend constexpr void get_property(const PoolResource&, cuda::mr::device_accessible) noexcept {}
 
 private:
+  void* allocate_on(const Stream& stream, std::size_t bytes, std::size_t alignment) const {
+    try {
+      return pool_.allocate(bytes, stream, alignment);
+    } catch (OutOfMemory& error) {
+      detail::rethrow_for_rmm(detail::RmmError::out_of_memory, error);
+    } catch (std::length_error& error) {
+      detail::rethrow_for_rmm(detail::RmmError::out_of_memory, error);
+    } catch (std::invalid_argument& error) {
+      if (std::has_single_bit(alignment)) throw;
+      detail::rethrow_for_rmm(detail::RmmError::bad_alloc, error);
+    }
+  }
+
   DevicePool pool_;
   Stream own_stream_;
 };

@@ -49,13 +49,24 @@ foreach(library rmm rapids_logger)
   find_library(GPUBUF_${library}_LIBRARY ${library} HINTS ${roots} PATH_SUFFIXES lib lib64)
 endforeach()
 if(GPUBUF_RMM_INCLUDE_DIR AND GPUBUF_rmm_LIBRARY AND GPUBUF_rapids_logger_LIBRARY)
-  gpubuf_add_interop_example(rmm.cpp -Wl,--push-state,--no-as-needed
+  set(rmm_headers "${GPUBUF_RMM_INCLUDE_DIR}/rapids" "${GPUBUF_RMM_INCLUDE_DIR}")
+  set(rmm_libraries -Wl,--push-state,--no-as-needed
     "${GPUBUF_rmm_LIBRARY}" "${GPUBUF_rapids_logger_LIBRARY}" -Wl,--pop-state ${CMAKE_DL_LIBS})
+  gpubuf_add_interop_example(rmm.cpp ${rmm_libraries})
   gpubuf_add_interop_example(cuda_buffer.cpp ${CMAKE_DL_LIBS})
-  foreach(target example-rmm-gpu example-cuda_buffer-gpu)
-    target_include_directories(${target} SYSTEM BEFORE PRIVATE
-      "${GPUBUF_RMM_INCLUDE_DIR}/rapids" "${GPUBUF_RMM_INCLUDE_DIR}")
+
+  # This one calls no CUDA function through RMM's library, and so runs on the simulator too.
+  gpubuf_add_program(example-rmm_spill rmm_spill.cpp)
+  foreach(runtime sim gpu)
+    target_link_libraries(example-rmm_spill-${runtime} PRIVATE ${rmm_libraries})
+    gpubuf_add_test("example rmm_spill" ${runtime} example-rmm_spill-${runtime})
   endforeach()
+  add_dependencies(interop-examples example-rmm_spill-gpu)
+
+  foreach(target example-rmm-gpu example-cuda_buffer-gpu example-rmm_spill-objects)
+    target_include_directories(${target} SYSTEM BEFORE PRIVATE ${rmm_headers})
+  endforeach()
+  add_subdirectory("${gpubuf_SOURCE_DIR}/test/interop/rmm" rmm-tests)
 elseif(EXISTS "${GPUBUF_CCCL_INCLUDE_DIR}/cuda/buffer")
   # CCCL 3.2 compiles this header with nvcc, or with g++ 13 and later.
   set_source_files_properties(cuda_buffer.cpp PROPERTIES LANGUAGE CUDA)
