@@ -62,6 +62,13 @@ provide_libraries() {
     echo "dev: going on without conda-forge's ${missing[*]}" >&2
 }
 
+# Last on the PATH, so that the Python which comes with them hides no other.
+provide_python_linters() {
+  PATH=$PATH:$deps/python-linters/bin
+  if have ruff && have mypy; then return; fi
+  conda_install "$deps/python-linters" ruff mypy || die "ruff and mypy are needed"
+}
+
 provide_dependencies() {
   have "${CXX:-c++}" || die "a C++20 compiler is needed: g++ 12 or later"
   provide_nvcc

@@ -1,4 +1,4 @@
-# Sourced by dev: formatting, clang-tidy and the checks in test/structure.
+# Sourced by dev: formatting, clang-tidy, ruff, mypy and the checks in test/structure.
 
 # sources [PATH...]: the C++ and CUDA files there, or in the whole project.
 sources() {
@@ -19,6 +19,31 @@ check_tidy() {
   return "${PIPESTATUS[3]}"
 }
 
+# python_sources [PATH...]: the Python files there, less those that have no type annotations.
+python_sources() {
+  local untyped='bench/chart|test/bench/chart_test'
+  untyped+='|docs/examples/interop/(dlpack_round_trip|torch_training)'
+  (($#)) || set -- "$root"
+  find "$@" \( -name .git -o -name .deps -o -name build -o -path "$builds" \) -prune -o \
+    -type f -name '*.py' -exec realpath -s --relative-to="$root" {} + |
+    sed -E "\#^($untyped)\.py\$#d"
+}
+
+# ruff takes every file, and mypy those that are not tests. PyTorch need not be installed.
+check_python() (
+  mapfile -t files < <(python_sources "$@")
+  ((${#files[@]})) || return 0
+  provide_python_linters
+  cd "$root"
+  status=0
+  ruff check --quiet --no-cache --config .ci/ruff.toml "${files[@]}" || status=1
+  ruff format --quiet --diff --no-cache --config .ci/ruff.toml "${files[@]}" || status=1
+  printf '%s\n' "${files[@]}" | sed '\#^test/#d' |
+    xargs -rd '\n' mypy --strict --allow-untyped-calls --ignore-missing-imports \
+      --no-error-summary --cache-dir "$(build_dir)/mypy" || status=1
+  return $status
+)
+
 check_layers() { "$root/test/structure/layers"; }
 check_snippets() { "$root/test/structure/snippets"; }
 check_headers() { "$root/test/structure/headers" "$(build_dir)/test/toolchain.sh" "$jobs"; }
@@ -26,8 +51,8 @@ check_weight() { "$root/test/structure/weight" "$(build_dir)/test/toolchain.sh";
 
 # lint [PATH...]: runs every check, even after one has failed.
 lint() {
-  local checks=(format tidy) check failed=()
-  (($#)) || checks=(format layers snippets weight headers tidy)
+  local checks=(format python tidy) check failed=()
+  (($#)) || checks=(format python layers snippets weight headers tidy)
   preset=lint
   GPUBUF_TEST_FILES='' configure
   for check in "${checks[@]}"; do
