@@ -4,7 +4,8 @@ include_directories(.)
 gpubuf_glob(sources harness/*.cpp)
 add_library(gpubuf-bench-harness OBJECT ${sources} allocators/workload.cpp)
 target_compile_features(gpubuf-bench-harness PUBLIC cxx_std_20)
-target_link_libraries(gpubuf-bench-harness PUBLIC fmt::fmt-header-only)
+target_link_libraries(gpubuf-bench-harness
+  PUBLIC fmt::fmt-header-only nlohmann_json::nlohmann_json PRIVATE CLI11::CLI11)
 
 gpubuf_glob(sources *.cpp groups/*.cpp support/*.cpp support/*.cu)
 add_executable(gpubuf-bench ${sources}

@@ -1,81 +1,69 @@
 #include "harness/json.hpp"
 
-#include <fmt/format.h>
-
-#include <cmath>
-#include <string_view>
+#include <nlohmann/json.hpp>
 
 #include "harness/targets.hpp"
 
 namespace bench {
 namespace {
 
-std::string text(std::string_view value) {
-  std::string json = "\"";
-  for (const char c : value) {
-    if (c == '"' || c == '\\') json += '\\';
-    const auto code = static_cast<unsigned char>(c);
-    json += code < ' ' ? fmt::format("\\u{:04x}", code) : std::string(1, c);
-  }
-  return json + '"';
+using Json = nlohmann::ordered_json;
+
+Json number(std::optional<double> value) { return value ? Json(*value) : Json(); }
+
+Json error(const std::string& message) { return message.empty() ? Json() : Json(message); }
+
+Json object(const Result& result) {
+  Json json{{"contender", result.contender}, {"error", error(result.error)}};
+  if (!result.error.empty()) return json;
+  json["samples"] = result.samples;
+  json["median"] = result.median;
+  json["lower_quartile"] = result.lower_quartile;
+  json["upper_quartile"] = result.upper_quartile;
+  json["p99"] = number(result.p99);
+  json["cpu"] = number(result.cpu);
+  json["reserved_over_live"] = number(result.reserved_over_live);
+  return json;
 }
 
-std::string number(std::optional<double> value) {
-  return value && std::isfinite(*value) ? fmt::format("{:.6g}", *value) : "null";
+Json object(const Verdict& verdict) {
+  return {{"row", verdict.row},
+          {"comparison", verdict.comparison},
+          {"ratio", number(verdict.ratio)},
+          {verdict.at_most ? "at_most" : "at_least", verdict.bound},
+          {"met", verdict.met},
+          {"rows", verdict.rows},
+          {"rows_missed", verdict.rows_missed}};
 }
 
-std::string error(const std::string& message) { return message.empty() ? "null" : text(message); }
-
-std::string object(const Result& result) {
-  const std::string head =
-      fmt::format(R"("contender": {}, "error": {})", text(result.contender), error(result.error));
-  if (!result.error.empty()) return '{' + head + '}';
-  return fmt::format(R"({{{}, "samples": {}, "median": {}, "lower_quartile": {}, )"
-                     R"("upper_quartile": {}, "p99": {}, "cpu": {}, "reserved_over_live": {}}})",
-                     head, result.samples, number(result.median), number(result.lower_quartile),
-                     number(result.upper_quartile), number(result.p99), number(result.cpu),
-                     number(result.reserved_over_live));
+Json object(const Row& row) {
+  Json results = Json::array();
+  for (const Result& result : row.results) results.push_back(object(result));
+  return {
+      {"name", row.name}, {"bytes", row.bytes}, {"error", error(row.error)}, {"results", results}};
 }
 
-std::string object(const Verdict& verdict) {
-  return fmt::format(R"({{"row": {}, "comparison": {}, "ratio": {}, "{}": {}, "met": {}, )"
-                     R"("rows": {}, "rows_missed": {}}})",
-                     text(verdict.row), text(verdict.comparison), number(verdict.ratio),
-                     verdict.at_most ? "at_most" : "at_least", number(verdict.bound), verdict.met,
-                     verdict.rows, verdict.rows_missed);
-}
-
-std::string object(const Row& row);
-
-template <class Item>
-requires requires(const Item& item) { object(item); }
-std::string array(const std::vector<Item>& items, std::size_t indent) {
-  std::string json = "[";
-  for (const Item& item : items) {
-    json += fmt::format("{}\n{:{}}{}", json == "[" ? "" : ",", "", indent, object(item));
-  }
-  return json + ']';
-}
-
-std::string object(const Row& row) {
-  return fmt::format(R"({{"name": {}, "bytes": {}, "error": {}, "results": {}}})", text(row.name),
-                     row.bytes, error(row.error), array(row.results, 4));
-}
-
-std::string object(const Machine& machine) {
-  return fmt::format(R"({{"card": {}, "driver": {}, "cuda_driver": {}, "cuda_runtime": {}, )"
-                     R"("gpubuf": {}, "cores": {}}})",
-                     text(machine.card), text(machine.driver), text(machine.cuda_driver),
-                     text(machine.cuda_runtime), text(machine.gpubuf), machine.cores);
+Json object(const Machine& machine) {
+  return {{"card", machine.card},
+          {"driver", machine.driver},
+          {"cuda_driver", machine.cuda_driver},
+          {"cuda_runtime", machine.cuda_runtime},
+          {"gpubuf", machine.gpubuf},
+          {"cores", machine.cores}};
 }
 
 }  // namespace
 
 std::string to_json(const Machine& machine, const std::vector<Row>& rows) {
-  return fmt::format(
-      "{{\"format\": \"gpubuf-bench\", \"version\": 1,\n"
-      " \"machine\": {},\n \"rows\": {},\n \"targets\": {}}}\n",
-      object(machine), array(rows, 2), array(judge(rows), 2));
+  Json run{{"format", "gpubuf-bench"},
+           {"version", 1},
+           {"machine", object(machine)},
+           {"rows", Json::array()},
+           {"targets", Json::array()}};
+  for (const Row& row : rows) run["rows"].push_back(object(row));
+  for (const Verdict& verdict : judge(rows)) run["targets"].push_back(object(verdict));
+  // A trace's row is named after its file, which can be any bytes.
+  return run.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
 }  // namespace bench

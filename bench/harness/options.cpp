@@ -1,9 +1,10 @@
 #include "harness/options.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
-#include <sstream>
 #include <stdexcept>
 
 namespace bench {
@@ -19,15 +20,62 @@ constexpr std::array<std::string_view, 9> quick_rows{"transfer/single/up/cold/4K
                                                      "pinned/warm/1-thread/1MiB",
                                                      "policy/4KiB"};
 
-void add_groups(Options& options, const std::string& list) {
-  std::istringstream names(list);
-  for (std::string name; std::getline(names, name, ',');) {
-    if (std::ranges::count(group_names, name) == 0) {
-      throw std::invalid_argument(fmt::format("there is no group '{}'; the groups are {}", name,
-                                              "transfer, batch, pinned, policy, alloc and jobs"));
+[[noreturn]] void refuse_argument(const std::string& argument) {
+  throw std::invalid_argument(fmt::format("unknown argument '{}'; try --help", argument));
+}
+
+void check_group(const std::string& name) {
+  if (std::ranges::count(group_names, name) != 0) return;
+  throw std::invalid_argument(
+      fmt::format("there is no group '{}'; the groups are {}", name, fmt::join(group_names, ", ")));
+}
+
+/// One value each time. CLI11 by itself would take the next option for a value that is missing.
+CLI::Option* add_repeatable(CLI::App& app, const std::string& name,
+                            std::vector<std::string>& values, const std::string& help) {
+  const auto check = [name](const std::string& value) {
+    if (value.empty() || value.starts_with("--")) {
+      throw std::invalid_argument(name + " needs a value");
     }
-    options.groups.push_back(name);
-  }
+  };
+  return app.add_option(name, values, help)
+      ->expected(1)
+      ->allow_extra_args(false)
+      ->take_all()
+      ->each(check);
+}
+
+/// CLI11 by itself would let a flag have a value.
+void add_switch(CLI::App& app, const std::string& names, bool& is_on, const std::string& help) {
+  CLI::Option* const flag = app.add_flag(names, is_on, help);
+  flag->each([flag](const std::string& value) {
+    if (value != "true") refuse_argument(flag->get_name() + '=' + value);
+  });
+}
+
+void declare(CLI::App& app, Options& options) {
+  app.name("gpubuf-bench")->allow_extras()->set_help_flag();
+  app.description("Times gpubuf beside the CUDA runtime and other allocators.");
+  app.footer(
+      "Progress goes to standard error. CUDA_VISIBLE_DEVICES picks the card. "
+      "See docs/benchmark.md.");
+  add_repeatable(app, "--group", options.groups,
+                 fmt::format("only these groups: {}", fmt::join(group_names, ", ")))
+      ->type_name("NAME[,NAME]")
+      ->delimiter(',')
+      ->each(check_group);
+  add_repeatable(app, "--filter", options.filters,
+                 "only rows whose name contains TEXT; repeat it to allow several");
+  add_repeatable(app, "--trace", options.traces,
+                 "also replay an allocation trace, as alloc/trace/NAME; repeatable")
+      ->type_name("FILE");
+  add_switch(app, "--quick", options.quick, "a short table, in a few seconds");
+  app.add_option("--json", "JSON to FILE, beside the table; with no FILE, in place of the table")
+      ->type_name("[FILE]")
+      ->expected(0, 1)
+      ->take_last();
+  add_switch(app, "--list", options.list, "print the names of the selected rows; needs no GPU");
+  add_switch(app, "-h,--help", options.help, "print this");
 }
 
 }  // namespace
@@ -41,55 +89,25 @@ bool Options::selects(std::string_view row) const {
 
 Options parse_options(std::span<const std::string_view> arguments) {
   Options options;
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const std::string_view argument = arguments[i];
-    const std::string_view name = argument.substr(0, argument.find('='));
-    const auto optional_value = [&] {
-      if (name != argument) return std::string(argument.substr(name.size() + 1));
-      const bool follows = i + 1 < arguments.size() && !arguments[i + 1].starts_with("--");
-      return follows ? std::string(arguments[++i]) : std::string();
-    };
-    const auto value = [&] {
-      std::string text = optional_value();
-      if (text.empty()) throw std::invalid_argument(fmt::format("{} needs a value", name));
-      return text;
-    };
-
-    if (name == "--group") {
-      add_groups(options, value());
-    } else if (name == "--filter") {
-      options.filters.push_back(value());
-    } else if (name == "--trace") {
-      options.traces.push_back(value());
-    } else if (name == "--json") {
-      options.json = optional_value();
-      if (options.json == "-") options.json->clear();
-    } else if (argument == "--quick") {
-      options.quick = true;
-    } else if (argument == "--list") {
-      options.list = true;
-    } else if (argument == "--help" || argument == "-h") {
-      options.help = true;
-    } else {
-      throw std::invalid_argument(fmt::format("unknown argument '{}'; try --help", argument));
-    }
+  CLI::App app;
+  declare(app, options);
+  try {
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::ParseError& error) {
+    throw std::invalid_argument(error.what());
+  }
+  if (const auto unknown = app.remaining(); !unknown.empty()) refuse_argument(unknown.front());
+  if (const auto& files = app.get_option("--json")->results(); !files.empty()) {
+    options.json = files.back() == "-" ? "" : files.back();
   }
   return options;
 }
 
-std::string_view usage() {
-  return R"(usage: gpubuf-bench [OPTION...]
-
-  --group NAME[,NAME]  only these groups: transfer, batch, pinned, policy, alloc, jobs
-  --filter TEXT        only rows whose name contains TEXT; repeat it to allow several
-  --trace FILE         also replay an allocation trace, as alloc/trace/NAME; repeatable
-  --quick              a short table, in a few seconds
-  --json [FILE]        JSON to FILE, beside the table; with no FILE, in place of the table
-  --list               print the names of the selected rows; needs no GPU
-  --help               print this
-
-Progress goes to standard error. CUDA_VISIBLE_DEVICES picks the card. See docs/benchmark.md.
-)";
+std::string usage() {
+  Options unused;
+  CLI::App app;
+  declare(app, unused);
+  return app.help();
 }
 
 }  // namespace bench

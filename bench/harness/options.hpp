@@ -27,6 +27,6 @@ struct Options {
 
 /// Throws std::invalid_argument.
 [[nodiscard]] Options parse_options(std::span<const std::string_view> arguments);
-[[nodiscard]] std::string_view usage();
+[[nodiscard]] std::string usage();
 
 }  // namespace bench

@@ -27,6 +27,16 @@ if(gpubuf_testing)
     gpubuf_fetch(Catch2 https://github.com/catchorg/Catch2.git v3.7.1)
   endif()
 
+  # For the benchmark and its tests.
+  find_package(nlohmann_json 3.11 CONFIG QUIET)
+  if(NOT nlohmann_json_FOUND)
+    gpubuf_fetch(nlohmann_json https://github.com/nlohmann/json.git v3.12.0)
+  endif()
+  find_package(CLI11 2.1 CONFIG QUIET)
+  if(NOT CLI11_FOUND)
+    gpubuf_fetch(CLI11 https://github.com/CLIUtils/CLI11.git v2.5.0)
+  endif()
+
   # What the opt-in headers include. DLPack may be missing. CUDA 13 keeps CCCL in a folder that
   # only nvcc searches by itself.
   add_library(gpubuf_interop_dependencies INTERFACE)

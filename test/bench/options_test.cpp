@@ -42,6 +42,32 @@ TEST_CASE("every trace on the command line is kept") {
   CHECK(parse({"--trace", "a=b", "--trace=c"}).traces == std::vector<std::string>{"a=b", "c"});
 }
 
+TEST_CASE("groups add up, and the last JSON file counts") {
+  const Options options = parse({"--group=alloc", "--json", "--group", "jobs,batch", "--json=b"});
+  CHECK(options.groups == std::vector<std::string>{"alloc", "jobs", "batch"});
+  CHECK(options.json == "b");
+  CHECK(parse({"--json", "a", "--json"}).json == "");
+}
+
+TEST_CASE("a value is taken as it stands") {
+  CHECK(parse({"--filter", "-core", "--filter", "[a,b]"}).filters ==
+        std::vector<std::string>{"-core", "[a,b]"});
+}
+
+TEST_CASE("the help names every option") {
+  CHECK((parse({"-h"}).help && parse({"--help", "--help"}).help));
+  for (const char* name : {"--group", "--filter", "--trace", "--quick", "--json", "--list"}) {
+    CHECK_THAT(usage(), ContainsSubstring(name));
+  }
+}
+
+TEST_CASE("a missing or stray value is an invalid argument") {
+  CHECK_THROWS_AS(parse({"--trace"}), std::invalid_argument);
+  CHECK_THROWS_AS(parse({"--filter", ""}), std::invalid_argument);
+  CHECK_THROWS_AS(parse({"--trace", "a", "b"}), std::invalid_argument);
+  CHECK_THROWS_AS(parse({"--json", "a", "b"}), std::invalid_argument);
+}
+
 TEST_CASE("a bad argument is named") {
   CHECK_THROWS_WITH(parse({"--fast"}), ContainsSubstring("'--fast'"));
   CHECK_THROWS_WITH(parse({"--quick=no"}), ContainsSubstring("'--quick=no'"));
