@@ -88,6 +88,7 @@ private:
   Contender contender(const char* name, bool ours, const std::function<Timing(std::size_t)>& copy) {
     const auto sample = [=, this](std::size_t count) {
       const std::size_t window = piece_count * stride();
+      if (case_.cache == Cache::hot) copy(0);  // untimed, as for a single copy
       Timing total;
       for (std::size_t i = 0; i < count; ++i) {
         if (case_.cache == Cache::hot) {

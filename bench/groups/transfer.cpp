@@ -103,7 +103,11 @@ private:
   Timing sample(const Route& route, std::size_t count) {
     const CoreLimit limit(case_.cores);
     if (case_.cache == Cache::hot) {
-      on_each_lane([&](Lane& lane) { touch({route.host + lane.offset, case_.bytes}); });
+      // The untimed copy pays for what the last contender and the move to other cores left cold.
+      on_each_lane([&](Lane& lane) {
+        copy(route, lane, 0);
+        touch({route.host + lane.offset, case_.bytes});
+      });
     }
     return on_each_lane([&](Lane& lane) {
       for (std::size_t i = 0; i < count; ++i) {
