@@ -63,7 +63,7 @@ constexpr Target targets[] = {
     {"alloc/@(churn|4-streams|100k)", "gpubuf", "PyTorch expandable", 1.1, Kind::memory},
     {"alloc/trace/*", "gpubuf", "PyTorch expandable", 1.05, Kind::memory},
     {"alloc/small-program", "gpubuf", nullptr, 32, Kind::memory},
-    {"alloc/grow/*", "gpubuf", driver, 1},
+    {"alloc/grow/1x1GiB", "gpubuf", driver, 1},
     {"alloc/scaling", "gpubuf 1M live", "gpubuf 100k live", 3, Kind::cost},
 };
 

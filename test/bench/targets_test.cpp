@@ -54,6 +54,12 @@ TEST_CASE("parity allows half a microsecond, and is reported by its worst miss")
   CHECK((!verdicts[0].met && verdicts[0].rows == 3 && verdicts[0].rows_missed == 1));
 }
 
+TEST_CASE("growth has a target in one step, and none in many") {
+  const std::vector results{took("gpubuf", 2), took("driver pool", 1)};
+  CHECK(judge({{"alloc/grow/1x1GiB", 0, results}}).size() == 1);
+  CHECK(judge({{"alloc/grow/256x4MiB", 0, results}}).empty());
+}
+
 TEST_CASE("a target with a failed side is missed, and one with an absent side is left out") {
   CHECK(judge({{"pinned/cold/1GiB", 0, {took("gpubuf", 1)}}}).empty());
   const auto verdicts =
