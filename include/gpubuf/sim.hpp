@@ -14,6 +14,10 @@
 #include <string_view>
 #include <vector>
 
+#ifndef __clang__  // which accepts this header as C++17
+#include <gpubuf/detail/cxx20.hpp>
+#endif
+
 #pragma GCC visibility push(default)
 
 namespace gpubuf::sim {
@@ -29,6 +33,13 @@ struct Features {
   bool memory_pools = true;
   bool host_register = true;
   bool peer_access = true;
+  bool rdma = true;  ///< mapped memory can be made fit for GPUDirect RDMA
+  /// As under WSL2: registered memory has an address of its own on the device, a batch of copies
+  /// with such memory faults, and RDMA is offered but then refused.
+  bool wsl2 = false;
+  /// As on Grace-Hopper: the device reaches ordinary memory, reads a pageable source in stream
+  /// order, and is not waited for by cudaHostUnregister.
+  bool host_page_tables = false;
 };
 
 /// 1 at start-up; 0 gives cudaErrorNoDevice. A device that is hidden keeps its state.
@@ -66,7 +77,7 @@ enum class ViolationKind {
   wrong_device,           ///< an event of another device, or memory without peer access
   call_in_host_function,  ///< also in a kernel's body or a user object's destructor
   call_after_fork,
-  forbidden_call,   ///< see forbid_calls
+  forbidden_call,   ///< see forbid_calls; also a real kernel launch
   spoiled_capture,  ///< the only kind that the default handler ignores: CUDA defines the result
 };
 
@@ -99,9 +110,24 @@ struct InjectedFailure {
 /// Disarms the calling thread's fail_call and says what became of it.
 InjectedFailure clear_failure() noexcept;
 
+/// Makes every call of this name, on any thread, fail from now on. An empty name is all calls, and
+/// cudaSuccess ends it.
+void fail_every_call(std::string_view name, cudaError_t error);
+
 /// Acts like a kernel that faulted: pending work and host functions are dropped, waiters wake, and
 /// calls on the device return cudaErrorIllegalAddress until cudaDeviceReset.
 void poison_context(int device);
+
+// What the simulator has no CUDA calls for.
+
+/// Makes a context of `device` other than its primary one current on this thread, as a green
+/// context is, until cudaSetDevice. It has default streams of its own, and streams created in it
+/// are its.
+void enter_other_context(int device);
+
+/// Makes the capture on `stream` that of a conditional node's body. It cannot wait for an outside
+/// event, and while it is being captured it can be neither cloned nor instantiated.
+void make_conditional_body(cudaStream_t stream);
 
 // Observation. Runtime calls, driver calls and launches all count as calls, for fail_call too;
 // cudaGetLastError, cudaPeekAtLastError, cudaGetErrorName and cudaGetErrorString do not.

@@ -30,6 +30,12 @@ __global__ void copy_kernel(const CopyPiece* pieces) {
 
 }  // namespace
 
+cudaError_t load_kernels() {
+  cudaFuncAttributes attributes{};
+  const cudaError_t result = cudaFuncGetAttributes(&attributes, fill_kernel);
+  return result != cudaSuccess ? result : cudaFuncGetAttributes(&attributes, copy_kernel);
+}
+
 // cudaLaunchKernel returns its own result; after <<<>>> it could not be told from an older error.
 
 cudaError_t launch_fill(const FillJob& job, cudaStream_t stream) {

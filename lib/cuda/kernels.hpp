@@ -33,7 +33,10 @@ struct CopyPiece {
   std::size_t bytes;
 };
 
-/// Both need a CallScope.
+// These need a CallScope.
+
+/// Loads every kernel into the current context.
+cudaError_t load_kernels();
 cudaError_t launch_fill(const FillJob& job, cudaStream_t stream);
 /// `pieces` is in pinned memory, and is read when the kernel runs.
 cudaError_t launch_copy(const CopyPiece* pieces, std::size_t count, cudaStream_t stream);

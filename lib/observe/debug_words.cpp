@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "base/text.hpp"
+#include "base/words.hpp"
 
 namespace gpubuf {
 namespace detail {
@@ -19,12 +20,6 @@ constexpr std::array switches{
     Switch{"poison", &DebugOptions::poison}, Switch{"streams", &DebugOptions::streams},
     Switch{"leaks", &DebugOptions::leaks}, Switch{"log", &DebugOptions::log}};
 constexpr std::string_view trace_prefix = "trace=";
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view blanks = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-  return text.substr(0, text.find_last_not_of(blanks) + 1);
-}
 
 bool apply(std::string_view word, DebugOptions& options) {
   if (word.starts_with(trace_prefix) && word != trace_prefix) {

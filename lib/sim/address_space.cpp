@@ -58,6 +58,8 @@ AddressRange::AddressRange(Purpose for_purpose, int on_device, std::size_t bytes
 
 AddressRange::~AddressRange() { immortal<AddressSpace>().ranges.erase(begin); }
 
+void reuse_addresses() { immortal<AddressSpace>().next_allocation = space_begin; }
+
 const AddressRange* range_at(std::uintptr_t address) {
   const auto& ranges = immortal<AddressSpace>().ranges;
   const auto above = ranges.upper_bound(address);

@@ -14,12 +14,12 @@ inline constexpr std::size_t page_bytes = std::size_t{2} << 20;
 
 bool is_device_address(std::uintptr_t address);
 
-// Keeps a range of addresses taken. Addresses are not reused until the space wraps around, so a
-// stale pointer does not land in someone else's allocation.
+// Keeps a range of addresses taken. Addresses are not reused until the space wraps around or a
+// device is reset, so a stale pointer does not land in someone else's allocation.
 struct AddressRange {
   enum class Purpose { allocation, graph_allocation, reservation };
 
-  AddressRange(Purpose for_purpose, int on_device, std::size_t bytes, std::size_t alignment = 256);
+  AddressRange(Purpose for_purpose, int on_device, std::size_t bytes, std::size_t alignment = 512);
   ~AddressRange();
   AddressRange(const AddressRange&) = delete;
   AddressRange& operator=(const AddressRange&) = delete;
@@ -29,6 +29,9 @@ struct AddressRange {
   std::size_t size;
   std::uintptr_t begin = 0;
 };
+
+// Starts again from the lowest free address, as the driver does after a reset.
+void reuse_addresses();
 
 const AddressRange* range_at(std::uintptr_t address);
 

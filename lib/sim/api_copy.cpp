@@ -1,4 +1,5 @@
 // The runtime's copies and fills.
+#include <algorithm>
 #include <array>
 
 #include "capture.hpp"
@@ -34,6 +35,14 @@ cudaError_t fill(const char* name, Extent extent, int value, cudaStream_t stream
 }
 
 #if CUDART_VERSION >= 12080
+bool has_registered_side(const Copy& copy) {
+  return std::ranges::any_of(std::array<const void*, 2>{copy.source, copy.destination},
+                             [](const void* side) {
+                               const auto region = region_at(address_of(side));
+                               return region && region->kind == Region::Kind::registered;
+                             });
+}
+
 cudaError_t copy_batch(void* const* destinations, const void* const* sources,
                        const std::size_t* sizes, std::size_t count,
                        const cudaMemcpyAttributes* attributes, const std::size_t* starts,
@@ -58,6 +67,11 @@ cudaError_t copy_batch(void* const* destinations, const void* const* sources,
                           .width = sizes[i],
                           .read = read});
       }
+    }
+    const int device = find_stream(stream)->device;
+    if (device_at(device).features.wsl2 && std::ranges::any_of(copies, has_registered_side)) {
+      device_at(device).poisoned = true;
+      return drop_work(device);
     }
     submit_copies(copies, stream, Form::asynchronous);
   });

@@ -1,6 +1,7 @@
 // The runtime's device calls.
 #include <cstdio>
 
+#include "address_space.hpp"
 #include "capture.hpp"
 #include "event.hpp"
 #include "pool.hpp"
@@ -17,8 +18,10 @@ SIM_EXPORT cudaError_t cudaGetDevice(int* device) {
 }
 
 SIM_EXPORT cudaError_t cudaSetDevice(int device) {
-  return call("cudaSetDevice", Api::contextless,
-              [&] { this_thread().device = bind_context(device); });
+  return call("cudaSetDevice", Api::contextless, [&] {
+    this_thread().device = bind_context(device);
+    this_thread().in_other_context = false;
+  });
 }
 
 SIM_EXPORT cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
@@ -39,6 +42,7 @@ SIM_EXPORT cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int d
     result.maxThreadsPerMultiProcessor = get(cudaDevAttrMaxThreadsPerMultiProcessor);
     result.maxGridSize[0] = get(cudaDevAttrMaxGridDimX);
     result.memPitch = static_cast<std::size_t>(get(cudaDevAttrMaxPitch));
+    result.textureAlignment = static_cast<std::size_t>(get(cudaDevAttrTextureAlignment));
     result.pciBusID = get(cudaDevAttrPciBusId);
     result.asyncEngineCount = get(cudaDevAttrAsyncEngineCount);
     result.concurrentKernels = get(cudaDevAttrConcurrentKernels);
@@ -86,6 +90,8 @@ SIM_EXPORT cudaError_t cudaDeviceReset() {
     for (int other = 0; other < gpubuf::sim::max_devices; ++other) {
       device_at(other).peers &= ~only(device);
     }
+    reuse_addresses();
+    state.kernels_loaded = false;
     state.peers = 0;
     state.context_id = 0;
     state.poisoned = false;

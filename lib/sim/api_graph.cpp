@@ -17,6 +17,8 @@ cudaError_t instantiate(const char* name, cudaGraphExec_t* result, cudaGraph_t h
   return call(name, [&] {
     const auto graph = find_graph(handle);
     require(result != nullptr);
+    require(!graph->is_body || !graph->is_being_captured, cudaErrorNotSupported);
+    require(!graph->is_body || !(graph->has_event_nodes || graph->has_memory_nodes));
     require(!graph->has_memory_nodes || graph->executable.expired(), cudaErrorNotSupported);
     const auto executable = std::make_shared<Executable>(
         Executable{*graph, (flags & cudaGraphInstantiateFlagAutoFreeOnLaunch) != 0, {}});
@@ -91,7 +93,7 @@ SIM_EXPORT cudaError_t cudaGraphClone(cudaGraph_t* clone, cudaGraph_t original) 
   return call("cudaGraphClone", [&] {
     auto& result = output(clone);
     const auto graph = find_graph(original);
-    require(!graph->has_memory_nodes, cudaErrorNotSupported);
+    require(!graph->has_memory_nodes && !graph->is_body, cudaErrorNotSupported);
     result = graphs().add(std::make_shared<Graph>(*graph));
   });
 }

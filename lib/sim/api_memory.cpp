@@ -122,6 +122,7 @@ SIM_EXPORT cudaError_t cudaHostUnregister(void* pointer) {
     const auto region = region_at(address_of(pointer));
     require(region && region->kind == Kind::registered && region->begin == address_of(pointer),
             cudaErrorHostMemoryNotRegistered);
+    if (device_at(region->device).features.host_page_tables) return destroy(*region);
     synchronize_and_destroy(region);
   });
 }

@@ -73,6 +73,9 @@ void admit(const char* name, Api api, bool nested) {
     refuse(ViolationKind::call_after_fork, "called in a forked child",
            cudaErrorInitializationError);
   }
+  // The driver refuses this one at once, which is how a program can tell where it is.
+  require(nested || !thread.in_host_function || std::string_view(name) != "cuCtxGetId",
+          cudaErrorNotPermitted);
   if (nested || thread.in_host_function) {
     refuse(ViolationKind::call_in_host_function,
            "called inside a host function, a kernel's body or a user object's destructor",
@@ -84,6 +87,9 @@ void admit(const char* name, Api api, bool nested) {
   if (thread.calls_until_failure != 0 && --thread.calls_until_failure == 0) {
     thread.failed_call = name;
     fail(thread.failure == cudaSuccess ? fitting_error(name) : thread.failure);
+  }
+  for (const auto& [failing, error] : process().lasting_failures) {
+    require(!failing.empty() && failing != name, error);
   }
   if (api == Api::driverless) return;
   require(process().driver_present,

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <gpubuf/sim.hpp>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -32,8 +33,9 @@ inline constexpr int no_context = -1;
 
 // Trivially destructible, so that it still works after the thread's other thread_locals are gone.
 struct ThreadState {
-  int device = 0;            // the runtime's choice while no context is current
-  int context = no_context;  // the device whose primary context is current
+  int device = 0;                 // the runtime's choice while no context is current
+  int context = no_context;       // the device whose primary context is current
+  bool in_other_context = false;  // of that device, rather than in its primary one
   cudaError_t last_error = cudaSuccess;
   cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
   std::uint64_t id = 0;
@@ -53,6 +55,7 @@ struct Process {
   bool calls_forbidden = false;
   bool race_detection = false;
   std::shared_ptr<const ViolationHandler> handler;
+  std::map<std::string, cudaError_t, std::less<>> lasting_failures;
   std::uint64_t calls = 0;
   std::unordered_map<std::string_view, std::uint64_t> calls_by_name;
 };

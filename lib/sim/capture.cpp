@@ -51,7 +51,7 @@ bool all_nodes_lead_to_origin(const Capture& capture) {
 void finish(std::shared_ptr<Capture> capture) {
   capture->ended = true;
   for (const auto& stream : std::exchange(capture->streams, {})) stream->captured = {};
-  capture->graph.reset();
+  std::exchange(capture->graph, nullptr)->is_being_captured = false;
   if (capture->spoiled) graphs().live.erase(capture->graph_handle);
   std::erase(active_captures(), capture);
 }
@@ -72,6 +72,7 @@ void begin_capture(const StreamPtr& stream, cudaStreamCaptureMode mode) {
   capture->thread = this_thread().id;
   capture->mode = mode;
   capture->graph = std::make_shared<Graph>();
+  capture->graph->is_being_captured = true;
   capture->graph_handle = graphs().add(capture->graph);
   capture->streams = {stream};
   active_captures().push_back(capture);

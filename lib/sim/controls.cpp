@@ -2,6 +2,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "capture.hpp"
 #include "device.hpp"
 #include "scheduler.hpp"
 
@@ -78,6 +79,32 @@ void fail_call(std::uint64_t n, cudaError_t error) {
   thread.calls_until_failure = n;
   thread.failure = error;
   thread.failed_call = nullptr;
+}
+
+void fail_every_call(std::string_view name, cudaError_t error) {
+  const Lock lock;
+  auto& failures = process().lasting_failures;
+  failures.erase(std::string(name));
+  if (error != cudaSuccess) failures.emplace(name, error);
+}
+
+void enter_other_context(int device) {
+  const cudaError_t result = call("enter_other_context", Api::contextless, [&] {
+    bind_context(device);
+    this_thread().in_other_context = true;
+  });
+  if (result != cudaSuccess)
+    throw std::invalid_argument("gpubuf::sim: there is no device " + std::to_string(device));
+}
+
+void make_conditional_body(cudaStream_t stream) {
+  const cudaError_t result = call("make_conditional_body", [&] {
+    const auto capture = find_stream(stream)->captured.capture;
+    require(capture != nullptr);
+    capture->graph->is_body = true;
+  });
+  if (result != cudaSuccess)
+    throw std::invalid_argument("gpubuf::sim: the stream is not being captured");
 }
 
 InjectedFailure clear_failure() noexcept {

@@ -163,7 +163,11 @@ void submit_copies(std::span<const Copy> copies, cudaStream_t handle, Form form,
   const auto staging = std::make_shared<Staging>();
   Wait wait = Wait::none;
   const bool uploads_pageable = work.extents.front().pageable;
+  const bool reads_late =
+      device_at(stream->device).features.host_page_tables && form == Form::asynchronous;
   for (std::size_t i = 0; i < reads.size() && !is_capturing(*stream); ++i) {
+    if (reads_late && reads[i] == Copy::Read::by_the_rules && work.extents[2 * i].pageable)
+      reads[i] = Copy::Read::in_stream_order;
     wait = std::max(wait,
                     plan(reads[i], work.extents[2 * i], work.extents[2 * i + 1], form, *staging));
   }
@@ -185,7 +189,9 @@ void submit_fill(Extent extent, std::span<const std::byte> pattern, cudaStream_t
   const auto stream = find_stream(handle);
   if (form == Form::synchronous) forbid_on_capturing_stream(*stream);
   if (extent.width == 0 || extent.rows == 0) return;
-  require(!is_pageable(extent.address) && extent.address % pattern.size() == 0);
+  extent.pageable = is_pageable(extent.address);
+  require((!extent.pageable || device_at(stream->device).features.host_page_tables) &&
+          extent.address % pattern.size() == 0);
   require(extent.rows == 1 || extent.pitch >= extent.width);
   extent.write = true;
   submit(*stream, {.name = this_thread().call,

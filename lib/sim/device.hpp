@@ -15,8 +15,9 @@ struct Device {
   Usage usage;
   std::uint64_t context_id = 0;  // 0 while there is no context
   bool poisoned = false;
-  int waiting_frees = 0;  // which hold the driver's lock
-  DeviceSet peers = 0;    // whose cudaMalloc memory this device's kernels may touch
+  bool kernels_loaded = false;  // the library's
+  int waiting_frees = 0;        // which hold the driver's lock
+  DeviceSet peers = 0;          // whose cudaMalloc memory this device's kernels may touch
 
   std::size_t free_bytes() const {
     return memory_limit > usage.device_bytes ? memory_limit - usage.device_bytes : 0;

@@ -25,11 +25,12 @@ struct EntryPoint {
   std::string_view name;
   void* legacy;
   void* per_thread;
+  unsigned since = 0;  // the CUDA version that gave the name this signature; list the newest first
 };
 
 #define SIM_ENTRY_POINT(name, ...) EntryPoint::of<decltype(name)>(#name, __VA_ARGS__)
 
-CUcontext context_handle(int device);
+CUcontext context_handle(int device, bool other = false);
 
 std::vector<EntryPoint> context_entry_points();
 std::vector<EntryPoint> stream_entry_points();

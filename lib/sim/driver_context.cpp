@@ -6,11 +6,11 @@ namespace gpubuf::sim::detail {
 namespace {
 
 constexpr std::uintptr_t first_context = 0x1000;
-constexpr std::uintptr_t context_stride = 16;
+constexpr std::uintptr_t context_stride = 32;
 
 int device_of_context(CUcontext context) {
   for (int device = 0; device < max_devices; ++device) {
-    if (context == context_handle(device)) return device;
+    if (context == context_handle(device) || context == context_handle(device, true)) return device;
   }
   fail(cudaErrorDeviceUninitialized);
 }
@@ -42,13 +42,16 @@ CUresult primary_context_get_state(CUdevice device, unsigned* flags, int* active
 CUresult context_get_current(CUcontext* context) {
   return driver_call("cuCtxGetCurrent", [&] {
     const int device = this_thread().context;
-    output(context) = device == no_context ? nullptr : context_handle(device);
+    output(context) =
+        device == no_context ? nullptr : context_handle(device, this_thread().in_other_context);
   });
 }
 
 CUresult context_set_current(CUcontext context) {
   return driver_call("cuCtxSetCurrent", [&] {
-    this_thread().context = context == nullptr ? no_context : device_of_context(context);
+    auto& thread = this_thread();
+    thread.context = context == nullptr ? no_context : device_of_context(context);
+    thread.in_other_context = context != nullptr && context != context_handle(thread.context);
   });
 }
 
@@ -66,8 +69,8 @@ CUresult context_get_id(CUcontext context, unsigned long long* id) {
 
 }  // namespace
 
-CUcontext context_handle(int device) {
-  return reinterpret_cast<CUcontext>(first_context +
+CUcontext context_handle(int device, bool other) {
+  return reinterpret_cast<CUcontext>(first_context + (other ? context_stride / 2 : 0) +
                                      context_stride * static_cast<std::uintptr_t>(device));
 }
 

@@ -34,6 +34,9 @@ void answer(void* data, CUpointer_attribute attribute, CUdeviceptr address, cons
       return put(known.id);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
       return put(unsigned{known.kind == Kind::managed});
+    case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
+      return put(unsigned{known.rdma ||
+                          (known.kind == Kind::plain && device_at(known.device).features.rdma)});
     case CU_POINTER_ATTRIBUTE_MAPPED:
       return put(1U);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:

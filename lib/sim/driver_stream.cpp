@@ -16,8 +16,16 @@ CUstream meaning(CUstream stream) {
 template <bool PerThread>
 CUresult stream_get_context(CUstream stream, CUcontext* context) {
   return driver_call("cuStreamGetCtx", [&] {
-    output(context) = context_handle(find_stream(meaning<PerThread>(stream))->device);
+    const auto found = find_stream(meaning<PerThread>(stream));
+    output(context) = context_handle(found->device, found->in_other_context);
   });
+}
+
+// Since CUDA 12.5, the name has a third argument that receives the green context.
+template <bool PerThread>
+CUresult stream_get_contexts(CUstream stream, CUcontext* context, void** green) {
+  if (green != nullptr) *green = nullptr;
+  return stream_get_context<PerThread>(stream, context);
 }
 
 template <bool PerThread>
@@ -95,6 +103,8 @@ CUresult exchange_mode(CUstreamCaptureMode* mode) {
 std::vector<EntryPoint> stream_entry_points() {
   using Half = unsigned short;
   return {
+      {"cuStreamGetCtx", reinterpret_cast<void*>(stream_get_contexts<false>),
+       reinterpret_cast<void*>(stream_get_contexts<true>), 12050},
       SIM_ENTRY_POINT(cuStreamGetCtx, stream_get_context<false>, stream_get_context<true>),
       SIM_ENTRY_POINT(cuStreamGetId, stream_get_id<false>, stream_get_id<true>),
       SIM_ENTRY_POINT(cuStreamIsCapturing, stream_is_capturing<false>, stream_is_capturing<true>),

@@ -14,6 +14,7 @@ namespace {
 struct Physical {
   std::shared_ptr<const Charge> charge;
   std::shared_ptr<Storage> storage;
+  bool rdma;
 };
 
 auto& physical_memory() { return immortal<HandleTable<Physical*, Physical>>(); }
@@ -90,8 +91,10 @@ CUresult create(CUmemGenericAllocationHandle* handle, std::size_t bytes,
     require(handle != nullptr && flags == 0);
     require_whole_pages(0, bytes);
     require_healthy(device);
-    *handle = address_of(physical_memory().add(std::make_shared<Physical>(
-        Physical{std::make_shared<Charge>(device, bytes), std::make_shared<Storage>(bytes)})));
+    const bool rdma = properties->allocFlags.gpuDirectRDMACapable != 0;
+    require(!rdma || device_at(device).features.rdma, cudaErrorInvalidDevice);
+    *handle = address_of(physical_memory().add(std::make_shared<Physical>(Physical{
+        std::make_shared<Charge>(device, bytes), std::make_shared<Storage>(bytes), rdma})));
   });
 }
 
@@ -119,7 +122,8 @@ CUresult map(CUdeviceptr address, std::size_t bytes, std::size_t offset,
                 .size = bytes,
                 .storage = physical->storage,
                 .range = entry->second,
-                .charge = physical->charge});
+                .charge = physical->charge,
+                .rdma = physical->rdma});
   });
 }
 
@@ -138,6 +142,7 @@ CUresult set_access(CUdeviceptr address, std::size_t bytes, const CUmemAccessDes
       require(entry.location.type == CU_MEM_LOCATION_TYPE_DEVICE);
       const int device = checked_device(entry.location.id);
       for (const auto& mapping : mappings) {
+        require(!mapping->rdma || !device_at(mapping->device).features.wsl2, cudaErrorUnknown);
         require(device == mapping->device || can_access_peer(device, mapping->device),
                 cudaErrorInvalidDevice);
       }

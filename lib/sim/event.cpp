@@ -62,6 +62,7 @@ void record_event(cudaEvent_t handle, cudaStream_t stream_handle, unsigned flags
   }
   if (flags == cudaEventRecordExternal) {
     require(is_capturing(*stream), cudaErrorIllegalState);
+    stream->captured.capture->graph->has_event_nodes = true;
     add_node(*stream, [handle](Stream& lane) { mark(*find_event(handle), lane); });
     return;
   }
@@ -80,6 +81,7 @@ void wait_for_event(cudaStream_t stream_handle, cudaEvent_t handle, unsigned fla
   const auto event = find_event(handle);
   if (flags == cudaEventWaitExternal) {
     require(is_capturing(*stream), cudaErrorIllegalState);
+    stream->captured.capture->graph->has_event_nodes = true;
     add_node(*stream, [handle](Stream& lane) { join(lane, find_event(handle)->marker); });
   } else if (event->captured.capture) {
     join_capture(stream, event->captured);

@@ -34,6 +34,9 @@ struct Graph {
   std::vector<std::shared_ptr<UserObject>> user_objects;
   std::vector<std::uintptr_t> allocations;
   bool has_memory_nodes = false;
+  bool has_event_nodes = false;
+  bool is_body = false;  // of a conditional node; once captured, it stands for the graph around it
+  bool is_being_captured = false;
   std::weak_ptr<const void> executable;
 };
 

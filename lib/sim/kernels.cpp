@@ -2,7 +2,11 @@
 #include "cuda/kernels.hpp"
 
 #include <gpubuf/sim.hpp>
+#include <utility>
 #include <vector>
+
+#include "device.hpp"
+#include "stream.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -14,9 +18,26 @@ std::byte* on_host(const void* pointer) {
   return static_cast<std::byte*>(sim::host_address(pointer));
 }
 
+// Like the driver, it makes the first launch of a kernel that nobody loaded wait for the device.
+void load_on_demand() {
+  using namespace sim::detail;
+  const Lock lock;
+  const int device = current_device();
+  try {
+    if (!std::exchange(device_at(device).kernels_loaded, true)) synchronize_device(device);
+  } catch (const Failure&) {  // the launch meets the same fault
+  }
+}
+
 }  // namespace
 
+cudaError_t load_kernels() {
+  using namespace sim::detail;
+  return call("cudaFuncGetAttributes", [] { device_at(current_device()).kernels_loaded = true; });
+}
+
 cudaError_t launch_fill(const FillJob& job, cudaStream_t stream) {
+  load_on_demand();
   const std::size_t extent = (job.count - 1) * job.stride + job.bytes;
   return sim::launch(stream, "fill", {sim::writes(job.data, extent)}, [job] {
     FillJob here = job;
@@ -26,6 +47,7 @@ cudaError_t launch_fill(const FillJob& job, cudaStream_t stream) {
 }
 
 cudaError_t launch_copy(const CopyPiece* pieces, std::size_t count, cudaStream_t stream) {
+  load_on_demand();
   std::vector<sim::Access> accesses{sim::reads(pieces, count * sizeof(CopyPiece))};
   for (std::size_t i = 0; i < count; ++i) {
     accesses.push_back(sim::reads(pieces[i].from, pieces[i].bytes));

@@ -92,7 +92,9 @@ cudaError_t launch(cudaStream_t stream, std::string_view name, std::vector<Acces
       if (access.bytes == 0) continue;
       work.extents.push_back({.address = address_of(access.pointer),
                               .width = access.bytes,
-                              .write = access.mode == AccessMode::write});
+                              .write = access.mode == AccessMode::write,
+                              .pageable = device_at(target->device).features.host_page_tables &&
+                                          is_pageable(address_of(access.pointer))});
     }
     work.run = [kernel = std::move(body)](const std::vector<Span>& spans) {
       run_kernel(kernel, spans);

@@ -37,6 +37,7 @@ struct Region {
   std::shared_ptr<Pool> pool{};
   DeviceSet readers = 0;  // these two are for mapped memory
   DeviceSet writers = 0;
+  bool rdma = false;  // so is this
   std::uint64_t id = 0;
   Stamp allocated{};
   std::vector<Use> uses{};

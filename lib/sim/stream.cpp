@@ -15,8 +15,9 @@ namespace {
 
 struct DeviceOrder {
   StreamPtr legacy;
-  Clock everything;  // all that a device-wide wait covers
-  Clock blocking;    // what blocking streams have queued since the legacy stream last waited
+  StreamPtr of_other_context;  // stands for all of its default streams
+  Clock everything;            // all that a device-wide wait covers
+  Clock blocking;  // what blocking streams have queued since the legacy stream last waited
 };
 
 void end_thread(void* thread_id);
@@ -49,6 +50,12 @@ void end_thread(void* thread_id) {
 
 StreamPtr default_stream(cudaStream_t handle) {
   const int device = require_context();
+  if (this_thread().in_other_context) {
+    auto& stream = order_on(device).of_other_context;
+    if (!stream) stream = std::make_shared<Stream>(device, Stream::Kind::non_blocking);
+    stream->in_other_context = true;
+    return stream;
+  }
   if (handle != cudaStreamPerThread) {
     auto& legacy = order_on(device).legacy;
     if (!legacy) legacy = std::make_shared<Stream>(device, Stream::Kind::legacy);
@@ -91,6 +98,7 @@ cudaStream_t create_stream(unsigned flags, int priority) {
   auto stream = std::make_shared<Stream>(
       device, flags == 0 ? Stream::Kind::blocking : Stream::Kind::non_blocking);
   stream->priority = priority;
+  stream->in_other_context = this_thread().in_other_context;
   auto& state = streams();
   if (state.free_handles.empty()) state.free_handles.push_back(fresh_handle<cudaStream_t>());
   const cudaStream_t handle = state.free_handles.back();

@@ -23,6 +23,7 @@ struct Stream {
 
   int device;
   Kind kind;
+  bool in_other_context = false;
   int priority = 0;
   std::uint64_t id;
   Marker head;

@@ -21,6 +21,8 @@ bool can_reach(const Region& region, int device, Engine engine, bool write) {
   if (region.kind == mapped) {
     return (granted & only(engine == Engine::peer_copy ? region.device : device)) != 0;
   }
+  if (engine == Engine::kernel && region.kind == registered)
+    return !device_at(device).features.wsl2;
   if (engine != Engine::kernel || region.host_can_read()) return true;
   if (region.kind == pool) return (region.pool->access & only(device)) != 0;
   if (region.kind == graph) return (granted & only(device)) != 0;

@@ -12,7 +12,7 @@ struct Extent {
   std::size_t rows = 1;
   std::size_t pitch = 0;
   bool write = false;
-  bool pageable = false;  // ordinary host memory, which only a copy can reach
+  bool pageable = false;  // ordinary host memory, which on most devices only a copy can reach
 
   // From the first byte to the last. Fails if that overflows.
   std::size_t length() const;
