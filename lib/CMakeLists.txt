@@ -13,16 +13,42 @@ target_include_directories(gpubuf_headers INTERFACE
 target_compile_features(gpubuf_headers INTERFACE cxx_std_20)
 target_link_libraries(gpubuf_headers INTERFACE CUDA::toolkit Threads::Threads)
 
-# The heap stands apart because it is not exported, so its tests link these objects.
-gpubuf_glob(sources heap/*.cpp)
-gpubuf_add_objects(gpubuf_heap ${sources})
-gpubuf_glob(sources */*.cpp)
-list(FILTER sources EXCLUDE REGEX "/(heap|sim)/[^/]*$")
-gpubuf_add_objects(gpubuf_core ${sources})
+# Reading these again for each file would take longer than compiling the library's own code.
+set(common_headers <algorithm> <array> <atomic> <chrono> <condition_variable> <functional> <list>
+  <map> <memory> <mutex> <optional> <ranges> <span> <stdexcept> <string> <thread> <unordered_map>
+  <vector> <cuda_runtime_api.h>)
 
-function(gpubuf_add_library target name)
-  add_library(${target} $<TARGET_OBJECTS:gpubuf_heap> $<TARGET_OBJECTS:gpubuf_core>
-    ${ARGN} "${gpubuf_any_header}")
+# gpubuf_add_core(TARGET CHECKS): all that does not depend on the runtime, as objects.
+function(gpubuf_add_core target checks)
+  gpubuf_glob(sources */*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/sim/[^/]*$")
+  gpubuf_add_objects(${target} ${sources})
+  target_compile_definitions(${target} PUBLIC $<$<BOOL:${checks}>:GPUBUF_CHECKS>)
+  target_precompile_headers(${target} PRIVATE ${common_headers})
+  # fmt is compiled in, by text.cpp alone, so nobody needs it after the build.
+  target_include_directories(${target} SYSTEM PUBLIC
+    "$<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>")
+endfunction()
+
+gpubuf_add_core(gpubuf_core ${GPUBUF_CHECKS})
+
+# The unit tests and the random programs link these, whatever the build.
+if(GPUBUF_CHECKS)
+  add_library(gpubuf_checked_core ALIAS gpubuf_core)
+elseif(gpubuf_testing)
+  gpubuf_add_core(gpubuf_checked_core ON)
+  target_compile_options(gpubuf_checked_core PRIVATE -O1)
+endif()
+
+gpubuf_glob(sources cuda/*.cu)
+gpubuf_add_objects(gpubuf_kernels ${sources})
+gpubuf_glob(sources sim/*.cpp)
+gpubuf_add_objects(gpubuf_simulator ${sources})
+target_precompile_headers(gpubuf_simulator PRIVATE ${common_headers})
+
+function(gpubuf_add_library target name runtime)
+  add_library(${target} $<TARGET_OBJECTS:gpubuf_core> $<TARGET_OBJECTS:${runtime}>
+    "${gpubuf_any_header}")
   add_library(gpubuf::${name} ALIAS ${target})
   target_link_libraries(${target} PUBLIC gpubuf_headers PRIVATE ${CMAKE_DL_LIBS})
 
@@ -34,24 +60,11 @@ function(gpubuf_add_library target name)
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 endfunction()
 
-gpubuf_glob(sources cuda/*.cu)
-gpubuf_add_library(gpubuf gpubuf ${sources})
+gpubuf_add_library(gpubuf gpubuf gpubuf_kernels)
 target_link_libraries(gpubuf PUBLIC CUDA::cudart)
 # A program's own run path does not help this library find cudart.
 if(NOT DEFINED CMAKE_INSTALL_RPATH_USE_LINK_PATH)
   set_target_properties(gpubuf PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endif()
 
-gpubuf_glob(sources sim/*.cpp)
-gpubuf_add_library(gpubuf_sim sim ${sources})
-
-# fmt is compiled in, by text.cpp alone, so nobody needs it after the build.
-target_include_directories(gpubuf_core SYSTEM PRIVATE
-  "$<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>")
-
-# Reading these again for each file would take longer than compiling the library's own code.
-set(common_headers <algorithm> <array> <atomic> <chrono> <condition_variable> <functional> <list>
-  <map> <memory> <mutex> <optional> <ranges> <span> <stdexcept> <string> <thread> <unordered_map>
-  <vector> <cuda_runtime_api.h>)
-target_precompile_headers(gpubuf_core PRIVATE ${common_headers})
-target_precompile_headers(gpubuf_sim PRIVATE ${common_headers})
+gpubuf_add_library(gpubuf_sim sim gpubuf_simulator)

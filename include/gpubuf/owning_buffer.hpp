@@ -150,7 +150,7 @@ private:
     this->extent() = {static_cast<T*>(allocation.data), count, allocation.ticket};
   }
   void free() noexcept {
-    if (record() != nullptr) holder_.free(this->extent().ticket);
+    if (record() != nullptr) holder_.free(*record());
   }
 
   detail::Allocation allocate_copy(Holder& holder, std::size_t count) const {
@@ -160,7 +160,7 @@ private:
       detail::copy_contents(ticket, this->data(), copy.ticket, copy.data,
                             bytes_of(count < this->size() ? count : this->size()));
     } catch (...) {
-      holder.free(copy.ticket);
+      holder.free(*copy.ticket.record);
       throw;
     }
     return copy;

@@ -19,6 +19,9 @@ namespace gpubuf {
 struct PinnedPoolOptions {
   /// Bounds reserved_bytes. At the limit, allocation waits for blocks that the GPU still uses.
   std::size_t max_bytes = default_pinned_limit();
+  /// Whether a child of fork can read the live blocks, which fork then has to copy. If not, the
+  /// child must not touch them.
+  bool inherit_on_fork = true;
 };
 
 namespace detail {

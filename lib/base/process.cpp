@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <thread>
+#include <utility>
 
 namespace gpubuf::detail {
 
@@ -16,10 +17,14 @@ namespace {
 // Bounded, because the thread may be inside a cudaFree behind a kernel that never ends.
 constexpr std::chrono::seconds exit_grace{2};
 
+constexpr std::chrono::seconds longest_exit{5};
+
+thread_local bool has_given_way = false;
 std::atomic<int> busy_threads{0};
 thread_local bool this_thread_is_busy = false;
 
 void begin_exit() {
+  has_given_way = true;
   ProcessPhase expected = ProcessPhase::running;
   if (!process_phase.compare_exchange_strong(expected, ProcessPhase::exiting)) return;
   const auto deadline = std::chrono::steady_clock::now() + exit_grace;
@@ -51,6 +56,10 @@ void watch_process() {
 }
 
 bool on_main_thread() noexcept { return gettid() == getpid(); }
+
+void give_way_to_exit() noexcept {
+  if (exiting() && !std::exchange(has_given_way, true)) std::this_thread::sleep_for(longest_exit);
+}
 
 BackgroundWork::BackgroundWork() noexcept {
   this_thread_is_busy = true;

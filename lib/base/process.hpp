@@ -2,6 +2,8 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
+#include <new>
 
 namespace gpubuf::detail {
 
@@ -20,6 +22,11 @@ void watch_process();
 
 bool on_main_thread() noexcept;
 
+/// For an error that only the end of the process caused. Thrown on another thread than the one that
+/// is exiting, it would abort a program that is about to end well. So that thread first sleeps for
+/// longer than exit takes, once: not for ever, since a static destructor may want to join it.
+void give_way_to_exit() noexcept;
+
 /// Marks a library thread as busy, so that exit gives it time to leave CUDA. Test running() after.
 class BackgroundWork {
 public:
@@ -29,11 +36,13 @@ public:
   ~BackgroundWork();
 };
 
-/// A singleton that is never destroyed, for use from static destructors and detached threads.
+/// A singleton that is never destroyed, for use from static destructors and detached threads. It is
+/// made in place, so this throws only if its constructor does.
 template <class T>
 requires requires { new T; }
 T& immortal() {
-  static T* const instance = new T;
+  alignas(T) static std::byte storage[sizeof(T)];
+  static T* const instance = new (storage) T;
   return *instance;
 }
 

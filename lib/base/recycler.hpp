@@ -34,8 +34,15 @@ public:
   }
 
   void give(T& object) noexcept {
+    T* const one = &object;
+    give(std::span(&one, 1));
+  }
+
+  template <class Base>
+  requires std::derived_from<T, Base>
+  void give(std::span<Base* const> objects) noexcept {
     const std::lock_guard lock(lock_);
-    spare_.push_back(&object);
+    for (Base* const object : objects) spare_.push_back(static_cast<T*>(object));
   }
 
 private:
@@ -54,7 +61,7 @@ private:
     made_ += count;
   }
 
-  SpinLock lock_;  // a leaf
+  SpinLock<LockRank::recycler> lock_;
   std::vector<T*> spare_;
   std::vector<T*> slabs_;
   std::size_t made_ = 0;

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <thread>
 
+#include "base/lock_rank.hpp"
+
 namespace gpubuf::detail {
 
 inline void cpu_relax() noexcept {
@@ -14,14 +16,24 @@ inline void cpu_relax() noexcept {
 #endif
 }
 
+template <LockRank Rank>
 class SpinLock {
+  static_assert(Rank >= LockRank::bare_table, "A spin lock ranks after every Mutex.");
+
 public:
-  void lock() noexcept {
-    if (locked_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
-      contend();
+  /// Returns false if it had to wait.
+  bool lock() noexcept {
+    note_locking(Rank);
+    if (!locked_.exchange(true, std::memory_order_acquire)) [[likely]] {
+      return true;
     }
+    contend();
+    return false;
   }
-  void unlock() noexcept { locked_.store(false, std::memory_order_release); }
+  void unlock() noexcept {
+    locked_.store(false, std::memory_order_release);
+    note_unlocked(Rank);
+  }
 
 private:
   // Backing off lets the holder keep the data in its cache for several turns.

@@ -31,7 +31,7 @@ using File = std::unique_ptr<std::FILE, CloseFile>;
 
 // The first two numbers in a file; -1 for what is missing, or is a word such as "max".
 std::array<double, 2> read_numbers(const char* root, const char* folder, const char* name) {
-  std::array<char, 2 * sizeof(Path)> path{};
+  std::array<char, 3 * sizeof(Path)> path{};
   std::snprintf(path.data(), path.size(), "%s%s/%s", root, folder, name);
   std::array<long long, 2> numbers{-1, -1};
   if (const File file{std::fopen(path.data(), "re")}) {
@@ -65,26 +65,51 @@ double cpu_quota_in(const char* folder) {
   return quota > 0 && period > 0 ? quota / period : no_limit;
 }
 
-double memory_limit_in(const char* folder) {
-  double limit = read_numbers("/sys/fs/cgroup", folder, "memory.max")[0];
-  if (limit <= 0) limit = read_numbers("/sys/fs/cgroup/memory", folder, "memory.limit_in_bytes")[0];
-  return limit > 0 ? limit : no_limit;
-}
-
 }  // namespace
 
-unsigned usable_cpus(const cpu_set_t& mask) noexcept {
+CpuMask CpuMask::of_this_thread() noexcept {
+  CpuMask mask;
+  while (sched_getaffinity(0, mask.bytes_, mask.sets_.data()) != 0) {
+    if (mask.bytes_ == sizeof(mask.sets_)) return {};
+    mask.bytes_ *= 2;
+  }
+  return mask;
+}
+
+void CpuMask::apply_to_this_thread() const noexcept { sched_setaffinity(0, bytes_, sets_.data()); }
+
+unsigned CpuMask::usable_cpus() const noexcept {
   static const double quota = std::floor(tightest(cpu_quota_in));
-  const long cpus = CPU_COUNT(&mask) != 0 ? CPU_COUNT(&mask) : sysconf(_SC_NPROCESSORS_ONLN);
+  const long in_mask = CPU_COUNT_S(bytes_, sets_.data());
+  const long cpus = in_mask != 0 ? in_mask : sysconf(_SC_NPROCESSORS_ONLN);
   return static_cast<unsigned>(std::max(1.0, std::min(quota, static_cast<double>(cpus))));
+}
+
+bool CpuMask::operator==(const CpuMask& other) const noexcept {
+  return bytes_ == other.bytes_ && CPU_EQUAL_S(bytes_, sets_.data(), other.sets_.data());
+}
+
+double cgroup_memory_limit(const char* mount) noexcept {
+  Path old_mount{};  // of cgroup v1
+  std::snprintf(old_mount.data(), old_mount.size(), "%s/memory", mount);
+  return tightest([&](const char* folder) {
+    double least = no_limit;
+    for (const double limit :
+         {read_numbers(mount, folder, "memory.max")[0],
+          read_numbers(mount, folder, "memory.high")[0],
+          read_numbers(old_mount.data(), folder, "memory.limit_in_bytes")[0]}) {
+      if (limit > 0) least = std::min(least, limit);
+    }
+    return least;
+  });
 }
 
 std::size_t system_page_bytes() noexcept { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
 std::size_t usable_memory() noexcept {
   static const double bytes =
-      std::min(tightest(memory_limit_in), static_cast<double>(sysconf(_SC_PHYS_PAGES)) *
-                                              static_cast<double>(system_page_bytes()));
+      std::min(cgroup_memory_limit("/sys/fs/cgroup"), static_cast<double>(sysconf(_SC_PHYS_PAGES)) *
+                                                          static_cast<double>(system_page_bytes()));
   return static_cast<std::size_t>(bytes);
 }
 

@@ -3,17 +3,41 @@
 
 #include <sched.h>
 
+#include <array>
 #include <cstddef>
 
 namespace gpubuf::detail {
 
-/// The CPUs in an affinity mask (all, if it is empty), capped by the cgroup's quota. At least 1.
-unsigned usable_cpus(const cpu_set_t& mask) noexcept;
+/// A thread's affinity mask. cpu_set_t stops at 1,024 CPUs, and Linux refuses one that is too
+/// small.
+class CpuMask {
+public:
+  /// Empty, which stands for all, if the system does not say.
+  static CpuMask of_this_thread() noexcept;
+
+  /// A hint.
+  void apply_to_this_thread() const noexcept;
+
+  /// Its CPUs, capped by the cgroup's quota. At least 1.
+  [[nodiscard]] unsigned usable_cpus() const noexcept;
+
+  bool operator==(const CpuMask& other) const noexcept;
+
+private:
+  static constexpr std::size_t most_cpus = 8192;  // that Linux can be built for
+
+  std::array<cpu_set_t, most_cpus / CPU_SETSIZE> sets_{};
+  std::size_t bytes_ = sizeof(cpu_set_t);
+};
 
 std::size_t system_page_bytes() noexcept;
 
-/// Physical memory, capped by the cgroup's limit.
+/// Physical memory, capped by the cgroup's limits.
 std::size_t usable_memory() noexcept;
+
+/// The tightest limit on this process's memory under a cgroup mount; infinite if there is none.
+/// Pinned pages cannot be reclaimed, so `memory.high` bounds them as `memory.max` does.
+double cgroup_memory_limit(const char* mount) noexcept;
 
 /// Whether compute-sanitizer started the process.
 bool under_sanitizer() noexcept;

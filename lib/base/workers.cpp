@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
 #include <mutex>
 #include <thread>
 #include <utility>
 
+#include "base/mutex.hpp"
 #include "base/process.hpp"
 #include "base/spin_lock.hpp"
 #include "base/system.hpp"
@@ -33,29 +33,29 @@ unsigned helpers_for(unsigned cpus) noexcept {
 
 class WorkerPool {
 public:
-  void add(WorkerOffer& scope, unsigned cpus) {
+  void add(WorkerOffer& offer, unsigned cpus) {
     {
       const std::lock_guard lock(lock_);
-      scope.next_ = std::exchange(scopes_, &scope);
+      offer.next_ = std::exchange(offers_, &offer);
       ++callers_;
       cpus_.store(cpus, std::memory_order_relaxed);
     }
-    ++offers_;
-    if (awake_.load() >= scope.wanted_) return;
+    ++offers_made_;
+    if (awake_.load() >= offer.wanted_) return;
     const std::lock_guard lock(sleep_mutex_);
-    wake_sleepers(scope.wanted_);
+    wake_sleepers(offer.wanted_);
     try {
-      for (; workers_ < scope.wanted_; ++workers_, ++awake_)
+      for (; workers_ < offer.wanted_; ++workers_, ++awake_)
         std::thread([this] { work(); }).detach();
     } catch (const std::exception&) {  // fewer helpers only make the job slower
     }
   }
 
-  void remove(WorkerOffer& scope) noexcept {
+  void remove(WorkerOffer& offer) noexcept {
     const std::lock_guard lock(lock_);
-    WorkerOffer** link = &scopes_;
-    while (*link != &scope) link = &(*link)->next_;
-    *link = scope.next_;
+    WorkerOffer** link = &offers_;
+    while (*link != &offer) link = &(*link)->next_;
+    *link = offer.next_;
     --callers_;
   }
 
@@ -79,9 +79,9 @@ private:
   WorkerOffer* join() noexcept {
     const std::lock_guard lock(lock_);
     WorkerOffer* best = nullptr;
-    for (WorkerOffer* scope = crowded(1) ? nullptr : scopes_; scope; scope = scope->next_) {
-      if (scope->inside_ >= scope->wanted_ || scope->job_.all_taken()) continue;
-      if (best == nullptr || scope->inside_ < best->inside_) best = scope;
+    for (WorkerOffer* offer = crowded(1) ? nullptr : offers_; offer; offer = offer->next_) {
+      if (offer->inside_ >= offer->wanted_ || offer->job_.all_taken()) continue;
+      if (best == nullptr || offer->inside_ < best->inside_) best = offer;
     }
     if (best != nullptr) {
       ++best->inside_;
@@ -90,68 +90,51 @@ private:
     return best;
   }
 
-  void help(WorkerOffer& scope, cpu_set_t& own_cpus) noexcept {
-    if (!CPU_EQUAL(&own_cpus, &scope.cpus_)) {
-      own_cpus = scope.cpus_;
-      sched_setaffinity(0, sizeof(own_cpus), &own_cpus);
+  void help(WorkerOffer& offer, CpuMask& own_cpus) noexcept {
+    if (own_cpus != offer.cpus_) {
+      own_cpus = offer.cpus_;
+      own_cpus.apply_to_this_thread();
     }
     constexpr unsigned spins_per_yield = 256;
-    for (unsigned idle = 0; !scope.job_.all_taken() && !scope.closed_.load() && !crowded(0);) {
-      if (scope.job_.step()) continue;
+    for (unsigned idle = 0; !offer.job_.all_taken() && !offer.closed_.load() && !crowded(0);) {
+      if (offer.job_.step()) continue;
       cpu_relax();
       if (++idle % spins_per_yield == 0) std::this_thread::yield();
     }
     --helping_;
-    --scope.inside_;  // the last touch: the caller may return now
+    --offer.inside_;  // the last touch: the caller may return now
   }
 
   void work() noexcept {
-    cpu_set_t own_cpus;
-    CPU_ZERO(&own_cpus);
+    CpuMask own_cpus;
     for (auto busy_until = Clock::now() + linger;;) {
-      const unsigned seen = offers_.load();
-      if (WorkerOffer* const scope = join()) {
-        help(*scope, own_cpus);
+      const unsigned seen = offers_made_.load();
+      if (WorkerOffer* const offer = join()) {
+        help(*offer, own_cpus);
         busy_until = Clock::now() + linger;
         continue;
       }
-      while (offers_.load() == seen && Clock::now() < busy_until) cpu_relax();
-      if (offers_.load() != seen) continue;
-      std::unique_lock lock(sleep_mutex_);
+      while (offers_made_.load() == seen && Clock::now() < busy_until) cpu_relax();
+      if (offers_made_.load() != seen) continue;
+      const std::lock_guard lock(sleep_mutex_);
       --awake_;
-      if (offers_.load() == seen) wake_.wait(lock);
+      if (offers_made_.load() == seen) wake_.wait(sleep_mutex_);
       ++awake_;
     }
   }
 
-  SpinLock lock_;  // guards the list, and joining
-  WorkerOffer* scopes_ = nullptr;
+  SpinLock<LockRank::worker_jobs> lock_;  // guards the list, and joining
+  WorkerOffer* offers_ = nullptr;
   alignas(64) std::atomic<unsigned> callers_{0};
   std::atomic<unsigned> helping_{0};
   std::atomic<unsigned> cpus_{0};
-  alignas(64) std::atomic<unsigned> offers_{0};
+  alignas(64) std::atomic<unsigned> offers_made_{0};
 
-  alignas(64) std::mutex sleep_mutex_;
-  std::condition_variable wake_;
+  alignas(64) Mutex<LockRank::worker_sleep> sleep_mutex_;
+  Condition wake_;
   unsigned workers_ = 0;
   std::atomic<unsigned> awake_{0};
 };
-
-namespace {
-
-// Made in place, so that asking for help cannot throw, and never destroyed.
-union PoolStorage {
-  PoolStorage() : workers() {}
-  ~PoolStorage() {}
-  WorkerPool workers;
-};
-
-WorkerPool& worker_pool() noexcept {
-  static PoolStorage storage;
-  return storage.workers;
-}
-
-}  // namespace
 
 bool ParallelJob::step() noexcept {
   std::size_t piece = next_.load(std::memory_order_relaxed);
@@ -162,29 +145,25 @@ bool ParallelJob::step() noexcept {
   return true;
 }
 
-WorkerOffer::WorkerOffer(ParallelJob& job, unsigned helpers) : job_(job), wanted_(0), cpus_() {
+WorkerOffer::WorkerOffer(ParallelJob& job, unsigned helpers) : job_(job), wanted_(0) {
   if (helpers == 0) return;
-  sched_getaffinity(0, sizeof(cpus_), &cpus_);
-  const unsigned cpus = usable_cpus(cpus_);
+  cpus_ = CpuMask::of_this_thread();
+  const unsigned cpus = cpus_.usable_cpus();
   wanted_ = std::min(helpers, helpers_for(cpus));
-  if (wanted_ != 0) worker_pool().add(*this, cpus);
+  if (wanted_ != 0) immortal<WorkerPool>().add(*this, cpus);
 }
 
 WorkerOffer::~WorkerOffer() {
   if (wanted_ == 0) return;
   closed_.store(true);
-  worker_pool().remove(*this);
+  immortal<WorkerPool>().remove(*this);
   for (unsigned spins = 1; inside_.load() != 0; ++spins) {
     cpu_relax();
     if (spins % 256 == 0) std::this_thread::yield();
   }
 }
 
-unsigned most_helpers() noexcept {
-  cpu_set_t cpus{};
-  sched_getaffinity(0, sizeof(cpus), &cpus);
-  return helpers_for(usable_cpus(cpus));
-}
+unsigned most_helpers() noexcept { return helpers_for(CpuMask::of_this_thread().usable_cpus()); }
 
 void limit_job_threads(unsigned threads) noexcept { thread_limit.store(threads); }
 

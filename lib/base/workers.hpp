@@ -1,11 +1,11 @@
 // Worker threads that help a caller through a list of pieces. They never call CUDA.
 #pragma once
 
-#include <sched.h>
-
 #include <atomic>
 #include <concepts>
 #include <cstddef>
+
+#include "base/system.hpp"
 
 namespace gpubuf::detail {
 
@@ -58,7 +58,7 @@ private:
 
   ParallelJob& job_;
   unsigned wanted_;
-  cpu_set_t cpus_;  // the caller's, which its helpers take on
+  CpuMask cpus_;  // the caller's, which its helpers take on
   WorkerOffer* next_ = nullptr;
   std::atomic<unsigned> inside_{0};
   std::atomic<bool> closed_{false};
@@ -81,7 +81,7 @@ void parallel_for(std::size_t count, Body body) {
     void run(std::size_t piece) noexcept override { body_(piece); }
     Body& body_;
   } loop(count, body);
-  const WorkerOffer scope(loop, count > 1 ? static_cast<unsigned>(count - 1) : 0);
+  const WorkerOffer offer(loop, count > 1 ? static_cast<unsigned>(count - 1) : 0);
   while (loop.step()) {
   }
 }

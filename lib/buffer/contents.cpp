@@ -10,10 +10,8 @@ void copy_contents(const Ticket& source, const void* from, const Ticket& destina
                    const void* to, std::size_t bytes) {
   if (bytes == 0) return;
   StreamCall call(home_stream(source));
-  if (UseSet* const uses = source.record->uses.load()) {
-    const std::lock_guard lock(uses->mutex);
-    wait_for_uses(*uses, call.stream());
-  }
+  if (UseSet* const uses = source.record->uses.load())
+    uses->order_before(call.stream(), "resize or clone");
   call.touch(source.record);
   call.touch(destination.record);
   check(cudaMemcpyAsync(const_cast<void*>(to), from, bytes, cudaMemcpyDefault, call.handle()),

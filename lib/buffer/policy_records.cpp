@@ -8,9 +8,10 @@
 #include "buffer/driver_pool.hpp"
 #include "cuda/errors.hpp"
 #include "cuda/pointers.hpp"
+#include "lifetime/retirement.hpp"
 #include "observe/hooks.hpp"
 #include "order/stream_table.hpp"
-#include "pool/device_pool_state.hpp"
+#include "pool/device_share.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -42,7 +43,7 @@ RecordPtr new_record(std::size_t bytes, const StreamState& home) {
   record->grant = {};
   record->is_from_driver = false;
   record->capture = 0;
-  record->ready_stamp = home.life()->clock.load();
+  record->ready_stamp = home.life()->now();
   return record;
 }
 
@@ -73,7 +74,7 @@ Grant ask(const PolicyRef& policy, std::size_t bytes, const Stream& stream, Cont
   } catch (const std::bad_alloc&) {  // asked again below, and then it is the caller's
   }
   if (data == nullptr) {
-    DevicePoolState::reclaim(context);
+    DeviceShare::of(context).make_room(bytes);
     data = policy.allocate(policy.policy, bytes, stream);
   }
   if (data == nullptr) {
@@ -115,7 +116,7 @@ void fill_record_slow(PolicyRecord& record, const PolicyRef& policy, std::size_t
   }
   if (home.is_live() || (home.is_capturing() && policy.makes_graph_nodes)) {
     fill_record(record, policy, alignment, home.state().stream(), home.context());
-    record.ready_stamp = home.state().life()->clock.load();  // only now is it queued
+    record.ready_stamp = home.state().life()->now();  // only now is it queued
   } else {
     fill_record_aside(record, policy, alignment, home.context());
   }
@@ -126,7 +127,7 @@ bool fill_record_directly(PolicyRecord& record, const PolicyRef& policy, std::si
   if (!policy.is_malloc_async || alignment > heap::granule) return false;
   record.data = try_driver_allocate(*static_cast<MallocAsync*>(policy.policy), record.bytes, home);
   record.grant = {record.data, record.bytes};
-  record.ready_stamp = home.state().life()->clock.load();
+  record.ready_stamp = home.state().life()->now();
   record.is_from_driver = record.data != nullptr;
   return record.is_from_driver;
 }
@@ -184,7 +185,8 @@ Allocation policy_adopt(void* data, std::size_t bytes, const Stream& stream) {
 void policy_free(const PolicyRef& policy, AllocationRecord& ended) noexcept {
   if (forked()) return;
   const BlockEvent block = event_of(ended);
-  if (exiting() || !ended.home->context().alive()) {
+  const Context::Status status = exiting() ? Context::Status::dead : ended.home->context().status();
+  if (status == Context::Status::dead) {
     tell_hooks_of_free(block, nullptr);
     if (exiting()) return;
   }
@@ -198,17 +200,23 @@ void policy_free(const PolicyRef& policy, AllocationRecord& ended) noexcept {
   const bool is_plain = record->is_from_driver && !retirement.has_uses();
   std::shared_ptr<void> detached;
   retry_or_report([&] {
-    if (is_plain && try_driver_free(grant.data, retirement.home())) return;
-    const CallScope scope(context);
-    const ActiveStream home(retirement.home());
-    if (!detached && (is_node ? retirement.order_in_graph(home) : retirement.order_on_home(home))) {
-      tell_hooks_of_free(block, home.is_live() ? home.handle() : nullptr);
-      return policy.deallocate(policy.policy, grant.data, grant.bytes, home.state().stream());
+    if (!detached && status == Context::Status::usable) {
+      if (is_plain && try_driver_free(grant.data, retirement.home())) return;
+      const CallScope scope(context);
+      const ActiveStream home(retirement.home());
+      if (is_node ? retirement.order_in_graph(home) : retirement.order_on_home(home)) {
+        tell_hooks_of_free(block, home.is_live() ? home.handle() : nullptr);
+        return policy.deallocate(policy.policy, grant.data, grant.bytes, home.state().stream());
+      }
     }
     if (!detached) detached = policy.detach(policy.policy);
+    Prerequisites prerequisites = retirement.prerequisites();
+    const auto counted = prerequisites.waits_for_graph()
+                             ? nullptr
+                             : DeviceShare::of(context).deferred().add(grant.bytes);
     defer(
-        retirement.prerequisites(),
-        [=, &context, deallocate = policy.deallocate] {
+        std::move(prerequisites),
+        [=, &context, deallocate = policy.deallocate, counted = counted] {
           if (context.alive()) {
             const CallScope job_scope(context);
             const Stream aside = context.service_stream();
@@ -235,7 +243,7 @@ void policy_release(AllocationRecord& ended, const void* data) {
     const CallScope scope(record.home->context());
     const ActiveStream home(*record.home);
     home.require_usable();
-    wait_for_uses(*uses, home);
+    uses->order_before(home, "release");
   }
   tell_hooks_of_free(event_of(record), nullptr);
   const RecordPtr recycle(&record);

@@ -5,8 +5,10 @@
 #include <gpubuf/detail/current_device.hpp>
 #include <stdexcept>
 
+#include "base/bytes.hpp"
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
+#include "cuda/kernels.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -23,31 +25,80 @@ CUdevice driver_device(int device) {
   return result;
 }
 
+// Needs no device memory. False if the page cannot be registered.
+bool wait_by_unregistering() {
+  alignas(small_page_bytes) static std::array<std::byte, small_page_bytes> page;
+  static Mutex<LockRank::barrier> mutex;
+  const std::lock_guard lock(mutex);
+  const cudaError_t result =
+      consume_error(cudaHostRegister(page.data(), page.size(), cudaHostRegisterDefault));
+  // It is still registered if the last wait failed.
+  if (result != cudaSuccess && result != cudaErrorHostMemoryAlreadyRegistered) return false;
+  check(cudaHostUnregister(page.data()), "cudaHostUnregister");
+  return true;
+}
+
+void wait_by_freeing() {
+  void* token = nullptr;
+  if (check_allocation(cudaMalloc(&token, 1), "cudaMalloc", 1)) {
+    return check(cudaFree(token), "cudaFree");
+  }
+  check(cudaMallocHost(&token, 1), "cudaMallocHost");
+  check(cudaFreeHost(token), "cudaFreeHost");
+}
+
 }  // namespace
+
+int current_device_number() {
+  int device = 0;
+  check(cudaGetDevice(&device), "cudaGetDevice");
+  return device;
+}
+
+DeviceTraits traits_of(int device) {
+  const auto has = [&](int attribute) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, static_cast<cudaDeviceAttr>(attribute), device),
+          "cudaDeviceGetAttribute");
+    return value != 0;
+  };
+  return {.maps_memory = has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED),
+          .offers_rdma = has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED),
+          .registers_memory = has(cudaDevAttrHostRegisterSupported) &&
+                              has(cudaDevAttrCanUseHostPointerForRegisteredMem),
+          .uses_host_page_tables = has(cudaDevAttrPageableMemoryAccessUsesHostPageTables)};
+}
 
 std::array<std::atomic<Context*>, max_devices> Context::contexts{};
 std::atomic<std::uint64_t> Context::dead_count{0};
 
+Context::Context(int device, CUcontext handle, const Context* previous)
+    : device_(device), handle_(handle), previous_(previous), traits_(traits_of(device)) {
+  check(driver().context_id(handle, &id_), "cuCtxGetId");
+  // CUDA loads a kernel on demand, and its first launch then waits for all that is running. A
+  // kernel that cannot be loaded is no reason to refuse the device: its launch will say so.
+  consume_error(load_kernels());
+}
+
 Context& Context::of(int device) {
   refuse_if_forked();
   const Driver& calls = driver();
-  if (device == current_device) check(cudaGetDevice(&device), "cudaGetDevice");
+  if (device == current_device) device = current_device_number();
   if (Context* const context = living(device)) return *context;
 
   if (const int count = device_count(); device < 0 || device >= count) {
     throw std::invalid_argument(
         formatted("gpubuf: there is no device {}; the device count is {}", device, count));
   }
-  static std::mutex mutex;
+  static Mutex<LockRank::context_creation> mutex;
   const std::lock_guard lock(mutex);
   if (Context* const context = living(device)) return *context;
   CUcontext handle = nullptr;
-  unsigned long long id = 0;
   const RelaxedCapture relaxed;
   check(calls.primary_retain(&handle, driver_device(device)), "cuDevicePrimaryCtxRetain");
-  check(calls.context_id(handle, &id), "cuCtxGetId");
+  const ContextScope scope(handle);
   auto& slot = contexts[static_cast<std::size_t>(device)];
-  slot.store(new Context(device, handle, id, slot.load()));
+  slot.store(new Context(device, handle, slot.load()));
   return *slot.load();
 }
 
@@ -59,11 +110,20 @@ Context& Context::of(CUcontext handle) {
   }
   Context& context = of(static_cast<int>(device));
   if (context.handle() != handle) {
-    throw std::invalid_argument(formatted(
-        "gpubuf: the stream is not in the primary context of device {}, the only one supported",
-        device));
+    throw std::invalid_argument(
+        formatted("gpubuf: the stream is not in the primary context of device {}, the only one "
+                  "supported; stream 0 belongs to whichever context is current",
+                  device));
   }
   return context;
+}
+
+Context& Context::current() {
+  refuse_if_forked();
+  CUcontext handle = nullptr;
+  check(driver().get_current(&handle), "cuCtxGetCurrent");
+  Context& context = of(current_device);
+  return handle == nullptr || handle == context.handle() ? context : of(handle);
 }
 
 Context& Context::any() {
@@ -88,11 +148,12 @@ std::vector<Context*> Context::all_living() {
   return all;
 }
 
-bool Context::survived(CUresult result) noexcept {
+Context::Status Context::status_after(CUresult result) noexcept {
+  if (result == CUDA_ERROR_NOT_PERMITTED) return Status::in_callback;
   const bool ended = result == CUDA_SUCCESS || result == CUDA_ERROR_CONTEXT_IS_DESTROYED ||
                      result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_DEINITIALIZED;
   if (ended && !dead_.exchange(true)) ++dead_count;
-  return !known_dead();
+  return known_dead() ? Status::dead : Status::usable;
 }
 
 void Context::throw_dead() const {
@@ -104,7 +165,7 @@ void Context::throw_dead() const {
 
 cudaEvent_t Context::take_event() {
   {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(events_mutex_);
     if (!spare_events_.empty()) {
       cudaEvent_t event = spare_events_.back();
       spare_events_.pop_back();
@@ -120,12 +181,12 @@ cudaEvent_t Context::take_event() {
 }
 
 void Context::give_event(cudaEvent_t event) noexcept {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(events_mutex_);
   spare_events_.push_back(event);
 }
 
 cudaStream_t Context::service_stream() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(service_mutex_);
   if (service_stream_ == nullptr) {
     cudaStream_t stream = nullptr;
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
@@ -135,25 +196,8 @@ cudaStream_t Context::service_stream() {
 }
 
 void Context::barrier() {
-  // Unregistering waits for every stream, destroyed ones too, and needs no device memory.
-  constexpr std::size_t page = 4096;
-  alignas(page) static std::array<std::byte, page> memory;
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  if (consume_error(cudaHostRegister(memory.data(), page, cudaHostRegisterDefault)) ==
-      cudaSuccess) {
-    retry_or_report([] { check(cudaHostUnregister(memory.data()), "cudaHostUnregister"); });
-    return;
-  }
-  void* token = nullptr;
-  check(cudaMalloc(&token, 1), "cudaMalloc");
-  check(cudaFree(token), "cudaFree");
-}
-
-int Context::attribute(cudaDeviceAttr which) const {
-  int value = 0;
-  check(cudaDeviceGetAttribute(&value, which, device_), "cudaDeviceGetAttribute");
-  return value;
+  // Either waits for every stream, destroyed ones too.
+  if (traits_.uses_host_page_tables || !wait_by_unregistering()) wait_by_freeing();
 }
 
 void ContextScope::enter(CUcontext context) {

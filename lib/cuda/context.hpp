@@ -7,9 +7,9 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 #include <vector>
 
+#include "base/mutex.hpp"
 #include "base/process.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/errors.hpp"
@@ -18,13 +18,30 @@ namespace gpubuf::detail {
 
 inline constexpr int max_devices = 64;
 
+/// What sets one kind of machine apart from another.
+struct DeviceTraits {
+  bool maps_memory;       ///< has virtual memory management
+  bool offers_rdma;       ///< on mapped memory; WSL2 says so, and then refuses
+  bool registers_memory;  ///< and kernels reach it at its host address, which on WSL2 they do not
+  /// As on Grace-Hopper. The device reaches ordinary memory, so registering locks nothing and
+  /// unregistering waits for nothing.
+  bool uses_host_page_tables;
+};
+
+// Neither creates a context.
+DeviceTraits traits_of(int device);
+int current_device_number();
+
 /// One life of a primary context: cudaDeviceReset ends it, and the next use makes another. Never
 /// destroyed, so anything may point to one.
 class Context {
 public:
   /// Creates the context if need be. Takes `current_device` too.
   static Context& of(int device);
+  /// Throws unless it is a primary context.
   static Context& of(CUcontext handle);
+  /// The one whose default streams stream 0 names on this thread. Throws unless it is primary.
+  static Context& current();
   /// For memory that belongs to no device: a context that exists already, if there is one.
   static Context& any();
 
@@ -39,18 +56,29 @@ public:
   /// How many contexts have been found dead.
   static std::uint64_t losses() noexcept { return dead_count.load(std::memory_order_relaxed); }
 
-  Context(int device, CUcontext handle, unsigned long long id, const Context* previous) noexcept
-      : device_(device), handle_(handle), id_(id), previous_(previous) {}
+  /// Needs a CallScope.
+  Context(int device, CUcontext handle, const Context* previous);
 
   [[nodiscard]] int device() const noexcept { return device_; }
   [[nodiscard]] CUcontext handle() const noexcept { return handle_; }
 
-  /// Asks the driver. If not, every handle and pointer that was made in the context is dead.
-  bool alive() noexcept {
+  [[nodiscard]] const DeviceTraits& traits() const noexcept { return traits_; }
+
+  enum class Status {
+    usable,
+    dead,  ///< and so is every handle and pointer that was made in it
+    /// This thread is in a host function or a user object's destructor. It may make no CUDA call,
+    /// and take no lock that is held across one. Only asking is harmless, and tells.
+    in_callback,
+  };
+
+  /// Asks the driver, which takes no lock for it.
+  [[nodiscard]] Status status() noexcept {
     unsigned long long id = 0;
     const CUresult result = driver().context_id(handle_, &id);
-    return (result == CUDA_SUCCESS && id == id_) || survived(result);
+    return result == CUDA_SUCCESS && id == id_ ? Status::usable : status_after(result);
   }
+  [[nodiscard]] bool alive() noexcept { return status() != Status::dead; }
   [[nodiscard]] bool known_dead() const noexcept { return dead_.load(std::memory_order_relaxed); }
   void require_alive() {
     if (!alive()) throw_dead();
@@ -68,10 +96,8 @@ public:
   /// harmless to a capture in progress.
   void barrier();
 
-  int attribute(cudaDeviceAttr which) const;
-
 private:
-  bool survived(CUresult result) noexcept;
+  Status status_after(CUresult result) noexcept;
   [[noreturn]] void throw_dead() const;
 
   static std::array<std::atomic<Context*>, max_devices> contexts;  // the latest of each device
@@ -79,13 +105,16 @@ private:
 
   const int device_;
   CUcontext const handle_;
-  const unsigned long long id_;
+  unsigned long long id_ = 0;
   [[maybe_unused]] const Context* const previous_;  // keeps it reachable for leak checkers
   std::atomic<bool> dead_{false};
+  const DeviceTraits traits_;
 
-  alignas(64) std::mutex mutex_;  // a leaf; guards what follows
+  alignas(64) Mutex<LockRank::spare_events> events_mutex_;  // guards the next two
   std::vector<cudaEvent_t> spare_events_;
   std::size_t events_made_ = 0;
+
+  Mutex<LockRank::service_stream> service_mutex_;
   cudaStream_t service_stream_ = nullptr;
 };
 
@@ -129,7 +158,7 @@ private:
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
-/// Stands around every runtime call that needs a context.
+/// Stands around runtime calls that need a context, or that could spoil a capture.
 class CallScope {
 public:
   explicit CallScope(const Context& context) : context_(context.handle()) {}

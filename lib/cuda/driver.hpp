@@ -7,6 +7,8 @@
 
 #include <atomic>
 
+#include "base/lock_rank.hpp"
+
 namespace gpubuf::detail {
 
 struct Driver {
@@ -46,6 +48,7 @@ const Driver& load_driver();
 
 /// Throws only until it has succeeded once, so never where a Context exists.
 inline const Driver& driver() {
+  assert_may_call_cuda();
   const Driver* const loaded = loaded_driver.load(std::memory_order_acquire);
   return loaded != nullptr ? *loaded : load_driver();
 }

@@ -1,8 +1,7 @@
 #include "cuda/errors.hpp"
 
-#include <cstdio>
-#include <memory>
-#include <mutex>
+#include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/process.hpp"
@@ -11,10 +10,26 @@
 namespace gpubuf {
 namespace {
 
-struct HandlerSlot {
-  std::mutex mutex;
-  std::shared_ptr<const ErrorHandler> handler;
-};
+// Newer than CUDA 12.2, whose headers have no name for them.
+constexpr auto error_contained = static_cast<cudaError_t>(226);
+constexpr auto error_tensor_memory_leak = static_cast<cudaError_t>(721);
+
+constexpr std::array fatal_errors{cudaErrorCudartUnloading,
+                                  cudaErrorECCUncorrectable,
+                                  error_contained,
+                                  cudaErrorIllegalAddress,
+                                  cudaErrorLaunchTimeout,
+                                  cudaErrorContextIsDestroyed,
+                                  cudaErrorAssert,
+                                  cudaErrorHardwareStackError,
+                                  cudaErrorIllegalInstruction,
+                                  cudaErrorMisalignedAddress,
+                                  cudaErrorInvalidAddressSpace,
+                                  cudaErrorInvalidPc,
+                                  cudaErrorLaunchFailure,
+                                  error_tensor_memory_leak,
+                                  cudaErrorMpsClientTerminated,
+                                  cudaErrorExternalDevice};
 
 std::string describe(cudaError_t code, const char* call, const std::string& context) {
   // Not even the names may be asked for in a forked child.
@@ -27,24 +42,22 @@ std::string describe(cudaError_t code, const char* call, const std::string& cont
 }  // namespace
 
 CudaError::CudaError(cudaError_t code, const char* call, const std::string& context)
-    : std::runtime_error(describe(code, call, context)), code_(code), call_(call) {}
+    : std::runtime_error(describe(code, call, context)), code_(code), call_(call) {
+  detail::give_way_to_exit();
+}
 
 CudaError::~CudaError() = default;
 
 OutOfMemory::OutOfMemory(std::size_t requested_bytes, const std::string& message)
     // NOLINTNEXTLINE(bugprone-throw-keyword-missing): that exception only holds the text
-    : requested_bytes_(requested_bytes), message_(message) {}
+    : requested_bytes_(requested_bytes), message_(message) {
+  detail::give_way_to_exit();  // during which nothing is freed
+}
 
 OutOfMemory::~OutOfMemory() = default;
 
 ErrorHandler set_error_handler(ErrorHandler handler) {
-  auto next = handler ? std::make_shared<const ErrorHandler>(std::move(handler)) : nullptr;
-  auto& slot = detail::immortal<HandlerSlot>();
-  {
-    const std::lock_guard lock(slot.mutex);
-    slot.handler.swap(next);
-  }
-  return next ? *next : ErrorHandler();
+  return detail::set_report_handler(std::move(handler));
 }
 
 namespace detail {
@@ -54,6 +67,9 @@ void throw_cuda(cudaError_t code, const char* call, std::size_t bytes) {
     throw CudaError(code, call,
                     "this needs a GPU and an NVIDIA driver as new as the CUDA runtime; to run "
                     "without them, link gpubuf::sim");
+  }
+  if (code == cudaErrorNotPermitted) {
+    throw CudaError(code, call, "inside a CUDA callback, gpubuf objects can only be destroyed");
   }
   throw CudaError(code, call, bytes == 0 ? "" : detail::formatted("{} bytes", bytes));
 }
@@ -65,25 +81,7 @@ void throw_forked() {
 }
 
 bool is_fatal(cudaError_t code) noexcept {
-  const int number = code;  // some have no name in CUDA 12
-  return number == 4 || number == 214 || number == 226 || number == 700 || number == 702 ||
-         number == 709 || number == 710 || (number >= 714 && number <= 719) || number == 721 ||
-         number == 810 || number == 911;
-}
-
-void report(const std::exception& error) noexcept {
-  try {
-    auto& slot = immortal<HandlerSlot>();
-    std::unique_lock lock(slot.mutex);
-    const auto handler = slot.handler;
-    lock.unlock();
-    if (handler) {
-      (*handler)(error);
-    } else {
-      std::fprintf(stderr, "%s\n", error.what());
-    }
-  } catch (...) {  // there is nowhere left to send it
-  }
+  return std::ranges::find(fatal_errors, code) != fatal_errors.end();
 }
 
 }  // namespace detail

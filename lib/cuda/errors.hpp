@@ -1,4 +1,4 @@
-// Turning CUDA's codes into exceptions, and exceptions into reports.
+// Turning CUDA's codes into exceptions.
 #pragma once
 
 #include <cuda.h>
@@ -10,12 +10,15 @@
 #include <gpubuf/error.hpp>
 #include <string>
 
+#include "base/lock_rank.hpp"
 #include "base/process.hpp"
+#include "base/report.hpp"
 
 namespace gpubuf::detail {
 
 /// Takes a failure of ours out of the thread's last-error slot, where the program would find it.
 inline cudaError_t consume_error(cudaError_t code) noexcept {
+  assert_may_call_cuda();
   if (code != cudaSuccess && code != cudaErrorNotReady) cudaGetLastError();
   return code;
 }
@@ -31,6 +34,7 @@ concept CudaCode = std::same_as<Code, cudaError_t> || std::same_as<Code, CUresul
 
 template <CudaCode Code>
 void check(Code code, const char* call, std::size_t bytes = 0) {
+  assert_may_call_cuda();
   if (code != Code{}) [[unlikely]] {
     throw_cuda(consume_error(code), call, bytes);
   }
@@ -38,7 +42,7 @@ void check(Code code, const char* call, std::size_t bytes = 0) {
 
 /// Like check, but false if memory ran out.
 template <CudaCode Code>
-bool check_allocation(Code code, const char* call, std::size_t bytes) {
+[[nodiscard]] bool check_allocation(Code code, const char* call, std::size_t bytes) {
   const cudaError_t error = consume_error(code);
   if (error == cudaErrorMemoryAllocation) return false;
   if (error != cudaSuccess) throw_cuda(error, call, bytes);
@@ -52,23 +56,16 @@ inline void refuse_if_forked() {
 }
 
 /// After one of these the device runs nothing more for this process.
-bool is_fatal(cudaError_t code) noexcept;
+[[nodiscard]] bool is_fatal(cudaError_t code) noexcept;
 
-void report(const std::exception& error) noexcept;
-
-/// For code that cannot throw. Runs a repeatable step, reports its failure and tries once more;
-/// if that fails too, the caller must leak what the step would have freed.
+/// For a step whose purpose a fault meets just as well, such as waiting for work to end.
 template <std::invocable Step>
-bool retry_or_report(Step&& step) noexcept {
-  for (const bool first : {true, false}) {
-    try {
-      step();
-      return true;
-    } catch (const std::exception& error) {
-      if (first) report(error);
-    }
+void unless_faulted(Step&& step) {
+  try {
+    step();
+  } catch (const CudaError& error) {
+    if (!is_fatal(error.code())) throw;
   }
-  return false;
 }
 
 }  // namespace gpubuf::detail

@@ -3,8 +3,11 @@
 
 #include <array>
 #include <bit>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
+
+#include "base/assert.hpp"
 
 namespace gpubuf::heap {
 
@@ -37,6 +40,7 @@ public:
   }
 
   void erase(Block& block) noexcept {
+    GPUBUF_ASSERT(block.free);
     block.free = false;
     const unsigned bin = bin_of(block.size);
     if (heads_[bin] != &block) {
@@ -89,10 +93,35 @@ public:
     return heads_[row * row_bins + static_cast<unsigned>(31 - std::countl_zero(columns_[row]))];
   }
 
+  /// The blocks of at least `smallest` bytes, the largest bins first, until `visit` returns false.
+  template <std::predicate<Block&> Visit>
+  void for_each(std::size_t smallest, Visit visit) const {
+    const Block* const top = among_largest();
+    for (unsigned bin = top != nullptr ? bin_of(top->size) + 1 : 0; bin-- > bin_of(smallest);) {
+      for (Block* block = heads_[bin]; block != nullptr; block = block->next_free) {
+        if (block->size >= smallest && !visit(*block)) return;
+      }
+    }
+  }
+
+  /// Returns the number of blocks.
+  [[nodiscard]] std::size_t validate() const noexcept {
+    std::size_t count = 0;
+    for (unsigned bin = 0; bin < heads_.size(); ++bin) {
+      GPUBUF_VERIFY((columns_[bin / row_bins] >> bin % row_bins & 1) == (heads_[bin] != nullptr));
+      GPUBUF_VERIFY((rows_ >> bin / row_bins & 1) == (columns_[bin / row_bins] != 0));
+      for (const Block* block = heads_[bin]; block != nullptr; block = block->next_free, ++count) {
+        GPUBUF_VERIFY(block->free && bin_of(block->size) == bin);
+        GPUBUF_VERIFY(block->next_free == nullptr || block->next_free->previous_free == block);
+      }
+    }
+    return count;
+  }
+
 private:
   static constexpr unsigned row_bits = 5;
   static constexpr unsigned row_bins = 1U << row_bits;
-  static constexpr unsigned row_count = 40;  // up to 2^52 bytes; the last bin takes the rest
+  static constexpr unsigned row_count = 30;  // up to 2^42 bytes; the last bin takes the rest
 
   static unsigned bin_of(std::size_t size) noexcept {
     const std::size_t units = size / granule;

@@ -7,9 +7,16 @@ namespace gpubuf::heap {
 
 Heap::~Heap() {
   for (auto& [address, span] : spans_) {
-    for (Block* block = span.bottom.above; block != &span.top; block = block->above) drop(*block);
+    for (Block* block = span.bottom.above; block != &span.top;)
+      drop(*std::exchange(block, block->above));
   }
-  while (spares_ != nullptr) source_.give(pop_spare());
+  give_spares(spare_count_);
+}
+
+void Heap::give_spares(std::size_t count) noexcept {
+  std::array<Block*, most_spares> blocks{};
+  for (Block*& block : std::span(blocks).first(count)) block = &pop_spare();
+  source_.give(std::span(blocks).first(count));
 }
 
 void Heap::restock() {
@@ -43,23 +50,25 @@ Block& Heap::carve(Block& block, std::uintptr_t address, std::size_t size) noexc
   return *part;
 }
 
-void Heap::add(const Range& range) {
-  stock(1);
-  const auto added = spans_.try_emplace(range.address).first;
-  Span& span = added->second;
-  Block& block = pop_spare();
-  block.address = range.address;
-  block.size = range.size;
-  block.free = false;
-  span.region = range.region;
-  span.top.address = range.end();
-  link(span.bottom, block);
-  link(block, span.top);
-  size_ += range.size;
+void Heap::add(Bundle&& space) noexcept {
+  GPUBUF_ASSERT(space.empty() || space.source_ == &source_);
+  size_ += std::exchange(space.bytes_, 0);
+  while (!space.empty()) {
+    const auto added = spans_.insert(space.spans_.extract(space.spans_.begin())).position;
+    Span& span = added->second;
+    GPUBUF_ASSERT(added == spans_.begin() || std::prev(added)->second.top.address <= added->first);
+    GPUBUF_ASSERT(std::next(added) == spans_.end() || span.top.address <= std::next(added)->first);
+    Block& block = *span.bottom.above;
+    block.address = added->first;
+    block.size = span.top.address - added->first;
+    block.free = false;
+    link(span.bottom, block);
+    link(block, span.top);
 
-  join(added, std::next(added));
-  if (added != spans_.begin()) join(std::prev(added), added);
-  free(block);
+    join(added, std::next(added));
+    if (added != spans_.begin()) join(std::prev(added), added);
+    free(block);
+  }
 }
 
 void Heap::join(Spans::iterator lower, Spans::iterator upper) noexcept {
@@ -74,7 +83,16 @@ void Heap::join(Spans::iterator lower, Spans::iterator upper) noexcept {
 }
 
 Range Heap::remove(Block& block, std::uintptr_t address, std::size_t size) {
+  Bundle removed;
+  extract(block, address, size, removed);
+  return removed.last();
+}
+
+void Heap::extract(Block& block, std::uintptr_t address, std::size_t size, Bundle& into) {
+  GPUBUF_ASSERT(block.address <= address && address + size <= block.end());
+  GPUBUF_ASSERT(block.free || size == block.size);
   stock(2);
+  Spans::node_type node = Bundle::make_node();
   const auto holder = std::prev(spans_.upper_bound(address));
   Span& low = holder->second;
   const Range range{address, size, low.region};
@@ -91,9 +109,8 @@ Range Heap::remove(Block& block, std::uintptr_t address, std::size_t size) {
   link(*part.below, low.top);
   low.top.address = address;
   if (address == holder->first) spans_.erase(holder);
-  drop(part);
   size_ -= size;
-  return range;
+  into.insert(std::move(node), range, part, source_);
 }
 
 Block* Heap::free_block_over(std::uintptr_t address, std::size_t size) noexcept {
@@ -111,6 +128,29 @@ std::size_t Heap::free_below(std::uintptr_t end) const noexcept {
   if (after == spans_.begin()) return 0;
   const Span& span = std::prev(after)->second;
   return span.top.address == end && span.top.below->free ? span.top.below->size : 0;
+}
+
+void Heap::validate() const noexcept {
+  std::size_t bytes = 0;
+  std::size_t free = 0;
+  std::size_t free_blocks = 0;
+  std::uintptr_t reached = 0;
+  for (const auto& [address, span] : spans_) {
+    GPUBUF_VERIFY(reached <= address && address < span.top.address);
+    reached = address;
+    for (const Block* block = span.bottom.above; block != &span.top; block = block->above) {
+      GPUBUF_VERIFY(block->address == reached && block->size != 0 && block->size % granule == 0);
+      GPUBUF_VERIFY(block->below->above == block && block->above->below == block);
+      GPUBUF_VERIFY(!block->free || !block->above->free);
+      const bool is_delayed = block == last_ || block == waiting_[0] || block == waiting_[1];
+      reached = block->end();
+      bytes += block->size;
+      free += block->free || is_delayed ? block->size : 0;
+      free_blocks += block->free;
+    }
+    GPUBUF_VERIFY(reached == span.top.address);
+  }
+  GPUBUF_VERIFY(bytes == size_ && free == free_bytes_ && free_blocks == lists_.validate());
 }
 
 }  // namespace gpubuf::heap

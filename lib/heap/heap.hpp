@@ -4,32 +4,12 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <map>
-#include <span>
 #include <utility>
 
+#include "heap/bundle.hpp"
 #include "heap/free_lists.hpp"
 
 namespace gpubuf::heap {
-
-struct Range {
-  std::uintptr_t address = 0;
-  std::size_t size = 0;
-  std::uintptr_t region = 0;  ///< neighbours merge only within one region
-
-  [[nodiscard]] std::uintptr_t end() const noexcept { return address + size; }
-};
-
-/// Where a heap gets its nodes, so that they can be the base of something larger.
-class BlockSource {
-public:
-  /// Fills all of `blocks`, or throws.
-  virtual void take(std::span<Block*> blocks) = 0;
-  virtual void give(Block& block) noexcept = 0;
-
-protected:
-  ~BlockSource() = default;
-};
 
 /// Not thread-safe. A member that throws (for want of host memory) has changed nothing.
 class Heap {
@@ -113,15 +93,43 @@ public:
   void drop(Block& block) noexcept {
     block.next_free = spares_;
     spares_ = &block;
-    ++spare_count_;
+    if (++spare_count_ == most_spares) [[unlikely]] {
+      give_spares(most_spares / 2);
+    }
   }
 
-  /// Takes over a range, as free space.
-  void add(const Range& range);
-  /// Gives up a whole block, free or allocated.
+  /// Takes over ranges, as free space.
+  void add(Bundle&& space) noexcept;
+  void add(const Range& range) { add(Bundle(range, source_)); }
+  /// Gives up a whole block, free or allocated, or part of a free one.
+  void extract(Block& block, Bundle& into) { extract(block, block.address, block.size, into); }
+  void extract(Block& block, std::uintptr_t address, std::size_t size, Bundle& into);
+  /// The same, for space that goes to no other heap.
   Range remove(Block& block) { return remove(block, block.address, block.size); }
-  /// Gives up part of a free block.
   Range remove(Block& block, std::uintptr_t address, std::size_t size);
+
+  /// Whether nothing else of this heap touches the block.
+  [[nodiscard]] static bool stands_alone(const Block& block) noexcept {
+    return block.below->size == 0 && block.above->size == 0;
+  }
+
+  /// Every block, free or not, by address. A delayed free shows as not free.
+  template <std::invocable<Block&> Visit>
+  void for_each_block(Visit visit) const {
+    for (const auto& [address, span] : spans_) {
+      for (Block* block = span.bottom.above; block != &span.top; block = block->above)
+        visit(*block);
+    }
+  }
+  /// The free blocks of at least `smallest` bytes, about the largest first, until `visit` returns
+  /// false. It must not change the heap.
+  template <std::predicate<Block&> Visit>
+  void for_each_free(std::size_t smallest, Visit visit) const {
+    lists_.for_each(smallest, visit);
+  }
+
+  /// Aborts unless every invariant holds.
+  void validate() const noexcept;
 
   /// The free block that covers all of a range, or null. Linear in the blocks of its span.
   [[nodiscard]] Block* free_block_over(std::uintptr_t address, std::size_t size) noexcept;
@@ -141,13 +149,8 @@ public:
   }
 
 private:
-  /// A run of adjacent blocks between two markers that are never free.
-  struct Span {
-    Block bottom;
-    Block top;
-    std::uintptr_t region = 0;
-  };
-  using Spans = std::map<std::uintptr_t, Span>;  // by first address
+  // Nodes beyond these go back to the source, where other heaps can have them.
+  static constexpr std::size_t most_spares = 256;
 
   static void link(Block& below, Block& above) noexcept {
     below.above = &above;
@@ -160,6 +163,7 @@ private:
     }
   }
   void restock();
+  void give_spares(std::size_t count) noexcept;
   Block& pop_spare() noexcept {
     Block& block = *spares_;
     spares_ = block.next_free;
@@ -187,6 +191,7 @@ private:
   }
 
   void merge(Block& block) noexcept {
+    GPUBUF_ASSERT(!block.free && block.size != 0);
     if (block.above->free) absorb(block, *block.above);
     if (block.below->free) {
       block.address = block.below->address;

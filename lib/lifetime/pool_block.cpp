@@ -19,9 +19,7 @@ public:
     recycler_.take(std::span(taken).first(blocks.size()));
     std::copy_n(taken.begin(), blocks.size(), blocks.begin());
   }
-  void give(heap::Block& block) noexcept override {
-    recycler_.give(static_cast<PoolBlock&>(block));
-  }
+  void give(std::span<heap::Block* const> blocks) noexcept override { recycler_.give(blocks); }
 
 private:
   Recycler<PoolBlock> recycler_;

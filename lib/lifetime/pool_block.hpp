@@ -13,8 +13,10 @@ class Arena;
 
 /// Two cache lines that the CPU fetches together. Merging with a neighbour touches only its first.
 struct alignas(128) PoolBlock : heap::Block, AllocationRecord {
-  Arena* arena = nullptr;  // null in a pinned pool
+  Arena* arena = nullptr;       // means nothing in a pinned pool
+  heap::Heap* owner = nullptr;  // the heap that it goes back to
 };
+static_assert(sizeof(PoolBlock) == 128);
 
 heap::BlockSource& pool_blocks();
 
@@ -23,7 +25,7 @@ void check_request(std::size_t bytes, std::size_t alignment);
 
 /// How much a free range must have to hold a block, wherever it starts.
 constexpr std::size_t room_for(std::size_t size, std::size_t alignment) noexcept {
-  return alignment > heap::granule ? size + alignment - heap::granule : size;
+  return alignment > heap::granule ? size + alignment : size;
 }
 
 }  // namespace gpubuf::detail

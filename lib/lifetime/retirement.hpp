@@ -6,6 +6,7 @@
 #include "lifetime/record.hpp"
 #include "order/active_stream.hpp"
 #include "order/deferred.hpp"
+#include "order/prerequisites.hpp"
 
 namespace gpubuf::detail {
 
@@ -21,22 +22,23 @@ public:
     record.end_views();
   }
 
+  [[nodiscard]] bool has_home() const noexcept { return bool(home_); }
   [[nodiscard]] StreamState& home() const noexcept { return *home_; }
   [[nodiscard]] bool has_uses() const noexcept { return uses_ != nullptr; }
 
   /// Tries to put every use before what is queued on the home from now on. If it can, the memory
   /// may be freed in the home's order. Needs a CallScope.
-  bool order_on_home(const ActiveStream& home);
+  [[nodiscard]] bool order_on_home(const ActiveStream& home);
 
   /// The same for memory that is a node of the graph which the home is still capturing.
-  bool order_in_graph(const ActiveStream& home);
+  [[nodiscard]] bool order_in_graph(const ActiveStream& home);
 
-  /// All that must be over for the memory to be idle.
-  Prerequisites prerequisites();
+  /// All that must be over for the memory to be idle. Safe in a CUDA callback.
+  [[nodiscard]] Prerequisites prerequisites();
+  /// The same but for the home's own work.
+  [[nodiscard]] Prerequisites uses_elsewhere();
 
 private:
-  void add_stream(Prerequisites& all, StreamState& stream, bool has_live_work) const;
-
   StreamRef home_;
   std::unique_ptr<UseSet> uses_;
   std::uint64_t capture_;

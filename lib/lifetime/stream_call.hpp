@@ -11,21 +11,20 @@ namespace gpubuf::detail {
 
 /// Call touch() for each piece of memory, then queue the work. The destructor leaves one event
 /// with all of them, also when the work was only partly queued.
-class StreamCall {
+class StreamCall : public StreamScope {
 public:
-  /// Throws unless the stream is live or capturing.
-  explicit StreamCall(const Stream& stream);
+  using StreamScope::StreamScope;
   StreamCall(const StreamCall&) = delete;
   StreamCall& operator=(const StreamCall&) = delete;
   ~StreamCall();
 
-  [[nodiscard]] const ActiveStream& stream() const noexcept { return stream_; }
-  [[nodiscard]] cudaStream_t handle() const noexcept { return stream_.handle(); }
-  [[nodiscard]] int device() const noexcept { return stream_.context().device(); }
+  [[nodiscard]] cudaStream_t handle() const noexcept { return stream().handle(); }
+  [[nodiscard]] int device() const noexcept { return stream().context().device(); }
 
   /// Makes the stream wait until the memory is ready. Null is borrowed memory.
   void touch(AllocationRecord* record) {
-    if (record != nullptr && (record->home != &*state_ || !stream_.is_live())) touch_away(*record);
+    if (record != nullptr && (record->home != &stream().state() || !stream().is_live()))
+      touch_away(*record);
   }
 
   /// Waits for the stream, after which there is nothing left to protect.
@@ -36,14 +35,8 @@ public:
 
 private:
   void touch_away(AllocationRecord& record);
-  /// The stream's entry, made ready; null at home.
-  Use* enter(AllocationRecord& record, UseSet& uses);
-  void await_ready(const AllocationRecord& record, UseSet& uses, Use& use);
   void leave_fence() noexcept;
 
-  StreamRef state_;
-  CallScope scope_;
-  ActiveStream stream_;
   FencePtr graph_;
   FencePtr fence_;
   std::vector<UseSet*> touched_;

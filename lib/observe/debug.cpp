@@ -5,7 +5,6 @@
 #include <exception>
 #include <gpubuf/debug.hpp>
 #include <memory>
-#include <new>
 #include <stdexcept>
 #include <utility>
 #include <vector>
@@ -28,19 +27,9 @@ namespace {
 
 constinit std::atomic<bool> environment_read{false};
 
-/// An aid that fails must not stop the program that it watches.
-template <std::invocable Step>
-void or_report(const Step& step) noexcept {
-  try {
-    step();
-  } catch (const std::exception& error) {
-    report(error);
-  }
-}
-
 /// Guarded by `mutex`, but for the atomics, which repeat `options` for those who hold no lock.
 struct Aids {
-  std::mutex mutex;
+  ObserverMutex mutex;
   DebugOptions options;
   std::atomic<bool> poison{false};
   std::atomic<bool> streams{false};
@@ -80,9 +69,7 @@ struct Aids {
 };
 
 Aids& aids() noexcept {
-  // Not immortal(): that allocates, and a hook cannot fail.
-  alignas(Aids) static std::byte storage[sizeof(Aids)];
-  static Aids& state = *new (storage) Aids;
+  Aids& state = immortal<Aids>();
   if (environment_read) return state;
   std::exception_ptr failure;
   {
@@ -96,7 +83,7 @@ Aids& aids() noexcept {
     state.publish();
     environment_read = true;
   }
-  if (failure) or_report([&] { std::rethrow_exception(failure); });
+  if (failure) report(failure);
   return state;
 }
 
@@ -122,7 +109,8 @@ void tell_observers(void (BlockObserver::*event)(const BlockEvent&), const Block
 
 // Runs after the destructors of static objects, in this module and in all that depend on it.
 [[gnu::destructor(101)]] void list_leaks_at_exit() noexcept {
-  if (environment_read && !forked()) or_report([] { std::fputs(leak_report().c_str(), stderr); });
+  if (environment_read && !forked())
+    run_or_report([] { std::fputs(leak_report().c_str(), stderr); });
 }
 
 }  // namespace
@@ -133,32 +121,33 @@ void on_allocate(const BlockEvent& block) noexcept {
     if (block.device < 0) {
       std::memset(block.data, poison_new, block.bytes);
     } else {
-      or_report([&] { poison_device(block, poison_new); });
+      run_or_report([&] { poison_device(block, poison_new); });
     }
   }
-  if (logging()) or_report([&] { log_block("allocate", block); });
-  or_report([&] { tell_observers(&BlockObserver::allocated, block); });
+  if (logging()) run_or_report([&] { log_block("allocate", block); });
+  run_or_report([&] { tell_observers(&BlockObserver::allocated, block); });
 }
 
 void on_free(const BlockEvent& block) noexcept {
   if (forked()) return;
   // Not pinned memory: a queued upload may still have to read it.
-  if (aids().poison && block.device >= 0) or_report([&] { poison_device(block, poison_freed); });
-  if (logging()) or_report([&] { log_block("free", block); });
-  or_report([&] { tell_observers(&BlockObserver::freed, block); });
+  if (aids().poison && block.device >= 0)
+    run_or_report([&] { poison_device(block, poison_freed); });
+  if (logging()) run_or_report([&] { log_block("free", block); });
+  run_or_report([&] { tell_observers(&BlockObserver::freed, block); });
 }
 
 void on_other_stream(const void* data, std::size_t bytes, cudaStream_t home,
                      cudaStream_t stream) noexcept {
   if (forked() || !aids().streams) return;
-  or_report([&] {
-    report(std::logic_error(
+  run_or_report([&] {
+    throw std::logic_error(
         formatted("{} bytes at {} are used on stream {}, but their home is stream {}", bytes, data,
-                  printable(stream), printable(home))));
+                  printable(stream), printable(home)));
   });
 }
 
-std::unique_lock<std::mutex> lock_observers() {
+std::unique_lock<ObserverMutex> lock_observers() {
   refuse_if_forked();
   return std::unique_lock(aids().mutex);
 }
@@ -175,6 +164,8 @@ void remove_observer(BlockObserver& observer) noexcept {
   std::erase(aids().others, &observer);
   aids().publish();
 }
+
+bool poisoning() noexcept { return hooks_on() && aids().poison; }
 
 bool logging() noexcept { return aids().log; }
 

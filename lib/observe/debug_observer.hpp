@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include "base/mutex.hpp"
 #include "observe/hooks.hpp"
 
 namespace gpubuf::detail {
@@ -18,8 +19,9 @@ protected:
   ~BlockObserver() = default;
 };
 
-/// No other lock of the library is taken under this one.
-[[nodiscard]] std::unique_lock<std::mutex> lock_observers();
+using ObserverMutex = Mutex<LockRank::observers>;
+
+[[nodiscard]] std::unique_lock<ObserverMutex> lock_observers();
 
 /// The hooks are on while there is an observer.
 void add_observer(BlockObserver& observer);

@@ -14,6 +14,9 @@ extern std::atomic<bool> hooks_wanted;
 
 inline bool hooks_on() noexcept { return hooks_wanted.load(std::memory_order_relaxed); }
 
+/// Whether a freed block is filled, and so needs a stream that is ordered after its uses.
+bool poisoning() noexcept;
+
 struct BlockEvent {
   void* data;
   std::size_t bytes;   // never 0

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <new>
 
+#include "base/mutex.hpp"
 #include "base/process.hpp"
 #include "base/system.hpp"
 #include "cuda/errors.hpp"
@@ -17,7 +18,7 @@ namespace gpubuf::detail::sanitizer {
 namespace {
 
 struct Slabs {
-  std::mutex mutex;
+  Mutex<LockRank::sanitizer> mutex;
   nvtxDomainHandle_t domain = nvtxDomainCreateA("gpubuf");
   std::map<const void*, nvtxMemHeapHandle_t> heaps;  // by first address
 };
@@ -47,8 +48,8 @@ void add_slab(void* slab, std::size_t bytes) noexcept {
     const std::lock_guard lock(slabs.mutex);
     nvtxMemHeapHandle_t& handle = slabs.heaps[slab];
     handle = nvtxMemHeapRegister(slabs.domain, &heap);
-  } catch (const std::bad_alloc& error) {
-    report(error);
+  } catch (const std::bad_alloc&) {
+    report(std::current_exception());
   }
 }
 

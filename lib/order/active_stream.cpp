@@ -1,6 +1,8 @@
 #include "order/active_stream.hpp"
 
+#include <chrono>
 #include <stdexcept>
+#include <thread>
 
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
@@ -8,6 +10,25 @@
 #include "order/stream_table.hpp"
 
 namespace gpubuf::detail {
+namespace {
+
+// Enough for a stream that is all but idle, and short enough not to pass for a hang.
+constexpr std::chrono::milliseconds body_patience{20};
+
+void await_briefly(Fence& fence) {
+  const auto deadline = std::chrono::steady_clock::now() + body_patience;
+  while (!fence.reached()) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      throw std::invalid_argument(
+          "gpubuf: the body of a conditional node cannot wait for work outside its graph, and this "
+          "call needs work that is still running; before the capture, call use_on for the buffer "
+          "on the capturing stream, or synchronize");
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+}
+
+}  // namespace
 
 StreamScope::StreamScope(const Stream& stream)
     : state_(resolve(stream)), scope_(state_->context()), stream_(*state_) {
@@ -40,7 +61,7 @@ FencePtr ActiveStream::graph_fence() const { return watch_graph(capture_on(handl
 
 FencePtr ActiveStream::record() const {
   FencePtr fence = Fence::event(context());
-  fence->record(handle(), capture_id());
+  fence->record(handle(), state_.life(), capture_id());
   return fence;
 }
 
@@ -54,15 +75,18 @@ void ActiveStream::wait(const FencePtr& fence) const {
     }
   } else if (is_capturing()) {
     if (fence->reached()) return;
-    keep_with_graph(capture_on(handle()), context(), fence);
+    const Capture capture = capture_on(handle());
+    if (is_conditional_body(capture, context())) return await_briefly(*fence);
+    keep_with_graph(capture, context(), fence);
     flags = cudaEventWaitExternal;
   }
   check(cudaStreamWaitEvent(handle(), fence->handle(), flags), "cudaStreamWaitEvent");
+  if (is_live()) fence->pass_order_to(*state_.life());
 }
 
 void ActiveStream::synchronize() const {
   StreamLife& life = *state_.life();
-  const std::uint64_t covered = ++life.clock;
+  const StreamPoint point = life.tick();
   try {
     // Only an event covers what other threads queued through the legacy stream.
     if (handle() == cudaStreamPerThread) {
@@ -74,9 +98,7 @@ void ActiveStream::synchronize() const {
     consume_error(cudaStreamSynchronize(handle()));  // the caller is about to let go of its memory
     throw;
   }
-  for (auto seen = life.completed.load(); seen < covered;) {
-    if (life.completed.compare_exchange_weak(seen, covered)) break;
-  }
+  life.complete(point.tick);
 }
 
 }  // namespace gpubuf::detail

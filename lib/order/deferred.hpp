@@ -1,42 +1,42 @@
-// Jobs that run on the library's thread once the GPU is done with something.
+// Jobs that run on the library's threads once the GPU is done with something.
 #pragma once
 
+#include <atomic>
 #include <functional>
-#include <vector>
+#include <memory>
 
-#include "order/fence.hpp"
-#include "order/stream_state.hpp"
+#include "order/deferred_queue.hpp"
+#include "order/prerequisites.hpp"
 
 namespace gpubuf::detail {
 
-/// A stream whose earlier work could not be fenced, because a capture was in the way.
-struct LateStream {
-  Context* context;
-  StreamRef stream;  // empty if its handle cannot be trusted later: a device barrier stands in
-
-  static LateStream of(StreamState& state) noexcept {
-    return {&state.context(),
-            state.kind() == StreamState::Kind::owned ? StreamRef(state) : StreamRef()};
-  }
-};
-
-struct Prerequisites {
-  std::vector<FencePtr> fences;
-  std::vector<LateStream> late;  // fenced once `fences` are reached
-};
-
-/// Each has a thread, so that a job which waits for the whole device holds up no ordinary one.
-/// Such a job also waits for a Lull, unless it is drained or hurried.
-enum class Lane : bool { prompt, blocking };
-
-/// `job` runs and is destroyed outside every lock that the rest of the library takes, and not once
-/// exit has begun, except by drain(). If this throws, `prerequisites` is unchanged.
+/// `job` runs and is destroyed outside every lock, and not once exit has begun, except by drain().
+/// Makes no CUDA call. If this throws, `prerequisites` is unchanged.
 void defer(Prerequisites&& prerequisites, std::function<void()> job, Lane lane = Lane::prompt);
 
-/// Says that a graph fence has been reached.
-void wake_deferred() noexcept;
+/// Signals a graph's fence, and lets the jobs behind it go on. Makes no CUDA call.
+void signal_graph_gone(Fence& graph) noexcept;
 
-/// Gives the jobs that are ready a moment to run, for a caller that is short of memory.
-void hurry_deferred() noexcept;
+/// Gives the jobs that are ready a moment to run, for a caller that is short of memory. True if
+/// others will be ready once the GPU gets there.
+bool hurry_deferred() noexcept;
+/// The same for one lane.
+bool hurry_deferred(Lane lane) noexcept;
+
+/// Counts the bytes of deferred frees that wait for nothing but the GPU.
+class DeferredBytes {
+public:
+  /// They are counted until the last copy of the result is gone, so let the job capture it.
+  [[nodiscard]] std::shared_ptr<void> add(std::size_t bytes);
+  /// How many there are, once the jobs that are ready have had a moment; 0 if the rest are stuck.
+  [[nodiscard]] std::size_t hurry() const noexcept;
+
+private:
+  // Shared, since a job can outlive the pool that it frees into.
+  std::shared_ptr<std::atomic<std::size_t>> bytes_ = std::make_shared<std::atomic<std::size_t>>();
+};
+
+/// Between two looks at a limit.
+void pause_at_limit();
 
 }  // namespace gpubuf::detail

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "cuda/context.hpp"
+#include "order/stream_life.hpp"
 
 namespace gpubuf::detail {
 
@@ -34,19 +35,29 @@ public:
   /// The capture that the event was recorded in, or 0. Such an event must never be queried.
   [[nodiscard]] std::uint64_t capture() const noexcept { return capture_; }
 
-  /// Only while no other thread can see this fence.
-  void record(cudaStream_t stream, std::uint64_t capture = 0);
-  void signal() noexcept { reached_.store(true); }
+  /// Both only while no other thread can see this fence. The second ties it to the stream's clock,
+  /// so that each tells the other what has completed.
+  void record(cudaStream_t stream);
+  void record(cudaStream_t stream, const LifePtr& life, std::uint64_t capture);
+  void signal() noexcept;
 
-  [[nodiscard]] bool known_reached() const noexcept { return reached_.load(); }
+  /// Where it lies on its stream; all zero if it is not tied to a clock.
+  [[nodiscard]] const StreamPoint& point() const noexcept { return point_; }
+  /// Tells a stream that now waits for this fence what it has come to follow.
+  void pass_order_to(StreamLife& waiter) const noexcept;
+
+  [[nodiscard]] bool known_reached() const noexcept {
+    return reached_.load() || (life_ && life_->has_completed(point_.tick - 1));
+  }
   /// Whoever blocks on such a fence must call hurry_deferred, or it is reached only in a lull.
   [[nodiscard]] bool needs_hurrying() const noexcept {
-    return kind_ == Kind::barrier && !known_reached();
+    return (kind_ == Kind::barrier || unreadable_.load()) && !known_reached();
   }
   /// For an event. Throws what CUDA reports.
-  bool query();
-  /// For housekeeping, with any kind. Work on a dead or faulted device counts as over.
-  bool reached() noexcept;
+  [[nodiscard]] bool query();
+  /// For housekeeping, with any kind. Work on a dead or faulted device counts as over. If CUDA
+  /// keeps failing to say, that is reported and a barrier stands in for the event.
+  [[nodiscard]] bool reached() noexcept;
 
 private:
   void signal_after_barrier();
@@ -57,6 +68,10 @@ private:
   std::uint64_t capture_ = 0;
   std::atomic<bool> reached_{false};
   std::atomic<bool> unreadable_{false};
+  std::atomic<int> failed_queries_{0};  // in a row
+  LifePtr life_;
+  StreamPoint point_;
+  Predecessors predecessors_;
 };
 
 }  // namespace gpubuf::detail

@@ -24,4 +24,7 @@ FencePtr watch_graph(const Capture& capture, Context& context);
 /// Keeps an event that the graph waits for from being recorded again.
 void keep_with_graph(const Capture& capture, Context& context, FencePtr event);
 
+/// Whether the graph is the body of a conditional node, which cannot wait for an event.
+[[nodiscard]] bool is_conditional_body(const Capture& capture, Context& context);
+
 }  // namespace gpubuf::detail

@@ -16,14 +16,20 @@ constexpr int waiting_per_stall = 100;
 // An event on an idle stream takes a moment to be seen as complete.
 constexpr auto event_latency = 200us;
 
+struct DestroyStream {
+  void operator()(cudaStream_t stream) const noexcept {
+    retry_or_report([&] { check(cudaStreamDestroy(stream), "cudaStreamDestroy"); });
+  }
+};
+
 // A blocking stream waits for the legacy one, and unlike that it can be used during any capture.
 FencePtr fence_legacy_stream(Context& context) {
   const CallScope scope(context);
   FencePtr fence = Fence::event(context);
   cudaStream_t follower = nullptr;
   check(cudaStreamCreateWithFlags(&follower, cudaStreamDefault), "cudaStreamCreateWithFlags");
-  retry_or_report([&] { fence->record(follower); });
-  check(cudaStreamDestroy(follower), "cudaStreamDestroy");
+  const std::unique_ptr<CUstream_st, DestroyStream> owner(follower);
+  fence->record(follower);
   return fence;
 }
 

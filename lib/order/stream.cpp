@@ -66,9 +66,9 @@ Stream Stream::adopt(cudaStream_t raw) {
   return state->stream();
 }
 
-Stream Stream::legacy() { return legacy_stream(Context::of(current_device))->stream(); }
+Stream Stream::legacy() { return legacy_stream(Context::current())->stream(); }
 
-Stream Stream::per_thread() { return this_thread_stream(Context::of(current_device))->stream(); }
+Stream Stream::per_thread() { return this_thread_stream(Context::current())->stream(); }
 
 void Stream::bind(ZeroStream zero) {
   const bool own =

@@ -6,7 +6,6 @@
 namespace gpubuf::detail {
 namespace {
 
-std::atomic<std::uint64_t> next_life{1};
 std::atomic<std::size_t> next_index{0};
 
 // Unlike a std::thread::id, never reused.
@@ -33,9 +32,6 @@ CUresult ask_about(cudaStream_t stream, Call call) {
 
 }  // namespace
 
-StreamLife::StreamLife(StreamState& owner, Context& its_context) noexcept
-    : state(owner), context(its_context), serial(next_life++) {}
-
 StreamState::StreamState(cudaStream_t handle) noexcept : handle_(handle), index_(next_index++) {
   as_raw_.handle_ = as_counted_.handle_ = handle;
   as_counted_.state_ = this;
@@ -44,7 +40,7 @@ StreamState::StreamState(cudaStream_t handle) noexcept : handle_(handle), index_
 bool StreamState::on_its_thread() const noexcept { return thread_ == this_thread_serial(); }
 
 void StreamState::begin_life(Context& context) {
-  life_ = std::make_shared<StreamLife>(*this, context);
+  life_ = std::make_shared<StreamLife>(*this, index_, context);
   context_ = &context;
 }
 
@@ -67,9 +63,9 @@ bool StreamState::open_raw() {
     check(ask_about(handle_, [&] { return driver().stream_id(handle_, &id.emplace()); }),
           "cuStreamGetId");
   }
-  if (!life_ || !id || life_->id != id || context_->known_dead()) {
+  if (!life_ || !id || life_->id_ != id || context_->known_dead()) {
     begin_life(Context::of(context_of(handle_)));
-    life_->id = id;
+    life_->id_ = id;
   }
   kind_.store(Kind::raw, std::memory_order_relaxed);
   users_.store(1, std::memory_order_release);
@@ -100,85 +96,101 @@ CaptureStatus StreamState::capture_status_slow() const {
                                                    : CaptureStatus::invalidated;
 }
 
-FencePtr StreamState::try_record(FencePtr fence) const {
+template <std::invocable Record>
+bool StreamState::record_outside_capture(Record record) const {
   // Recording does no harm to a capture on this stream, so there it is enough to look afterwards.
-  if (is_default() && capture_status() != CaptureStatus::none) return nullptr;
+  if (is_default() && capture_status() != CaptureStatus::none) return false;
   const ContextScope scope(context_->handle());
-  if (!fence) fence = Fence::event(*context_);
   try {
-    fence->record(handle());
+    record();
   } catch (const CudaError&) {
     if (capture_status() == CaptureStatus::none) throw;
-    return nullptr;
+    return false;
   }
-  if (capture_status() != CaptureStatus::none) return nullptr;
-  return fence;
+  return capture_status() == CaptureStatus::none;
+}
+
+FencePtr StreamState::try_record() const {
+  FencePtr fence;
+  const bool recorded = record_outside_capture([&] {
+    fence = Fence::event(*context_);
+    fence->record(handle(), life_, 0);
+  });
+  return recorded ? fence : nullptr;
 }
 
 FencePtr StreamState::fence_work() {
-  const std::lock_guard lock(lock_);  // keeps the last user, and so the handle, from leaving
+  const std::lock_guard lock(lock_);
   if (context_ == nullptr || !context_->alive()) return nullptr;
   if (users_.load() != 0) return capture_status() == CaptureStatus::none ? try_record() : nullptr;
-  const FencePtr& parting = life_->parting;
+  const FencePtr& parting = life_->parting_;
   return parting && parting->kind() == Fence::Kind::event ? parting : nullptr;
 }
 
-std::optional<FencePtr> StreamState::fence_frees(StreamLife& life, FenceMethod method) {
-  const std::lock_guard lock(lock_);  // keeps the last user, and so the handle, from leaving
-  if (!life.context.alive()) return FencePtr();
+FreesFence StreamState::fence_frees(StreamLife& life, FenceMethod method) {
+  const std::lock_guard lock(lock_);
+  if (!life.context().alive()) return {true, nullptr};
   if (&life == life_.get() && users_.load() != 0) {
-    if (handle() == cudaStreamLegacy && method == FenceMethod::unobtrusive) return std::nullopt;
+    if (handle() == cudaStreamLegacy && method == FenceMethod::unobtrusive) return {};
     FencePtr fence = try_record();
-    return fence ? std::optional(std::move(fence)) : std::nullopt;
+    return {fence != nullptr, std::move(fence)};
   }
-  if (life.has_frees.load()) {  // the last user left during a capture
-    if (method == FenceMethod::unobtrusive) return std::nullopt;
-    life.parting = Fence::barrier(life.context);
-    life.has_frees.store(false);
+  if (life.has_frees_.load()) {  // the last user left during a capture or a callback
+    if (method == FenceMethod::unobtrusive) return {};
+    life.parting_ = Fence::barrier(life.context());
+    life.has_frees_.store(false);
   }
-  return life.parting;
+  return {true, life.parting_};
 }
 
 void StreamState::release_last() noexcept {
   if (!running()) return;
-  std::unique_lock lock(lock_);
-  if (users_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
-  if (kind() != Kind::owned && !life_->has_frees.load(std::memory_order_relaxed)) return;
-  if (!context_->alive()) return;
-  // The handler must not run under the lock.
-  retry_or_report([&] {
-    const std::unique_lock held = lock ? std::move(lock) : std::unique_lock(lock_);
-    if (users_.load() == 0) close();
-  });
+  const std::lock_guard lock(lock_);
+  const std::size_t users = users_.fetch_sub(1, std::memory_order_acq_rel);
+  GPUBUF_ASSERT(users != 0);
+  if (users != 1) return;
+  if (kind() != Kind::owned && !life_->has_frees_.load(std::memory_order_relaxed)) return;
+  const Context::Status status = context_->status();
+  if (status != Context::Status::dead) retry_or_report([&] { close(status); });
 }
 
-void StreamState::close() {
-  if (kind() == Kind::owned && capture_status() != CaptureStatus::none) {
-    // Destroying it now would break the capture, so a job becomes its last user.
-    Prerequisites capture_over;
-    capture_over.late.reserve(1);
-    users_.store(2);  // one is ours, so that a failure does not come back here
-    capture_over.late.push_back({context_, StreamRef::adopt(this)});
-    try {
-      defer(std::move(capture_over), [this] { release(); });
-    } catch (...) {
-      capture_over.late.clear();
-      users_.store(0);
-      throw;
-    }
-    return;
+void StreamState::close(Context::Status status) {
+  const bool in_callback = status == Context::Status::in_callback;
+  if (kind() == Kind::owned && (in_callback || capture_status() != CaptureStatus::none)) {
+    return close_later();
   }
+  if (in_callback) return;
   StreamLife& life = *life_;
-  if (life.has_frees.load(std::memory_order_relaxed)) {
-    FencePtr old = std::move(life.parting);
-    const bool reusable = old.use_count() == 1 && old->kind() == Fence::Kind::event;
-    life.parting = try_record(reusable ? std::move(old) : nullptr);
-    life.has_frees.store(!life.parting, std::memory_order_relaxed);
+  if (life.has_frees_.load(std::memory_order_relaxed)) {
+    // Not tied to the life's clock: the life owns it.
+    FencePtr fence = std::move(life.parting_);
+    const bool recorded = record_outside_capture([&] {
+      const bool reusable = fence.use_count() == 1 && fence->kind() == Fence::Kind::event;
+      if (!reusable) fence = Fence::event(*context_);
+      fence->record(handle());
+    });
+    if (recorded) life.parting_ = std::move(fence);
+    life.has_frees_.store(!recorded, std::memory_order_relaxed);
   }
   if (kind() == Kind::owned) {
     const CallScope scope(*context_);
     check(cudaStreamDestroy(handle_), "cudaStreamDestroy");
-    life.id.reset();
+    life.id_.reset();
+  }
+}
+
+// The stream cannot be destroyed now, so a job becomes its last user.
+void StreamState::close_later() {
+  Prerequisites capture_over;
+  capture_over.late.reserve(1);
+  users_.store(2);  // one is ours, so that a failure does not come back here
+  capture_over.late.push_back({context_, StreamRef::adopt(this)});
+  try {
+    defer(std::move(capture_over), [this] { release(); });
+  } catch (...) {
+    capture_over.late.clear();
+    users_.store(0);
+    throw;
   }
 }
 

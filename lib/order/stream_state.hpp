@@ -7,13 +7,12 @@
 #include <cstdint>
 #include <gpubuf/stream.hpp>
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <utility>
 
-#include "base/spin_lock.hpp"
+#include "base/mutex.hpp"
 #include "cuda/context.hpp"
 #include "order/fence.hpp"
+#include "order/stream_life.hpp"
 
 namespace gpubuf::detail {
 
@@ -24,30 +23,16 @@ enum class CaptureStatus {
   blocked,  ///< the legacy stream, which may not be touched while a blocking stream is captured
 };
 
-/// One stream's life. CUDA reuses handles, so a StreamState has one StreamLife after another.
-struct StreamLife {
-  StreamLife(StreamState& owner, Context& its_context) noexcept;
+/// How far a caller may go to get a fence from a stream that is not its own.
+enum class FenceMethod {
+  unobtrusive,  ///< only what no other stream can notice
+  any,  ///< also an event on the legacy stream, which joins all blocking streams, or a barrier
+};
 
-  /// Call when a block goes back to a cache in this stream's order. Returns its stamp.
-  std::uint64_t note_free() noexcept {
-    has_frees.store(true, std::memory_order_relaxed);
-    return clock.load();
-  }
-  /// Whether the host has seen the stream finish all that came before a stamp.
-  [[nodiscard]] bool has_completed(std::uint64_t stamp) const noexcept { return stamp < completed; }
-
-  StreamState& state;
-  Context& context;
-  const std::uint64_t serial;
-
-  // A free only reads these, and so costs no atomic operation. Stamp 0 is always completed.
-  std::atomic<std::uint64_t> clock{1};
-  std::atomic<std::uint64_t> completed{1};
-  std::atomic<bool> has_frees{false};  // that `parting` does not cover
-
-  // Guarded by the state's lock.
-  std::optional<unsigned long long> id;  // CUDA's; it cannot be asked for during a capture
-  FencePtr parting;                      // recorded when the last user left
+/// What stands between a stream's frees and their memory being idle.
+struct FreesFence {
+  bool is_reachable = false;  // false if there is no way to tell at present
+  FencePtr pending;           // null if they have completed
 };
 
 class StreamRef;
@@ -57,12 +42,6 @@ class StreamRef;
 class alignas(64) StreamState {
 public:
   enum class Kind { raw, owned, legacy, per_thread };
-  enum class FenceMethod {
-    /// Only what no other stream can notice.
-    unobtrusive,
-    /// Also an event on the legacy stream, which joins all blocking streams, or a device barrier.
-    any,
-  };
 
   explicit StreamState(cudaStream_t handle) noexcept;
 
@@ -73,11 +52,11 @@ public:
   [[nodiscard]] std::size_t index() const noexcept { return index_; }
 
   /// Becomes the first user of a new life. False if there are users still.
-  bool try_open(Kind kind, Context& context);
+  [[nodiscard]] bool try_open(Kind kind, Context& context);
   /// Becomes a user of a raw handle, which the caller vouches for. True if it had to ask CUDA,
   /// and the stream is in no capture.
   bool open_raw();
-  bool try_retain() noexcept;
+  [[nodiscard]] bool try_retain() noexcept;
   /// A hint: it can change at any moment.
   [[nodiscard]] bool has_users() const noexcept {
     return users_.load(std::memory_order_relaxed) != 0;
@@ -94,7 +73,7 @@ public:
   }
 
   [[nodiscard]] Kind kind() const noexcept { return kind_.load(std::memory_order_relaxed); }
-  [[nodiscard]] const std::shared_ptr<StreamLife>& life() const noexcept { return life_; }
+  [[nodiscard]] const LifePtr& life() const noexcept { return life_; }
   [[nodiscard]] Context& context() const noexcept { return *context_; }
   [[nodiscard]] const Stream& stream() const noexcept {
     return kind() == Kind::raw ? as_raw_ : as_counted_;
@@ -114,25 +93,28 @@ public:
   }
 
   /// False if it is owned already.
-  bool take_ownership() noexcept { return kind_.exchange(Kind::owned) == Kind::raw; }
+  [[nodiscard]] bool take_ownership() noexcept { return kind_.exchange(Kind::owned) == Kind::raw; }
 
   /// An event after all that is queued now, or null if a capture is in the way. Another thread may
-  /// begin one at any moment. Reuses `fence` if it is not null.
-  FencePtr try_record(FencePtr fence = nullptr) const;
+  /// begin one at any moment.
+  [[nodiscard]] FencePtr try_record() const;
 
-  /// Needs no user. A fence after every free made so far in one of this state's lives; null if
-  /// nothing is pending, and nothing if there is no way to tell at present.
-  std::optional<FencePtr> fence_frees(StreamLife& life, FenceMethod method);
+  /// Needs no user. Covers every free made so far in one of this state's lives.
+  [[nodiscard]] FreesFence fence_frees(StreamLife& life, FenceMethod method);
 
   /// Needs no user. An event after as much of the stream's work as is in reach, or null.
-  FencePtr fence_work();
+  [[nodiscard]] FencePtr fence_work();
 
 private:
   [[nodiscard]] CaptureStatus capture_status_slow() const;
   [[nodiscard]] bool on_its_thread() const noexcept;
   void begin_life(Context& context);
   void release_last() noexcept;
-  void close();
+  void close(Context::Status status);
+  void close_later();
+  /// False if a capture is in the way.
+  template <std::invocable Record>
+  [[nodiscard]] bool record_outside_capture(Record record) const;
 
   // What a warm allocation touches comes first, in one cache line.
   std::atomic<std::size_t> users_{0};  // goes to and from 0 under lock_ only
@@ -141,10 +123,10 @@ private:
   std::atomic<Kind> kind_{Kind::raw};
   // These three change only while there is no user.
   Context* context_ = nullptr;
-  std::shared_ptr<StreamLife> life_;
+  LifePtr life_;
   std::uint64_t thread_ = 0;
 
-  SpinLock lock_;  // taken after a pool's mutex, and before the deferred queue's
+  Mutex<LockRank::stream> lock_;  // while it is held, the last user cannot leave
   Stream as_raw_;
   Stream as_counted_;  // holds no count itself
 };

@@ -48,14 +48,14 @@ private:
   }
 
   std::array<std::atomic<Entry*>, std::size_t{1} << bits> buckets_{};
-  std::mutex mutex_;
+  Mutex<LockRank::stream_table> mutex_;
 };
 
 constinit HandleTable table;
 
 /// The states of default streams, which all share a handle. One with no user is taken again.
 struct DefaultStates {
-  std::mutex mutex;
+  Mutex<LockRank::default_streams> mutex;
   std::deque<StreamState> legacy;
   std::deque<StreamState> per_thread;
   std::array<std::atomic<StreamState*>, max_devices> legacy_of_device{};
@@ -83,7 +83,7 @@ StreamRef legacy_stream(Context& context) {
     const std::lock_guard lock(states.mutex);
     if (!is_current()) {
       StreamState& state = states.legacy.emplace_back(cudaStreamLegacy);
-      state.try_open(Kind::legacy, context);  // that user never leaves
+      static_cast<void>(state.try_open(Kind::legacy, context));  // that user never leaves
       slot.store(&state);
     }
   }
@@ -107,6 +107,15 @@ StreamRef this_thread_stream(Context& context) {
   return stream;
 }
 
+Stream default_stream_on(int device, const Stream& stream) {
+  const StreamRef given = resolve(stream);
+  if (!given->is_default() || given->context().device() == device) return stream;
+  Context& context = Context::of(device);
+  return (given->handle() == cudaStreamLegacy ? legacy_stream(context)
+                                              : this_thread_stream(context))
+      ->stream();
+}
+
 StreamRef register_created(cudaStream_t handle, Context& context) {
   while (true) {
     HandleTable::Entry& entry = table.find_or_add(handle);
@@ -118,7 +127,7 @@ StreamRef register_created(cudaStream_t handle, Context& context) {
 std::vector<StreamState*> named_streams() { return table.states(); }
 
 StreamRef resolve_uncounted(cudaStream_t handle, bool& seen_live) {
-  if (handle == nullptr) return legacy_stream(Context::of(current_device));
+  if (handle == nullptr) return legacy_stream(Context::current());
   while (true) {
     HandleTable::Entry& entry = table.find_or_add(handle);
     if (!entry.state.try_retain()) seen_live = entry.state.open_raw();

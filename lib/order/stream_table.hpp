@@ -11,6 +11,9 @@ namespace gpubuf::detail {
 StreamRef legacy_stream(Context& context);
 StreamRef this_thread_stream(Context& context);
 
+/// If `stream` is a default stream, the one of its kind on another device; else `stream` itself.
+Stream default_stream_on(int device, const Stream& stream);
+
 /// For a handle that CUDA has just made.
 StreamRef register_created(cudaStream_t handle, Context& context);
 

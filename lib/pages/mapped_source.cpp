@@ -1,12 +1,10 @@
-// Pages that are mapped into reserved address ranges, so that a stream's memory grows in place.
+// Pages that are mapped into reserved addresses, so that memory can grow in place and be moved.
 #include <algorithm>
 #include <atomic>
-#include <iterator>
-#include <mutex>
 
 #include "base/bytes.hpp"
 #include "cuda/errors.hpp"
-#include "lifetime/pool_block.hpp"
+#include "pages/address_space.hpp"
 #include "pages/page_source.hpp"
 
 namespace gpubuf::detail {
@@ -14,169 +12,158 @@ namespace {
 
 // Mapping a page takes the same 45 us whatever its size, but one small live block keeps all of it
 // from going back. So only large requests get coarse pages, and only for a share of the limit.
-constexpr std::size_t usual_page = 8 * mib;
+constexpr std::size_t fewest_pages_per_limit = 256;
 constexpr std::size_t coarse_page = 64 * mib;
 constexpr std::size_t smallest_coarse_request = 8 * coarse_page;
 constexpr std::size_t limit_per_coarse_byte = 16;
 // Once a large block is freed, its low end is where the next small ones go.
 constexpr std::size_t fine_head = 32 * mib;
-// With addresses to spare every stream can grow in place, but a process has only about 128 TiB.
+// The most that one reservation needs for every stream to grow in place.
 constexpr std::size_t addresses_per_limit = 8;
 constexpr std::size_t addresses_per_device = 2;
 
+CUmemAllocationProp properties_of(int device, bool rdma) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
+  properties.allocFlags.gpuDirectRDMACapable = rdma;
+  return properties;
+}
+
+std::size_t unit_of_device(int device) {
+  const CUmemAllocationProp properties = properties_of(device, false);
+  std::size_t unit = 0;
+  check(driver().granularity(&unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+        "cuMemGetAllocationGranularity");
+  return unit;
+}
+
 class MappedSource final : public PageSource {
 public:
-  MappedSource(Context& context, const SourceOptions& options) : unmapped_(pool_blocks()) {
-    properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties_.location = {CU_MEM_LOCATION_TYPE_DEVICE, context.device()};
-    check(driver().granularity(&unit_, &properties_, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
-          "cuMemGetAllocationGranularity");
-    access_.push_back({properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
-    for (const int peer : options.peer_access ? peers_of(context.device()) : std::vector<int>()) {
-      access_.push_back({{CU_MEM_LOCATION_TYPE_DEVICE, peer}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
-    }
-    std::size_t free = 0;
-    check(cudaMemGetInfo(&free, &device_bytes_), "cudaMemGetInfo");
-    const std::size_t limit = std::min(device_bytes_, options.max_bytes);
-    coarse_pages_left_ = static_cast<int>(limit / limit_per_coarse_byte / coarse_page);
-    reservation_bytes_ = round_up(
-        std::min(addresses_per_limit * limit, addresses_per_device * device_bytes_), unit_);
-  }
-
-  ~MappedSource() override {
-    for (const heap::Range& range : reservations_) {
-      retry_or_report(
-          [&] { check(driver().address_free(range.address, range.size), "cuMemAddressFree"); });
+  MappedSource(Context& context, const SourceOptions& options)
+      : device_(context.device()),
+        unit_(unit_of_device(device_)),
+        device_bytes_(DeviceMemory::now().total),
+        limit_(std::min(device_bytes_, options.max_bytes)),
+        page_(std::max(
+            unit_, round_down(std::min(usual_page_bytes, limit_ / fewest_pages_per_limit), unit_))),
+        coarse_pages_left_(static_cast<int>(limit_ / limit_per_coarse_byte / coarse_page)),
+        rdma_(context.traits().offers_rdma ? Rdma::untried : Rdma::off),
+        addresses_(unit_,
+                   std::min(addresses_per_limit * limit_, addresses_per_device * device_bytes_)) {
+    std::vector<int> devices = options.peer_access ? peers_of(device_) : std::vector<int>();
+    devices.push_back(device_);
+    for (const int device : devices) {
+      access_.push_back(
+          {{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
     }
   }
 
   [[nodiscard]] std::size_t unit() const noexcept override { return unit_; }
   [[nodiscard]] std::size_t step(std::size_t held) const noexcept override {
-    return round_up(std::clamp<std::size_t>(held / 64, 1, usual_page), unit_);
+    return round_up(std::clamp<std::size_t>(held / 64, 1, page_), unit_);
   }
+  [[nodiscard]] bool can_move() const noexcept override { return true; }
   [[nodiscard]] bool can_extend(std::uintptr_t end, std::size_t bytes) override {
-    const std::lock_guard lock(mutex_);
-    return extension(end, bytes) != nullptr;
+    return addresses_.can_extend(end, bytes);
   }
 
-  std::vector<Page> grow(std::uintptr_t end, std::size_t bytes) override {
-    if (bytes > device_bytes_) return {};
-    std::vector<Page> pages;
-    pages.reserve(divide_up(bytes, usual_page));
-    const heap::Range range = place(end, bytes);
-    if (range.size == 0) return {};
-    try {
-      std::uintptr_t at = range.address;
-      for (; at < range.end(); at = pages.back().end()) {
-        const Page page{at, page_size(bytes, at - range.address), range.region};
-        if (!map(page)) break;
-        pages.push_back(page);
+  Shortage grow(std::uintptr_t end, std::size_t bytes, std::vector<Page>& pages) override {
+    if (bytes > device_bytes_) return Shortage::device;
+    // A driver can offer RDMA and then refuse it. Twice, so that one mishap does not decide.
+    for (int tries = 0; rdma_.load() == Rdma::untried && tries < 2; ++tries) {
+      try {
+        const Shortage shortage = lay_out(end, bytes, pages);
+        if (shortage == Shortage::none) rdma_.store(Rdma::on);
+        return shortage;
+      } catch (const CudaError& error) {
+        if (is_fatal(error.code())) throw;
+        if (tries == 1) rdma_.store(Rdma::off);
       }
-      if (at == range.end() && check_allocation(driver().set_access(range.address, bytes,
-                                                                    access_.data(), access_.size()),
-                                                "cuMemSetAccess", bytes)) {
-        return pages;
-      }
-    } catch (...) {
-      roll_back(range, pages);
-      throw;
     }
-    roll_back(range, pages);
-    return {};
+    return lay_out(end, bytes, pages);
   }
 
-  void release(const Page& page) override {
-    unmap(page);
-    forget(page);
+  void release(Page page) noexcept override {
+    if (page.range.size > usual_page_bytes) ++coarse_pages_left_;
+    if (unmap(page.range)) addresses_.give_back(page.range);
   }
 
 private:
-  [[nodiscard]] std::size_t page_size(std::size_t request, std::size_t offset) const noexcept {
-    const bool coarse =
-        request >= smallest_coarse_request && offset >= fine_head && coarse_pages_left_.load() > 0;
-    return std::min(round_up(coarse ? coarse_page : usual_page, unit_), request - offset);
+  enum class Rdma { untried, on, off };
+
+  static bool unmap(const heap::Range& range) noexcept {
+    return retry_or_report(
+        [&] { check(driver().unmap(range.address, range.size), "cuMemUnmap", range.size); });
   }
 
-  heap::Block* extension(std::uintptr_t end, std::size_t bytes) {
-    const bool starts_reservation =
-        std::ranges::find(reservations_, end, &heap::Range::address) != reservations_.end();
-    return starts_reservation ? nullptr : unmapped_.free_block_over(end, bytes);
-  }
-
-  // At `end` if possible; else halfway into the largest gap, to leave the stream below room too.
-  heap::Range place(std::uintptr_t end, std::size_t bytes) {
-    const std::lock_guard lock(mutex_);
-    if (heap::Block* const gap = extension(end, bytes)) return unmapped_.remove(*gap, end, bytes);
-    if (unmapped_.largest_free() < bytes && !reserve(bytes)) return {};
-    heap::Block& gap = *unmapped_.find(unmapped_.largest_free());
-    const std::size_t skip = gap.size == reservation_bytes_ ? 0 : (gap.size - bytes) / 2;
-    return unmapped_.remove(gap, gap.address + skip - skip % unit_, bytes);
-  }
-
-  bool reserve(std::size_t needed) {
-    reservations_.reserve(reservations_.size() + 1);
-    for (std::size_t bytes = std::max(reservation_bytes_, needed);;) {
-      CUdeviceptr base = 0;
-      if (check_allocation(driver().address_reserve(&base, bytes, unit_, 0, 0),
-                           "cuMemAddressReserve", bytes)) {
-        unmapped_.add(reservations_.emplace_back(heap::Range{base, bytes, base}));
-        return true;
-      }
-      if (bytes == needed) return false;
-      bytes = std::max(needed, round_up(bytes / 4, unit_));
+  // False if the device is full.
+  [[nodiscard]] bool create(std::size_t bytes, std::vector<Page>& made) const {
+    const CUmemAllocationProp properties = properties_of(device_, rdma_.load() != Rdma::off);
+    int coarse_left = bytes >= smallest_coarse_request ? coarse_pages_left_.load() : 0;
+    for (std::size_t at = 0; at < bytes; at += made.back().memory.size()) {
+      const bool coarse = at >= fine_head && coarse_left-- > 0;
+      const std::size_t size = std::min(coarse ? round_up(coarse_page, unit_) : page_, bytes - at);
+      made.push_back({{}, PhysicalPage::create(size, properties)});
+      if (made.back().memory.size() == 0) return false;
     }
-  }
-
-  // The handle is let go at once, so that unmapping is all it takes to free the page.
-  bool map(const Page& page) {
-    CUmemGenericAllocationHandle memory = 0;
-    if (!check_allocation(driver().memory_create(&memory, page.size, &properties_, 0),
-                          "cuMemCreate", page.size)) {
-      return false;
-    }
-    const CUresult mapped = driver().map(page.address, page.size, 0, memory, 0);
-    retry_or_report([&] { check(driver().memory_release(memory), "cuMemRelease", page.size); });
-    if (!check_allocation(mapped, "cuMemMap", page.size)) return false;
-    if (page.size > usual_page) --coarse_pages_left_;
     return true;
   }
 
-  void unmap(const Page& page) {
-    check(driver().unmap(page.address, page.size), "cuMemUnmap", page.size);
-    if (page.size > usual_page) ++coarse_pages_left_;
+  Shortage lay_out(std::uintptr_t end, std::size_t bytes, std::vector<Page>& pages) {
+    std::vector<Page> row;
+    row.reserve(divide_up(bytes, page_) + pages.size());
+    if (!create(bytes, row)) return Shortage::device;
+    for (const Page& page : pages) bytes += page.range.size;
+    const std::optional<heap::Range> range = addresses_.take(end, bytes);
+    if (!range) return Shortage::addresses;
+
+    for (Page& page : pages) {
+      row.push_back({{}, std::move(page.memory)});
+      release(std::move(page));
+    }
+    pages.clear();
+    std::uintptr_t mapped_to = range->address;
+    const auto map_all = [&] {
+      for (Page& page : row) {
+        page.range = {mapped_to, page.memory.size(), range->region};
+        if (!check_allocation(driver().map(mapped_to, page.range.size, 0, page.memory.handle(), 0),
+                              "cuMemMap", page.range.size))
+          return false;
+        mapped_to = page.range.end();
+      }
+      return check_allocation(
+          driver().set_access(range->address, bytes, access_.data(), access_.size()),
+          "cuMemSetAccess", bytes);
+    };
+    const auto roll_back = [&] {
+      if (mapped_to == range->address || unmap({range->address, mapped_to - range->address})) {
+        addresses_.give_back(*range);
+      }
+    };
+    try {
+      if (!map_all()) return roll_back(), Shortage::device;
+    } catch (...) {
+      roll_back();
+      throw;
+    }
+    for (const Page& page : row) coarse_pages_left_ -= page.range.size > usual_page_bytes;
+    pages = std::move(row);
+    return Shortage::none;
   }
 
-  void forget(const heap::Range& range) noexcept {
-    retry_or_report([&] {
-      const std::lock_guard lock(mutex_);
-      unmapped_.add(range);
-    });
-  }
-
-  void roll_back(const heap::Range& range, const std::vector<Page>& pages) noexcept {
-    bool clean = true;
-    for (const Page& page : pages) clean &= retry_or_report([&] { unmap(page); });
-    if (clean) forget(range);
-  }
-
-  CUmemAllocationProp properties_{};
+  const int device_;
+  const std::size_t unit_;
+  const std::size_t device_bytes_;
+  const std::size_t limit_;
+  const std::size_t page_;
   std::vector<CUmemAccessDesc> access_;
-  std::size_t unit_ = 0;
-  std::size_t device_bytes_ = 0;
-  std::size_t reservation_bytes_ = 0;
-  std::atomic<int> coarse_pages_left_{0};
-
-  std::mutex mutex_;  // guards the rest
-  std::vector<heap::Range> reservations_;
-  heap::Heap unmapped_;
+  std::atomic<int> coarse_pages_left_;
+  std::atomic<Rdma> rdma_;
+  AddressSpace addresses_;
 };
 
 }  // namespace
-
-bool has_virtual_memory(const Context& context) {
-  return context.attribute(static_cast<cudaDeviceAttr>(
-             CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)) != 0;
-}
 
 std::unique_ptr<PageSource> make_mapped_source(Context& context, const SourceOptions& options) {
   return std::make_unique<MappedSource>(context, options);

@@ -3,7 +3,6 @@
 
 #include "base/bytes.hpp"
 #include "cuda/errors.hpp"
-#include "lifetime/pool_block.hpp"
 #include "observe/sanitizer.hpp"
 #include "pages/page_source.hpp"
 
@@ -17,25 +16,28 @@ class SlabSource final : public PageSource {
 public:
   explicit SlabSource(Context& context) : context_(context) {}
 
-  [[nodiscard]] std::size_t unit() const noexcept override { return heap::granule; }
+  [[nodiscard]] std::size_t unit() const noexcept override { return block_unit; }
+  [[nodiscard]] bool can_move() const noexcept override { return false; }
   [[nodiscard]] std::size_t step(std::size_t held) const noexcept override {
     return std::clamp(round_up(held / 4, smallest_slab), smallest_slab, largest_shared_slab);
   }
   [[nodiscard]] bool can_extend(std::uintptr_t, std::size_t) override { return false; }
 
-  std::vector<Page> grow(std::uintptr_t, std::size_t bytes) override {
-    std::vector<Page> pages(1);
+  Shortage grow(std::uintptr_t, std::size_t bytes, std::vector<Page>& pages) override {
+    GPUBUF_ASSERT(pages.empty());
+    pages.reserve(1);
     void* slab = nullptr;
-    if (!check_allocation(cudaMalloc(&slab, bytes), "cudaMalloc", bytes)) return {};
+    if (!check_allocation(cudaMalloc(&slab, bytes), "cudaMalloc", bytes)) return Shortage::device;
     if (sanitizer::attached()) sanitizer::add_slab(slab, bytes);
-    pages[0] = {to_address(slab), bytes, to_address(slab)};
-    return pages;
+    pages.push_back({{to_address(slab), bytes, to_address(slab)}, {}});
+    return Shortage::none;
   }
 
-  void release(const Page& page) override {
-    if (context_.known_dead()) return;
-    if (sanitizer::attached()) sanitizer::remove_slab(to_pointer(page.address));
-    check(cudaFree(to_pointer(page.address)), "cudaFree", page.size);
+  void release(Page page) noexcept override {
+    if (!context_.alive()) return;
+    void* const slab = to_pointer(page.range.address);
+    if (sanitizer::attached()) sanitizer::remove_slab(slab);
+    retry_or_report([&] { check(cudaFree(slab), "cudaFree", page.range.size); });
   }
 
 private:

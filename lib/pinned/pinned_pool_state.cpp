@@ -1,184 +1,219 @@
-// The pinned pool's own life, and that of its regions.
 #include "pinned/pinned_pool_state.hpp"
 
-#include <algorithm>
-#include <shared_mutex>
+#include <stdexcept>
 
-#include "base/bytes.hpp"
+#include "base/text.hpp"
 #include "cuda/errors.hpp"
 #include "lifetime/retirement.hpp"
+#include "observe/hooks.hpp"
 
 namespace gpubuf::detail {
 namespace {
 
-// Small blocks share regions that grow with the pool; a large one gets a region of its own size.
-constexpr std::size_t largest_shared_region = 32 * mib;
+// Bounds what a miss costs before the pool grows.
+constexpr std::size_t streams_per_miss = 16;
 
-/// Which pool an address belongs to.
-struct RegionIndex {
-  struct Entry {
-    std::uintptr_t end;
-    PinnedPoolState* pool;
-  };
-  std::shared_mutex mutex;
-  std::map<std::uintptr_t, Entry> regions;
+BlockEvent event_of(const AllocationRecord& record, const PinnedPoolState* pool) noexcept {
+  return {record.data, record.bytes, -1, pool, "pinned", nullptr};
+}
 
-  void erase(const PinnedRegion& region) {
-    const std::lock_guard lock(mutex);
-    regions.erase(region.address());
-  }
-};
+bool in_callback(const Prerequisites& uses) noexcept {
+  return std::ranges::any_of(uses.fences, [](const FencePtr& fence) {
+    return fence->context().status() == Context::Status::in_callback;
+  });
+}
 
 }  // namespace
 
-PinnedPoolState::PinnedPoolState(std::size_t max_bytes, std::size_t region_bytes)
-    : max_bytes_(max_bytes),
-      region_bytes_(region_bytes),
-      losses_seen_(Context::losses()),
-      heap_(pool_blocks()) {
-  immortal<RegionIndex>();
-  stats_.max_bytes = max_bytes;
-  spare_nodes_.reserve(most_spare_nodes);
-}
-
-PinnedPoolState::~PinnedPoolState() {
-  for (const auto& entry : regions_) {
-    immortal<RegionIndex>().erase(entry.second);
-    retry_or_report([&] { entry.second.unpin(); });
-  }
-  for (const auto& entry : live_) Retirement{*entry.second};
-}
-
-std::shared_ptr<PinnedPoolState> PinnedPoolState::create(std::size_t max_bytes,
-                                                         std::size_t region_bytes) {
-  return {new PinnedPoolState(max_bytes, region_bytes), [](PinnedPoolState* pool) {
+std::shared_ptr<PinnedPoolState> PinnedPoolState::create(const PinnedSettings& settings) {
+  return {new PinnedPoolState(settings), [](PinnedPoolState* pool) {
             if (running()) retry_or_report([&] { pool->dismantle(); });
           }};
 }
 
 void PinnedPoolState::dismantle() {
-  if (regions_.empty()) return delete this;
-  Prerequisites idle;
-  for (const Pending& pending : pending_) {
-    idle.fences.insert(idle.fences.end(), pending.fences.begin(), pending.fences.end());
-  }
-  defer(
-      std::move(idle), [this] { delete this; }, Lane::blocking);
+  const auto end = [this] {
+    regions_.retire_all();
+    delete this;
+  };
+  Prerequisites idle{pending_.all_fences(), {}};
+  std::erase_if(idle.fences, [](const FencePtr& fence) { return fence->known_reached(); });
+  idle.fences.empty() ? end() : defer(std::move(idle), end);
 }
 
 PoolBlock* PinnedPoolState::find(const void* data, std::size_t bytes) {
-  auto& index = immortal<RegionIndex>();
-  std::shared_lock lock(index.mutex);
-  const auto after = index.regions.upper_bound(to_address(data));
-  if (after == index.regions.begin() || std::prev(after)->second.end <= to_address(data)) {
-    return nullptr;
+  while (true) {
+    PoolBlock* block = nullptr;
+    PinnedPoolState* pool = nullptr;
+    RegionIndex::instance().with(to_address(data), [&](const RegionIndex::Entry& entry) {
+      block = entry.shard->live_block_over(to_address(data), bytes);
+      pool = entry.pool;
+    });
+    // A live block keeps its pool alive. After a reset it may turn out to be lost.
+    if (block == nullptr || pool->regions_.is_intact()) return block;
+    pool->regions_.recover_from_reset();
   }
-  PinnedPoolState& pool = *std::prev(after)->second.pool;
-  PoolBlock* const block = pool.live_block_over(to_address(data), bytes);
-  lock.unlock();  // a live block keeps the pool alive
-  if (block != nullptr && pool.losses_seen_.load() != Context::losses()) {
-    const std::lock_guard pool_lock(pool.mutex_);
-    pool.recover_from_reset();
-  }
-  return block;
 }
 
-bool PinnedPoolState::overlaps(std::uintptr_t address, std::size_t bytes) {
-  auto& index = immortal<RegionIndex>();
-  const std::shared_lock lock(index.mutex);
-  const auto after = index.regions.lower_bound(address + bytes);
-  return after != index.regions.begin() && std::prev(after)->second.end > address;
+bool PinnedPoolState::announces() const noexcept {
+  return hooks_on() && settings_.region_bytes == 0;
 }
 
-bool PinnedPoolState::grow(std::size_t room, Context* context) {
-  const std::size_t reserved = stats().reserved_bytes;
-  const std::size_t allowed = (max_bytes_ - reserved) / heap::granule * heap::granule;
-  if (room > allowed) return false;
-  const std::size_t shared =
-      room < huge_page_bytes / 2 ? std::min(reserved / 8, largest_shared_region) : 0;
-  const std::size_t bytes =
-      std::min(round_up(std::max({room, shared, region_bytes_}), huge_page_bytes), allowed);
-  const auto region = PinnedRegion::pin(bytes, context != nullptr ? *context : Context::any());
-  if (!region) return false;
-  auto& index = immortal<RegionIndex>();
-  try {
-    regions_.emplace(region->address(), *region);
-    const std::lock_guard index_lock(index.mutex);
-    index.regions.insert({region->address(), {region->address() + bytes, this}});
-    const std::lock_guard lock(lock_);
-    heap_.add({region->address(), bytes, region->address()});
-    stats_.reserved_bytes += bytes;
-    stats_.peak_reserved_bytes = std::max(stats_.peak_reserved_bytes, stats_.reserved_bytes);
-  } catch (...) {
-    regions_.erase(region->address());
-    index.erase(*region);
-    retry_or_report([&] { region->unpin(); });
-    throw;
+PoolBlock* PinnedPoolState::take_warm(const PinnedRequest& request) {
+  refuse_if_forked();
+  if (!waiters_.is_empty() || !regions_.is_intact()) return nullptr;
+  return shards_.take(shards_.of_this_thread(), request, settings_.tiers_for(request.bytes),
+                      heap::Heap::Search::quick);
+}
+
+PoolBlock* PinnedPoolState::take(const PinnedRequest& request, Context* context,
+                                 std::size_t busy_streams) {
+  if (!regions_.is_intact()) regions_.recover_from_reset();
+  pending_.collect(busy_streams);
+  return regions_.take(request, context);
+}
+
+[[gnu::flatten]] void* PinnedPoolState::allocate(std::size_t bytes, std::size_t alignment) {
+  const PinnedRequest request{bytes, alignment};
+  PoolBlock* block = take_warm(request);
+  if (block == nullptr) [[unlikely]] {
+    block = &allocate_slow(request);
   }
-  return true;
+  if (announces()) on_allocate(event_of(*block, this));
+  return block->data;
 }
 
-void PinnedPoolState::release_unused(std::size_t keep_bytes) {
-  for (auto entry = regions_.begin(); entry != regions_.end();) {
-    const PinnedRegion region = entry->second;
-    std::unique_lock lock(lock_);
-    if (stats_.reserved_bytes <= keep_bytes) return;
-    heap::Block* const block = heap_.free_block_over(region.address(), region.size());
-    if (block == nullptr) {
-      ++entry;
+void* PinnedPoolState::try_allocate(std::size_t bytes, Context& context) {
+  const PinnedRequest request{bytes, 1};
+  PoolBlock* block = take_warm(request);
+  if (block == nullptr) block = take(request, &context, PendingBlocks::every_stream);
+  return block != nullptr ? block->data : nullptr;
+}
+
+[[gnu::noinline]] PoolBlock& PinnedPoolState::allocate_slow(const PinnedRequest& request) {
+  if (request.bytes > settings_.max_bytes) throw_out_of_memory(request);
+  if (waiters_.is_empty()) {
+    if (PoolBlock* const block = take(request, nullptr, streams_per_miss)) return *block;
+    hurry_deferred();
+  }
+  // A deferred job does not queue: the first waiter may be waiting for the job after it.
+  std::unique_lock turn(waiters_, std::defer_lock);
+  if (DeferredQueue::running_serial() == 0) turn.lock();
+
+  // What is coming is always counted before the attempt, so nothing can arrive unseen in between.
+  while (true) {
+    const bool is_ending = ending_.load() != 0;
+    const bool is_deferred = deferred_.hurry() != 0;
+    const PendingBlocks::Summary pending = pending_.summary();
+    if (PoolBlock* const block = take(request, nullptr, PendingBlocks::every_stream)) return *block;
+    if (request.bytes > settings_.max_bytes - shards_.totals().live_bytes)
+      throw_out_of_memory(request);
+
+    // Unpinning waits for the device, and so for longer than a pending block of the right size
+    // takes.
+    const std::size_t room = request.room();
+    const std::size_t reserved = regions_.reserved();
+    const std::size_t keep =
+        room > settings_.max_bytes - reserved ? excess(settings_.max_bytes, room) : 0;
+    const std::size_t unused = pending.largest < room ? regions_.unused_bytes() : 0;
+    if (unused != 0 && (keep == 0 ? room <= settings_.max_bytes - excess(reserved, unused)
+                                  : excess(reserved, unused) <= keep)) {
+      regions_.release_unused(keep);
       continue;
     }
-    heap_.remove(*block);
-    stats_.reserved_bytes -= region.size();
-    lock.unlock();
-    entry = regions_.erase(entry);
-    immortal<RegionIndex>().erase(region);
-    retry_or_report([&] { region.unpin(); });
+    for (PinnedShard& shard : shards_.in_use()) {
+      if (PoolBlock* const block =
+              shards_.take(shard, request, Tiers::all(), heap::Heap::Search::thorough))
+        return *block;
+    }
+    if (!is_ending && !is_deferred && pending.largest == 0) throw_out_of_memory(request);
+    if (pending.needs_hurrying) hurry_deferred();
+    pause_at_limit();
   }
 }
 
-void PinnedPoolState::recover_from_reset() {
-  const std::uint64_t losses = Context::losses();
-  if (losses_seen_.load() == losses) return;
-  collect();
-  for (auto entry = regions_.begin(); entry != regions_.end();) {
-    PinnedRegion& region = entry->second;
-    const bool survives = region.context().alive() || region.pin_again(Context::any());
-    if (!survives) forget(region);
-    entry = survives ? std::next(entry) : regions_.erase(entry);
-  }
-  losses_seen_.store(losses);
+void PinnedPoolState::throw_out_of_memory(const PinnedRequest& request) {
+  const std::size_t live = shards_.totals().live_bytes;
+  const std::size_t reserved = regions_.reserved();
+  const std::size_t left = settings_.max_bytes - live;
+  const char* const cause = request.room() > left ? ""
+                            : request.room() <= settings_.max_bytes - reserved
+                                ? "; the system has no more to pin"
+                                : "; the cause is fragmentation, or a graph: the rest lies in "
+                                  "regions that are still in use";
+  throw OutOfMemory(
+      request.bytes,
+      formatted("gpubuf: out of pinned memory: requested {} bytes ({} rounded), with {} "
+                "live, {} reserved, a limit of {} and {} free under it{}",
+                request.bytes, request.room(), live, reserved, settings_.max_bytes, left, cause));
 }
 
-// CUDA has freed the memory and may hand its addresses out again, so no block in it may remain.
-void PinnedPoolState::forget(const PinnedRegion& region) {
-  immortal<RegionIndex>().erase(region);
-  const std::uintptr_t end = region.address() + region.size();
-  std::list<Retirement> retired;  // they end outside the locks
-  const std::lock_guard pending_lock(pending_mutex_);
-  const std::lock_guard lock(lock_);
-  std::erase_if(pending_, [&](const Pending& pending) {
-    const bool inside = pending.block->address >= region.address() && pending.block->address < end;
-    if (inside) heap_.free(*pending.block);
-    return inside;
+void PinnedPoolState::deallocate(void* data, const FencePtr& fence) noexcept {
+  if (forked()) return;
+  const bool keep = fence || announces();
+  PinnedShard* shard = &shards_.of_this_thread();
+  PinnedShard::Ended ended = shard->end(data, keep, ending_);
+  if (!ended.was_live) [[unlikely]] {
+    RegionIndex::instance().with(to_address(data), [&](const RegionIndex::Entry& entry) {
+      if (entry.pool == this) ended = (shard = entry.shard)->end(data, keep, ending_);
+    });
+    if (!ended.was_live && !RegionIndex::instance().remove_lost(to_address(data))) {
+      run_or_report([&] {
+        throw std::invalid_argument(
+            formatted("gpubuf: {} is not a live block of this pinned pool", data));
+      });
+    }
+  }
+  if (ended.block == nullptr) return;
+  // The handler could allocate, and would then wait for this very free.
+  hold_reports();
+  finish_free(*shard, *ended.block, fence);
+  --ending_;
+  release_reports();
+}
+
+[[gnu::noinline]] void PinnedPoolState::finish_free(PinnedShard& shard, PoolBlock& block,
+                                                    const FencePtr& fence) noexcept {
+  if (announces()) on_free(event_of(block, this));
+  if (exiting()) return;
+  Retirement retirement(block);
+  retry_or_report([&] {
+    Prerequisites uses = retirement.prerequisites();
+    if (fence) uses.fences.push_back(fence);
+    std::erase_if(uses.fences, [](const FencePtr& each) { return each->known_reached(); });
+    if (uses.only_events() && !in_callback(uses)) {
+      return uses.fences.empty() ? shard.put_back(block) : pending_.add(shard, block, uses.fences);
+    }
+    const auto counted = uses.waits_for_graph() ? nullptr : deferred_.add(block.size);
+    defer(std::move(uses),
+          [self = shared_from_this(), &shard, &block, counted] { shard.put_back(block); });
   });
-  for (auto live = live_.lower_bound(region.address()); live != live_.end() && live->first < end;
-       live = live_.erase(live)) {
-    retired.emplace_back(*live->second);
-    stats_.live_bytes -= live->second->bytes;
-    heap_.free(*live->second);
-    ++lost_blocks_;
+}
+
+PoolStats PinnedPoolState::stats() {
+  refuse_if_forked();
+  PoolStats stats = shards_.totals();
+  for (PinnedShard& shard : shards_.in_use()) {
+    stats.largest_free_block = std::max(stats.largest_free_block, shard.largest_free());
   }
-  stats_.reserved_bytes -=
-      heap_.remove(*heap_.free_block_over(region.address(), region.size())).size;
+  stats.reserved_bytes = regions_.reserved();
+  stats.peak_reserved_bytes = std::max(stats.reserved_bytes, regions_.peak_reserved());
+  stats.max_bytes = settings_.max_bytes;
+  return stats;
+}
+
+void PinnedPoolState::reset_peaks() {
+  refuse_if_forked();
+  shards_.totals(true);
+  regions_.reset_peak();
 }
 
 void PinnedPoolState::trim(std::size_t keep_bytes) {
   refuse_if_forked();
-  const std::lock_guard lock(mutex_);
-  recover_from_reset();
-  collect();
-  release_unused(keep_bytes);
+  if (!regions_.is_intact()) regions_.recover_from_reset();
+  hurry_deferred(Lane::prompt);  // for the blocks of graphs that have just gone
+  pending_.collect(PendingBlocks::every_stream);
+  regions_.release_unused(keep_bytes);
 }
 
 }  // namespace gpubuf::detail

@@ -1,5 +1,6 @@
 #include "pool/bare.hpp"
 
+#include <algorithm>
 #include <array>
 #include <stdexcept>
 #include <unordered_map>
@@ -14,13 +15,47 @@ namespace gpubuf::detail {
 namespace {
 
 struct alignas(128) Shard {
-  SpinLock lock;
+  SpinLock<LockRank::bare_table> lock;
   std::unordered_map<const void*, PoolBlock*> blocks;
 };
 
 Shard& shard_of(const void* data) {
   constexpr std::size_t shards = 61;
-  return immortal<std::array<Shard, shards>>()[to_address(data) / heap::granule % shards];
+  return immortal<std::array<Shard, shards>>()[to_address(data) / block_unit % shards];
+}
+
+// Null if a stale block has every address that `block` could be known by.
+void* enter(PoolBlock& block, std::size_t slack, std::size_t step) {
+  for (std::size_t offset = 0; offset <= slack; offset += step) {
+    void* const data = static_cast<std::byte*>(block.data) + offset;
+    Shard& shard = shard_of(data);
+    const std::lock_guard lock(shard.lock);
+    if (shard.blocks.try_emplace(data, &block).second) return data;
+  }
+  return nullptr;
+}
+
+void free_on(PoolBlock& block, StreamRef home) noexcept {
+  block.home = home.detach();
+  DevicePoolState::free(block);
+}
+
+// A stream of the pool's device that is ordered after `stream`. Empty if none is needed, or if this
+// is a CUDA callback and only CUDA could tell which stream is meant.
+StreamRef home_for(Context& context, const Stream& stream) {
+  const Context::Status status = running() ? context.status() : Context::Status::dead;
+  if (status == Context::Status::dead) return {};
+  if (status == Context::Status::in_callback) {
+    StreamState* const state = StreamState::of(stream);
+    return state != nullptr && &state->context() == &context ? StreamRef(*state) : StreamRef();
+  }
+  StreamRef given = resolve(stream);
+  if (&given->context() == &context) return given;
+  // Stream 0 was bound to whichever device is current, but more likely means the memory's.
+  const Stream here = given->is_default() ? default_stream_on(context.device(), stream)
+                                          : Stream::create({.device = context.device()});
+  here.wait(stream);
+  return resolve(here);
 }
 
 // The block stays in the table until nothing more can fail.
@@ -34,35 +69,30 @@ void free_bare(void* data, const Stream& stream) {
     throw std::invalid_argument(
         formatted("gpubuf: {} is not a live result of DevicePool::allocate", data));
   }
-  Context& context = block->arena->pool.context();
-  StreamRef home = running() && context.alive() ? resolve(stream) : StreamRef();
-  if (home && &home->context() != &context) {
-    const Stream here = Stream::create({.device = context.device()});
-    here.wait(stream);
-    home = resolve(here);
-  }
+  StreamRef home = home_for(block->arena->pool().context(), stream);
   lock.lock();
   shard.blocks.erase(data);
   lock.unlock();
-  block->home = home.detach();
-  DevicePoolState::free(*block, context.device());
+  free_on(*block, std::move(home));
 }
 
 }  // namespace
 
+// After a device reset, CUDA hands out again addresses that blocks of older pools are still known
+// by. Then a larger block is known by an address further in, so that a stale free cannot hit it.
 void* allocate_bare(DevicePoolState& pool, std::size_t bytes, std::size_t alignment,
                     const StreamRef& stream) {
-  PoolBlock& block = pool.allocate(bytes, alignment, ActiveStream(*stream));
-  try {
-    Shard& shard = shard_of(block.data);
-    const std::lock_guard lock(shard.lock);
-    shard.blocks.insert_or_assign(block.data, &block);
-  } catch (...) {
-    block.home = StreamRef(stream).detach();
-    DevicePoolState::free(block, pool.context().device());
-    throw;
+  const std::size_t step = std::max(alignment, block_unit);
+  for (std::size_t slack = 0;; slack = 2 * slack + step) {
+    PoolBlock& block = pool.allocate(bytes + slack, alignment, ActiveStream(*stream));
+    try {
+      if (void* const data = enter(block, slack, step)) return data;
+    } catch (...) {
+      free_on(block, stream);
+      throw;
+    }
+    free_on(block, stream);
   }
-  return block.data;
 }
 
 void deallocate_bare(void* data, const Stream& stream) noexcept {

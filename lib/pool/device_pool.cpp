@@ -3,14 +3,14 @@
 
 #include "order/stream_table.hpp"
 #include "pool/bare.hpp"
+#include "pool/creation.hpp"
 #include "pool/device_pool_state.hpp"
 
 namespace gpubuf {
 
 using namespace detail;
 
-DevicePool::DevicePool(const DevicePoolOptions& options)
-    : DevicePool(DevicePoolState::create(options)) {}
+DevicePool::DevicePool(const DevicePoolOptions& options) : DevicePool(make_pool(options)) {}
 
 DevicePool::DevicePool(DevicePoolState& state) noexcept : state_(&state) { state.retain(); }
 
@@ -19,7 +19,7 @@ DevicePool::DevicePool(const DevicePool& other) noexcept : DevicePool(*other.sta
 DevicePool::~DevicePool() { state_->release(); }
 
 DevicePool DevicePool::default_pool(int device) {
-  return DevicePoolState::default_for(Context::of(device)).handle();
+  return default_pool_of(Context::of(device)).handle();
 }
 
 void* DevicePool::allocate(std::size_t bytes, const Stream& stream, std::size_t alignment) const {

@@ -1,222 +1,321 @@
 #include "pool/device_pool_state.hpp"
 
 #include <algorithm>
+#include <gpubuf/detail/pool_allocation.hpp>
 #include <stdexcept>
 
-#include "base/bytes.hpp"
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
+#include "observe/hooks.hpp"
 #include "observe/sanitizer.hpp"
+#include "order/stream_table.hpp"
+#include "pool/creation.hpp"
 
 namespace gpubuf::detail {
 namespace {
 
-// Below this, rounding a limit down to whole pages would take a noticeable part of it.
-constexpr std::size_t smallest_paged_limit = 32 * mib;
+// An event on a stream with nothing to do can still take a moment to be seen as complete.
+constexpr int trim_looks = 8;
 
-struct Registry {
-  std::mutex mutex;
-  std::vector<DevicePoolState*> pools;
-};
-
-struct DefaultPool {
-  Context* context;
-  DevicePoolState* pool;  // holds a handle until the context has died
-  const DefaultPool* previous;
-};
-
-std::array<std::atomic<const DefaultPool*>, max_devices> default_pools{};
-
-void check_options(const DevicePoolOptions& options) {
-  if (options.max_bytes == 0) {
-    throw std::invalid_argument("gpubuf: a pool's max_bytes is 0; leave it out for no limit");
-  }
-  if (options.initial_bytes > options.max_bytes) {
-    throw std::invalid_argument(formatted("gpubuf: initial_bytes ({}) exceeds max_bytes ({})",
-                                          options.initial_bytes, options.max_bytes));
-  }
-  check_request(options.initial_bytes, 1);
+std::unique_ptr<PageSource> source_for(Context& context, const DevicePoolOptions& options) {
+  const auto make = options.backing == Backing::slabs ? make_slab_source : make_mapped_source;
+  return make(context, {options.max_bytes, options.peer_access});
 }
 
-Backing choose_backing(const Context& context, const DevicePoolOptions& options) {
-  if (options.backing == Backing::slabs) return Backing::slabs;
-  const bool can_map = has_virtual_memory(context);
-  if (options.backing == Backing::virtual_memory && !can_map) {
-    throw CudaError(cudaErrorNotSupported, "cuMemCreate",
-                    formatted("device {} has no virtual memory; use Backing::slabs or "
-                              "Backing::automatic",
-                              context.device()));
-  }
-  const bool odd_limit =
-      options.max_bytes < smallest_paged_limit && options.max_bytes % huge_page_bytes != 0;
-  const bool maps = options.backing == Backing::virtual_memory ||
-                    (can_map && !odd_limit && !sanitizer::attached());
-  return maps ? Backing::virtual_memory : Backing::slabs;
+void tell_hooks_of_free(const PoolBlock& block, cudaStream_t stream) noexcept {
+  if (!hooks_on() || block.bytes == 0) return;
+  const DevicePoolState& pool = block.arena->pool();
+  on_free({block.data, block.bytes, pool.context().device(), &pool, "pool", stream});
+}
+
+[[noreturn, gnu::noinline]] void throw_wrong_device(int pool, int stream) {
+  throw std::invalid_argument(
+      formatted("gpubuf: the pool is on device {} but the stream is on device {}", pool, stream));
 }
 
 }  // namespace
 
-DevicePoolState::DevicePoolState(Context& context, const DevicePoolOptions& options)
-    : context_(context),
-      options_(options),
-      red_zone_(options.backing == Backing::slabs && sanitizer::attached() ? heap::granule : 0),
-      source_(options.backing == Backing::slabs
-                  ? make_slab_source(context, {options.max_bytes, options.peer_access})
-                  : make_mapped_source(context, {options.max_bytes, options.peer_access})) {}
+// Allocating. A warm call takes one arena's lock and touches no other stream's data.
 
-DevicePoolState::~DevicePoolState() {
-  for (const auto& entry : pages_) retry_or_report([&] { source_->release(entry.second); });
-  for (Arena* arena = arenas_.load(); arena != &central_;) delete std::exchange(arena, arena->next);
+PoolBlock& DevicePoolState::allocate(std::size_t bytes, std::size_t alignment,
+                                     const ActiveStream& stream) {
+  if (&stream.context() != &context_) [[unlikely]] {
+    context_.require_alive();
+    throw_wrong_device(context_.device(), stream.context().device());
+  }
+  const Request request{bytes, bytes == 0 ? 0 : round_up(bytes, block_unit) + red_zone_,
+                        alignment > block_unit ? alignment : 1};
+  const StreamState& state = stream.state();
+  PoolBlock* block = nullptr;
+  if (Arena* const arena = stream.is_live() ? space_.arenas.find(state.index()) : nullptr)
+      [[likely]] {
+    block = arena->take(state.life().get(), request, heap::Heap::Search::quick);
+  }
+  if (block == nullptr) block = &allocate_slow(request, stream);
+  if (block->arena->passed_mark()) [[unlikely]] {
+    space_.arenas.sample_peak(*block->arena);
+  }
+  if (announces_ || hooks_on()) [[unlikely]] {
+    announce(*block, stream);
+  }
+  return *block;
 }
 
-DevicePool DevicePoolState::create(const DevicePoolOptions& options) {
-  check_options(options);
-  Context& context = Context::of(options.device);
-  const CallScope scope(context);
-  DevicePoolOptions chosen = options;
-  chosen.backing = choose_backing(context, options);
-  if (chosen.max_idle_bytes > max_object_bytes) chosen.max_idle_bytes = unlimited;
-  immortal<Registry>();  // delist cannot throw
-  DevicePool pool = (new DevicePoolState(context, chosen))->handle();
-  DevicePoolState& state = of(pool);
-  state.enlist();
+[[gnu::noinline]] PoolBlock& DevicePoolState::allocate_slow(const Request& request,
+                                                            const ActiveStream& stream) {
+  const CallScope scope(context_);
+  if (stream.status() == CaptureStatus::invalidated) stream.require_usable();
+  const Demand demand = supply_.demand_of(request, stream);
+  const std::uint64_t capture = stream.capture_id();
+  std::unique_ptr<UseSet> uses = demand.life ? nullptr : std::make_unique<UseSet>();
+  if (uses) uses->add_graph(stream.graph_fence());
 
-  const std::size_t unit = state.source_->unit();
-  const std::size_t initial =
-      std::min(round_up(options.initial_bytes, unit), options.max_bytes / unit * unit);
-  const auto reserve = [&] {
-    const std::lock_guard lock(state.mutex_);
-    return initial == 0 || state.grow(state.central_, initial);
-  };
-  if (!reserve()) {
-    reclaim(context, &state);
-    if (!reserve()) state.throw_out_of_memory({options.initial_bytes, initial, 1});
+  PoolBlock* block = request.size == 0 || !limit_.has_waiters() ? supply_.take(demand) : nullptr;
+  if (block == nullptr) block = &limit_.wait_for_room(demand);
+  block->capture = capture;
+  block->uses.store(uses.release());
+  return *block;
+}
+
+[[gnu::noinline]] void DevicePoolState::announce(PoolBlock& block,
+                                                 const ActiveStream& stream) noexcept {
+  if (shrinker_.is_bounded()) shrinker_.count_allocation(block.bytes);
+  if (block.bytes == 0 || (red_zone_ == 0 && !hooks_on())) return;
+  retry_or_report([&] {
+    const CallScope scope(context_);
+    if (red_zone_ != 0) sanitizer::add_block(block.data, block.bytes);
+    if (!hooks_on()) return;
+    on_allocate({block.data, block.bytes, context_.device(), this, "pool",
+                 stream.is_live() ? stream.handle() : nullptr});
+  });
+}
+
+// Freeing.
+
+void DevicePoolState::free(PoolBlock& block) noexcept {
+  if (!running()) [[unlikely]] {
+    if (exiting()) tell_hooks_of_free(block, nullptr);
+    return;
   }
+  __builtin_prefetch(&block.address, 1);  // the node's other cache line
+  DevicePoolState& pool = block.arena->pool();
+  const Context::Status status = pool.context_.status();
+  Retirement retirement(block);
+  retry_or_report([&] {
+    const bool plain = status == Context::Status::usable && !retirement.has_uses() &&
+                       pool.red_zone_ == 0 && !hooks_on();
+    if (plain && retirement.home().capture_status() == CaptureStatus::none &&
+        pool.try_put_back(block, retirement.home().life().get())) [[likely]] {
+      return;
+    }
+    pool.free_slow(block, retirement, status);
+  });
+}
+
+bool DevicePoolState::try_put_back(PoolBlock& block, StreamLife* order) noexcept {
+  Arena& arena = *block.arena;
+  const std::size_t bytes = block.bytes;
+  const Arena::Freed freed = arena.give_back(block, order);
+  if (freed == Arena::Freed::needs_attention) [[unlikely]] {
+    after_free(arena, bytes, order != nullptr ? order->state().life() : LifePtr());
+  }
+  return freed != Arena::Freed::other_stream;
+}
+
+[[gnu::noinline]] void DevicePoolState::free_slow(PoolBlock& block, Retirement& retirement,
+                                                  Context::Status status) {
+  if (block.bytes == 0 || status == Context::Status::dead) {
+    tell_hooks_of_free(block, nullptr);
+    return void(try_put_back(block, nullptr));
+  }
+  if (status == Context::Status::in_callback) {
+    const bool plain =
+        retirement.has_home() && !retirement.has_uses() && red_zone_ == 0 && !hooks_on();
+    if (plain && try_put_back(block, retirement.home().life().get())) return;
+    Prerequisites all = retirement.prerequisites();
+    if (!retirement.has_home()) all.late.push_back({&context_, {}});
+    return free_later(block, std::move(all));
+  }
+
+  const CallScope scope(context_);
+  const ActiveStream home(retirement.home());
+  const bool is_reachable =
+      home.is_live() || (home.status() == CaptureStatus::blocked && !retirement.has_uses());
+  // The debugging aids fill or unregister the block now, so there the home waits for the uses.
+  const bool home_waits = retirement.has_uses() && (red_zone_ != 0 || poisoning());
+  if (!is_reachable || (home_waits && !retirement.order_on_home(home))) {
+    return free_later(block, retirement.prerequisites());
+  }
+  Prerequisites uses = home_waits ? Prerequisites() : retirement.uses_elsewhere();
+  if (!uses.only_events()) return free_later(block, retirement.prerequisites());
+  std::erase_if(uses.fences, [](const FencePtr& fence) { return fence->reached(); });
+
+  if (red_zone_ != 0) sanitizer::remove_block(block.data);
+  tell_hooks_of_free(block, home.is_live() && uses.fences.empty() ? home.handle() : nullptr);
+  const LifePtr& life = home.state().life();
+  if (uses.fences.empty() && try_put_back(block, life.get())) return;
+  Arena& arena = *block.arena;
+  const std::size_t bytes = block.bytes;
+  space_.transit.take_in_block(block, home, uses.fences);
+  after_free(arena, bytes, life);
+}
+
+void DevicePoolState::free_later(PoolBlock& block, Prerequisites prerequisites) {
+  const auto counted =
+      prerequisites.waits_for_graph() ? nullptr : limit_.deferred().add(block.bytes);
+  defer(std::move(prerequisites), [this, &block, counted] {
+    if (red_zone_ != 0 && context_.alive()) {
+      const CallScope scope(context_);
+      sanitizer::remove_block(block.data);
+    }
+    tell_hooks_of_free(block, nullptr);
+    static_cast<void>(try_put_back(block, nullptr));
+  });
+}
+
+// The freed block's record is still counted, and keeps the pool alive until the end of this.
+[[gnu::noinline]] void DevicePoolState::after_free(Arena& arena, std::size_t bytes,
+                                                   const LifePtr& order) noexcept {
+  space_.arenas.list(arena);
+  if (shrinker_.is_bounded()) shrinker_.count_free(bytes);
+  const bool sheds = shrinker_.has_too_much_idle();
+  const auto send_on = [this, &arena, sheds](const LifePtr& own, const DevicePool& pool) {
+    const LifePtr life = space_.transit.take_in_all(arena);
+    if (sheds && life != own) shrinker_.shed(life, FenceMethod::unobtrusive, pool);
+    if (sheds && own) shrinker_.shed(own, FenceMethod::any, pool);
+    if (sheds && !own && !life) shrinker_.shed(nullptr, FenceMethod::unobtrusive, pool);
+  };
+  if (sheds || limit_.has_waiters()) {
+    retry_or_report([&] {
+      if (context_.status() != Context::Status::in_callback) return send_on(order, handle());
+      defer({}, [send_on, pool = handle()] { send_on(nullptr, pool); });
+    });
+  }
+  if (arena.end_record()) release();
+}
+
+[[gnu::flatten]] Allocation pool_allocate(const DevicePool* pool, std::size_t bytes,
+                                          std::size_t alignment, const Stream& stream) {
+  bool seen_live = false;
+  StreamRef home = resolve(stream, seen_live);
+  DevicePoolState& state =
+      pool != nullptr ? DevicePoolState::of(*pool) : default_pool_of(home->context());
+  PoolBlock& block = state.allocate(bytes, alignment, ActiveStream(*home, seen_live));
+  block.home = home.detach();
+  return {block.data, block.ticket()};
+}
+
+[[gnu::flatten]] void pool_free(AllocationRecord& record) noexcept {
+  DevicePoolState::free(static_cast<PoolBlock&>(record));
+}
+
+DevicePool pool_of(const AllocationRecord& record) noexcept {
+  return static_cast<const PoolBlock&>(record).arena->pool().handle();
+}
+
+// The pool's own life.
+
+DevicePoolState::DevicePoolState(Context& context, const DevicePoolOptions& options)
+    : context_(context),
+      device_(DeviceShare::of(context)),
+      backing_(options.backing),
+      red_zone_(backing_ == Backing::slabs && sanitizer::attached() ? block_unit : 0),
+      announces_(red_zone_ != 0 || options.max_idle_bytes != unlimited),
+      space_(this, options.max_idle_bytes != unlimited, source_for(context, options),
+             options.max_bytes),
+      supply_(space_),
+      shrinker_(context, space_, supply_, options.max_idle_bytes),
+      limit_(*this, space_, supply_, shrinker_, device_) {}
+
+DevicePool DevicePoolState::create(Context& context, const DevicePoolOptions& options) {
+  DevicePool pool = (new DevicePoolState(context, options))->handle();
+  DevicePoolState& state = of(pool);
+  state.device_.add(state);
+  const PageTable& pages = state.space_.pages;
+  const std::size_t initial =
+      std::min(round_up(options.initial_bytes, pages.source().unit()), pages.room());
+  if (initial == 0 || state.supply_.reserve(initial) == Shortage::none) return pool;
+  state.device_.make_room(initial);
+  const Shortage shortage = state.supply_.reserve(initial);
+  if (shortage != Shortage::none) state.limit_.throw_out_of_memory(options.initial_bytes, shortage);
   return pool;
 }
 
-DevicePoolState& DevicePoolState::default_for(Context& context) {
-  auto& slot = default_pools[static_cast<std::size_t>(context.device())];
-  const DefaultPool* present = slot.load(std::memory_order_acquire);
-  if (present != nullptr && present->context == &context) [[likely]] {
-    return *present->pool;
+void DevicePoolState::try_handle(std::optional<DevicePool>& handle) noexcept {
+  for (std::uint64_t holds = holds_.load(); holds % one_retain != 0;) {
+    if (!holds_.compare_exchange_weak(holds, holds + one_retain + 1)) continue;
+    handle.emplace(this->handle());
+    --holds_;
+    return;
   }
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  present = slot.load();
-  if (present != nullptr && present->context == &context) return *present->pool;
-  const DevicePool pool = create({.device = context.device()});
-  slot.store(new DefaultPool{&context, &of(pool), present});
-  of(pool).retain();
-  if (present != nullptr) present->pool->release();
-  return of(pool);
 }
 
-void DevicePoolState::enlist() {
-  auto& registry = immortal<Registry>();
-  const std::lock_guard lock(registry.mutex);
-  registry.pools.push_back(this);
-}
-
-void DevicePoolState::delist() noexcept {
-  auto& registry = immortal<Registry>();
-  const std::lock_guard lock(registry.mutex);
-  std::erase(registry.pools, this);
-}
-
-void DevicePoolState::reclaim(Context& context, const DevicePoolState* except) {
-  hurry_deferred();
-  std::vector<DevicePool> pools;
-  {
-    auto& registry = immortal<Registry>();
-    const std::lock_guard lock(registry.mutex);
-    pools.reserve(registry.pools.size());
-    for (DevicePoolState* const pool : registry.pools) {
-      if (pool == except || pool->context_.device() != context.device()) continue;
-      const std::lock_guard pool_lock(pool->mutex_);
-      if (pool->dead_) continue;
-      const DevicePool handle = pool->handle();
-      pools.push_back(handle);  // before `handle` goes: dropping the last one takes the lock
-    }
-  }
-  for (const DevicePool& pool : pools) pool.trim();
-}
-
-// Buffers hold no handle. Once the last handle has gone, a free that empties an arena takes one for
-// a moment, and so comes through here again.
+// Buffers hold no handle. Instead, before the last one goes, each arena that has any takes a hold.
 void DevicePoolState::release() noexcept {
-  for (auto handles = handles_.load(std::memory_order_relaxed); handles > 1;) {
-    if (handles_.compare_exchange_weak(handles, handles - 1, std::memory_order_release)) return;
+  for (std::uint64_t holds = holds_.load();;) {
+    const bool is_last = holds % one_retain == 1;
+    if (is_last && !running()) return;
+    if (is_last) space_.arenas.for_each([&](Arena& arena) { arena.hold_pool([&] { retain(); }); });
+    if (!holds_.compare_exchange_strong(holds, holds - 1)) continue;
+    if (is_last) retry_or_report([&] { dismantle(); });
+    return;
   }
-  if (!running()) return;
-  {
-    const std::lock_guard lock(mutex_);
-    if (--handles_ != 0) return;
-    was_orphaned_.store(true);
-    if (has_records() || handles_.load() != 0) return;
-    dead_ = true;
-  }
-  retry_or_report([&] { dismantle(); });
 }
 
-bool DevicePoolState::has_records() const noexcept {
-  for (Arena* arena = arenas_.load(); arena != nullptr; arena = arena->next) {
-    const std::lock_guard lock(arena->lock);
-    if (arena->records != 0) return true;
+// Nothing points to the pool any more, but the GPU may still be working in its free space.
+void DevicePoolState::dismantle() {
+  device_.remove(*this);
+  const auto counted = device_.deferred().add(space_.pages.reserved());
+  if (context_.status() == Context::Status::in_callback) {
+    return defer({}, [this, counted] { dismantle(); });
   }
-  return false;
+  if constexpr (checks_on) space_.validate_at_rest();
+  supply_.gather_all();
+  const auto end = [this, counted] {
+    std::optional<CallScope> scope;
+    if (context_.alive()) scope.emplace(context_);
+    delete this;
+  };
+  defer(space_.transit.close(context_), end, shrinker_.lane());
 }
 
-std::size_t DevicePoolState::live_bytes() const noexcept {
-  std::size_t total = 0;
-  for (const Arena* arena = arenas_.load(); arena != nullptr; arena = arena->next) {
-    total += arena->live_bytes.load(std::memory_order_relaxed);
-  }
-  return total;
+void DevicePoolState::trim(std::size_t keep_bytes) {
+  refuse_if_forked();
+  shrinker_.trim(keep_bytes, trim_looks);
+  if constexpr (checks_on) space_.validate();
+}
+
+std::size_t DevicePoolState::give_up_idle() {
+  const std::size_t deferred = limit_.deferred().hurry();
+  const Transit::Pending pending = shrinker_.trim(0, 1);
+  if (pending.needs_hurrying) hurry_deferred();
+  return deferred + pending.bytes;
 }
 
 PoolStats DevicePoolState::stats() {
   refuse_if_forked();
-  const std::lock_guard lock(mutex_);
+  if constexpr (checks_on) space_.validate();
   PoolStats stats;
-  for (Arena* arena = arenas_.load(); arena != nullptr; arena = arena->next) {
-    const std::lock_guard arena_lock(arena->lock);
-    arena->heap.merge_delayed();
-    stats.live_bytes += arena->live_bytes.load();
-    stats.allocations += arena->allocations;
-    stats.frees += arena->frees;
-    stats.largest_free_block = std::max(stats.largest_free_block, arena->heap.largest_free());
-  }
-  for (const Parcel& parcel : parcels_) {
-    for (const heap::Range& range : parcel.ranges) {
-      stats.largest_free_block = std::max(stats.largest_free_block, range.size);
-    }
-  }
+  stats.largest_free_block = std::max(space_.idle.largest(), space_.transit.largest());
+  space_.arenas.for_each([&](Arena& arena) {
+    const Arena::Counts counts = arena.counts();
+    stats.live_bytes += arena.live_bytes();
+    stats.allocations += counts.allocations;
+    stats.frees += counts.frees;
+    stats.largest_free_block = std::max(stats.largest_free_block, arena.largest_free());
+  });
   stats.live_blocks = stats.allocations - stats.frees;
-  stats.peak_live_bytes = raise_peak(stats.live_bytes);
-  stats.reserved_bytes = reserved_bytes_.load();
-  stats.peak_reserved_bytes = peak_reserved_bytes_;
-  stats.max_bytes = options_.max_bytes;
+  stats.peak_live_bytes = space_.arenas.raise_peak(stats.live_bytes);
+  stats.reserved_bytes = space_.pages.reserved();
+  stats.peak_reserved_bytes = std::max(stats.reserved_bytes, space_.pages.peak_reserved());
+  stats.max_bytes = space_.pages.max_bytes();
   return stats;
-}
-
-std::size_t DevicePoolState::raise_peak(std::size_t live) noexcept {
-  std::size_t peak = peak_live_bytes_.load(std::memory_order_relaxed);
-  while (peak < live && !peak_live_bytes_.compare_exchange_weak(peak, live)) {
-  }
-  return std::max(peak, live);
 }
 
 void DevicePoolState::reset_peaks() {
   refuse_if_forked();
-  const std::lock_guard lock(mutex_);
-  for (Arena* arena = arenas_.load(); arena != nullptr; arena = arena->next) {
-    const std::lock_guard arena_lock(arena->lock);
-    arena->peak_live_bytes = arena->live_bytes.load();
-    arena->sample_above.store(arena->peak_live_bytes);
-  }
-  peak_live_bytes_.store(live_bytes());
-  peak_reserved_bytes_ = reserved_bytes_.load();
+  space_.arenas.reset_peak();
+  space_.pages.reset_peak();
 }
 
 }  // namespace gpubuf::detail

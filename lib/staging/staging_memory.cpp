@@ -4,6 +4,7 @@
 #include <mutex>
 #include <stdexcept>
 
+#include "base/mutex.hpp"
 #include "base/workers.hpp"
 #include "cuda/errors.hpp"
 #include "staging/ring.hpp"
@@ -13,7 +14,7 @@ namespace detail {
 namespace {
 
 struct Settings {
-  std::mutex mutex;
+  Mutex<LockRank::staging_settings> mutex;
   StagingOptions options;
   std::shared_ptr<PinnedPoolState> pool;  // made on first use
 };
@@ -24,7 +25,8 @@ std::shared_ptr<PinnedPoolState> staging_pool() {
   auto& settings = immortal<Settings>();
   const std::lock_guard lock(settings.mutex);
   if (!settings.pool && limit.load() != 0) {
-    settings.pool = PinnedPoolState::create(limit.load(), largest_ring);
+    settings.pool = PinnedPoolState::create(
+        {.max_bytes = limit.load(), .inherit_on_fork = false, .region_bytes = largest_ring});
   }
   return settings.pool;
 }
@@ -35,17 +37,20 @@ std::size_t staging_limit() noexcept { return limit.load(std::memory_order_relax
 
 StagingLease::StagingLease(std::size_t bytes, const ActiveStream& stream)
     : stream_(stream), pool_(staging_pool()) {
-  if (pool_) block_ = pool_->try_allocate(bytes, stream.context());
+  if (pool_) data_ = static_cast<std::byte*>(pool_->try_allocate(bytes, stream.context()));
 }
 
 StagingLease::~StagingLease() {
-  if (block_ == nullptr) return;
-  if (!accounted_for_) consume_error(cudaStreamSynchronize(stream_.handle()));
-  pool_->deallocate(block_->data);
+  if (data_ == nullptr) return;
+  const auto wait = [&] {
+    unless_faulted(
+        [&] { check(cudaStreamSynchronize(stream_.handle()), "cudaStreamSynchronize"); });
+  };
+  if (accounted_for_ || retry_or_report(wait)) pool_->deallocate(data_, done_);
 }
 
-void StagingLease::done_after(FencePtr fence) {
-  if (fence) block_->need_uses().of(stream_.state()).fence = std::move(fence);
+void StagingLease::done_after(FencePtr fence) noexcept {
+  done_ = std::move(fence);
   accounted_for_ = true;
 }
 

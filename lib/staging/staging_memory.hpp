@@ -18,16 +18,17 @@ public:
   /// Waits for the stream, unless it has been told when the GPU is done.
   ~StagingLease();
 
-  explicit operator bool() const noexcept { return block_ != nullptr; }
-  [[nodiscard]] std::byte* data() const noexcept { return static_cast<std::byte*>(block_->data); }
+  explicit operator bool() const noexcept { return data_ != nullptr; }
+  [[nodiscard]] std::byte* data() const noexcept { return data_; }
 
   /// Null if it is done already.
-  void done_after(FencePtr fence);
+  void done_after(FencePtr fence) noexcept;
 
 private:
   const ActiveStream& stream_;
   std::shared_ptr<PinnedPoolState> pool_;
-  PoolBlock* block_ = nullptr;
+  std::byte* data_ = nullptr;
+  FencePtr done_;
   bool accounted_for_ = false;
 };
 

@@ -5,7 +5,7 @@
 
 #include "base/bytes.hpp"
 #include "cuda/pointers.hpp"
-#include "pinned/pinned_pool_state.hpp"
+#include "pinned/region_index.hpp"
 #include "transfer/route.hpp"
 #include "transfer/segments.hpp"
 
@@ -30,7 +30,7 @@ public:
     if (known == unit) return {true, nullptr};
     const HostSide side = classify(host);
     if (side.pageable &&
-        !PinnedPoolState::overlaps((unit - 1) * huge_page_bytes, huge_page_bytes)) {
+        !RegionIndex::instance().overlaps((unit - 1) * huge_page_bytes, huge_page_bytes)) {
       known = unit;
     }
     return side;

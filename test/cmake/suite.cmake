@@ -1,35 +1,61 @@
-# The Catch2 suite: gpubuf-tests-sim and gpubuf-tests-gpu, which share most of their objects.
-gpubuf_glob_tests(tests */*_test.cpp)
-list(FILTER tests EXCLUDE REGEX "/(bench|sim)/[^/]*$")
+# The Catch2 suites, each for both runtimes. gpubuf-tests links the library as users do.
+# gpubuf-checked links its objects, built with GPUBUF_CHECKS, for unit tests and random programs.
+gpubuf_glob_tests(everywhere */*_test.cpp */unit/*_test.cpp)
+gpubuf_glob_tests(on_sim sim/*_test.cpp */sim/*_test.cpp */unit/sim/*_test.cpp)
+gpubuf_glob_tests(on_gpu */*_test.cu)
+list(FILTER everywhere EXCLUDE REGEX "/(bench|sim)/[^/]*$")
+foreach(group everywhere on_sim)
+  set(checked_${group} ${${group}})
+  list(FILTER checked_${group} INCLUDE REGEX "/(unit|model)/(sim/)?[^/]*$")
+  list(FILTER ${group} EXCLUDE REGEX "/(unit|model)/(sim/)?[^/]*$")
+endforeach()
+
 gpubuf_glob(support support/*.cpp)
-set(unexported ../lib/base/system.cpp ../lib/staging/move_bytes.cpp)
-gpubuf_add_program(gpubuf-tests ${tests} ${support} ${unexported} cmake/standard_streams.cpp)
-target_link_libraries(gpubuf-tests-objects PUBLIC Catch2::Catch2WithMain)
-
-gpubuf_glob_tests(tests sim/*_test.cpp */sim/*_test.cpp)
+gpubuf_add_objects(gpubuf-support ${support} cmake/standard_streams.cpp)
 gpubuf_glob(support support/sim/*.cpp)
-target_sources(gpubuf-tests-sim PRIVATE ${tests} ${support})
-
-gpubuf_glob_tests(tests */*_test.cu)
+gpubuf_add_objects(gpubuf-support-sim ${support})
 gpubuf_glob(support support/gpu/*.cpp support/gpu/*.cu)
-target_sources(gpubuf-tests-gpu PRIVATE ${tests} ${support})
+gpubuf_add_objects(gpubuf-support-gpu ${support})
+foreach(target gpubuf-support gpubuf-support-sim gpubuf-support-gpu)
+  target_link_libraries(${target} PUBLIC Catch2::Catch2WithMain)
+endforeach()
+
+# The suite asks how many CPUs a copy may have just as the library does.
+gpubuf_add_program(gpubuf-tests ${everywhere} ../lib/base/system.cpp)
+target_link_libraries(gpubuf-tests-objects PUBLIC Catch2::Catch2WithMain)
+target_sources(gpubuf-tests-sim PRIVATE ${on_sim})
+target_sources(gpubuf-tests-gpu PRIVATE ${on_gpu})
+
+gpubuf_add_objects(gpubuf-checked-objects ${checked_everywhere})
+target_link_libraries(gpubuf-checked-objects
+  PUBLIC gpubuf_checked_core Catch2::Catch2WithMain ${CMAKE_DL_LIBS})
+add_executable(gpubuf-checked-sim ${checked_on_sim} $<TARGET_OBJECTS:gpubuf_simulator>)
+add_executable(gpubuf-checked-gpu "${gpubuf_any_header}" $<TARGET_OBJECTS:gpubuf_kernels>)
+target_link_libraries(gpubuf-checked-gpu PRIVATE CUDA::cudart)
+add_dependencies(all-sim gpubuf-checked-sim)
 
 # None of our own headers is precompiled, so that editing one rebuilds only its users.
-target_precompile_headers(gpubuf-tests-objects PRIVATE
-  <algorithm> <atomic> <chrono> <functional> <future> <map> <memory> <mutex> <numeric> <random>
-  <span> <string> <thread> <vector> <catch2/catch_template_test_macros.hpp>
-  <catch2/catch_test_macros.hpp> <catch2/generators/catch_generators.hpp>
-  <catch2/matchers/catch_matchers_string.hpp>)
-target_precompile_headers(gpubuf-tests-sim REUSE_FROM gpubuf-tests-objects)
+foreach(suite gpubuf-tests gpubuf-checked)
+  target_precompile_headers(${suite}-objects PRIVATE
+    <algorithm> <atomic> <chrono> <functional> <future> <map> <memory> <mutex> <numeric> <random>
+    <span> <string> <thread> <vector> <catch2/catch_template_test_macros.hpp>
+    <catch2/catch_test_macros.hpp> <catch2/generators/catch_generators.hpp>
+    <catch2/matchers/catch_matchers_string.hpp>)
+  target_precompile_headers(${suite}-sim REUSE_FROM ${suite}-objects)
+endforeach()
 
 foreach(runtime sim gpu)
-  set(target gpubuf-tests-${runtime})
-  target_link_libraries(${target} PRIVATE gpubuf_heap)
+  target_link_libraries(gpubuf-checked-${runtime} PRIVATE gpubuf-checked-objects gpubuf_checked_core)
+  foreach(suite gpubuf-tests gpubuf-checked)
+    set(target ${suite}-${runtime})
+    set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
+    target_link_libraries(${target} PRIVATE gpubuf-support gpubuf-support-${runtime})
 
-  # ctest reads this file when it starts, and so lists the cases of the binary as it is then.
-  set(list_file "${CMAKE_CURRENT_BINARY_DIR}/${target}.cmake")
-  file(GENERATE OUTPUT "${list_file}" CONTENT
-    "include([[${CMAKE_CURRENT_LIST_DIR}/discover.cmake]])
-     gpubuf_discover(${runtime} [[$<TARGET_FILE:${target}>]] [[${CMAKE_CURRENT_LIST_DIR}]])")
-  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${list_file}")
+    # ctest reads this file when it starts, and so lists the cases of the binary as it is then.
+    set(list_file "${CMAKE_CURRENT_BINARY_DIR}/${target}.cmake")
+    file(GENERATE OUTPUT "${list_file}" CONTENT
+      "include([[${CMAKE_CURRENT_LIST_DIR}/discover.cmake]])
+       gpubuf_discover(${runtime} [[$<TARGET_FILE:${target}>]] [[${CMAKE_CURRENT_LIST_DIR}]])")
+    set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${list_file}")
+  endforeach()
 endforeach()

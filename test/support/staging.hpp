@@ -1,8 +1,6 @@
 // Staging options for the length of one test.
 #pragma once
 
-#include <sched.h>
-
 #include <catch2/catch_test_macros.hpp>
 #include <gpubuf/drain.hpp>
 #include <gpubuf/staging.hpp>
@@ -13,9 +11,8 @@ namespace gpubuf::test {
 
 /// For a test that needs its copies to be staged.
 inline void skip_without_workers() {
-  cpu_set_t cpus{};
-  sched_getaffinity(0, sizeof(cpus), &cpus);
-  if (detail::usable_cpus(cpus) == 1) SKIP("with one CPU, copies are not staged");
+  if (detail::CpuMask::of_this_thread().usable_cpus() == 1)
+    SKIP("with one CPU, copies are not staged");
 }
 
 /// Starts with no staging memory, so that staging_stats().reserved_bytes is what the test caused.

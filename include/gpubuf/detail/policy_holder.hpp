@@ -55,7 +55,7 @@ public:
   Allocation allocate_like(const Ticket& old, std::size_t bytes, std::size_t alignment) {
     return allocate(bytes, alignment, home_stream(old));
   }
-  void free(Ticket ticket) noexcept { policy_free(erased(), *ticket.record); }
+  void free(AllocationRecord& record) noexcept { policy_free(erased(), record); }
   [[nodiscard]] const P& policy(const Ticket&) const noexcept { return policy_; }
 
 private:
@@ -94,7 +94,7 @@ public:
   static Allocation allocate_like(const Ticket& old, std::size_t bytes, std::size_t alignment) {
     return pool_allocate(policy(old).pool(), bytes, alignment, home_stream(old));
   }
-  static void free(Ticket ticket) noexcept { pool_free(ticket); }
+  static void free(AllocationRecord& record) noexcept { pool_free(record); }
   [[nodiscard]] static Pooled policy(const Ticket& ticket) noexcept {
     return ticket.record != nullptr ? Pooled(pool_of(*ticket.record)) : Pooled();
   }

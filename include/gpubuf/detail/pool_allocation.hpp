@@ -12,7 +12,7 @@ namespace gpubuf::detail {
 /// A null pool is the default one.
 Allocation pool_allocate(const DevicePool* pool, std::size_t bytes, std::size_t alignment,
                          const Stream& stream);
-void pool_free(Ticket ticket) noexcept;
+void pool_free(AllocationRecord& record) noexcept;
 DevicePool pool_of(const AllocationRecord& record) noexcept;
 
 }  // namespace gpubuf::detail

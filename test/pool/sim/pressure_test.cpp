@@ -104,16 +104,19 @@ TEST_CASE("a warm pooled buffer makes no call that takes the driver's lock") {
   CHECK(locking_calls() == calls);
 }
 
-TEST_CASE("a warm pinned allocation makes no CUDA call") {
+TEST_CASE("a warm pinned allocation only asks whether its device has been reset") {
+  RUN_ALONE();
   const PinnedPool pool;
   const auto use_pool = [&] {
     const PinnedVector<int> small(100, pool);
     const auto large = PinnedBuffer<std::byte>::uninitialized(5 * mib, pool);
   };
   use_pool();
-  const auto calls = sim::this_thread_call_count();
+  const auto calls = sim::call_count();
+  const auto questions = sim::call_count("cuCtxGetId");
   for (int i = 0; i < 100; ++i) use_pool();
-  CHECK(sim::this_thread_call_count() == calls);
+  CHECK(sim::call_count("cuCtxGetId") - questions == 200);
+  CHECK(sim::call_count() - calls == 200);
 }
 
 TEST_CASE("a pinned region is registered once, and goes back with its pool") {

@@ -1,4 +1,4 @@
-#include "pinned/pinned_region.hpp"
+#include "pinned/region.hpp"
 
 #include <sys/mman.h>
 
@@ -8,7 +8,6 @@
 #include "base/host_memory.hpp"
 #include "base/system.hpp"
 #include "cuda/errors.hpp"
-#include "lifetime/pool_block.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -35,10 +34,7 @@ cudaError_t register_memory(void* data, std::size_t bytes) noexcept {
 // Several times faster than cudaHostAlloc, which faults small pages in on one thread.
 void* map_and_register(std::size_t bytes, const Context& context) {
   // Kernels are given these addresses as they are.
-  if (context.attribute(cudaDevAttrHostRegisterSupported) == 0 ||
-      context.attribute(cudaDevAttrCanUseHostPointerForRegisteredMem) == 0) {
-    return nullptr;
-  }
+  if (!context.traits().registers_memory) return nullptr;
   void* const data = map_aligned(bytes);
   if (data == nullptr) return nullptr;
   std::array<char, 32> bus_id{};
@@ -73,11 +69,17 @@ void PinnedRegion::unpin() const {
   void* const data = to_pointer(address_);
   if (context_->alive()) {
     const CallScope scope(*context_);
+    if (is_mapped_ && context_->traits().uses_host_page_tables) context_->barrier();
     const cudaError_t result =
         consume_error(is_mapped_ ? cudaHostUnregister(data) : cudaFreeHost(data));
     check(result, is_mapped_ ? "cudaHostUnregister" : "cudaFreeHost", size_);
   }
   if (is_mapped_) munmap(data, size_);
+}
+
+void PinnedRegion::set_inherited(bool inherited) const noexcept {
+  // A hint. CUDA's own allocations are left out already.
+  if (is_mapped_) madvise(to_pointer(address_), size_, inherited ? MADV_DOFORK : MADV_DONTFORK);
 }
 
 bool PinnedRegion::pin_again(Context& context) {

@@ -19,7 +19,10 @@ public:
   void unpin() const;
 
   /// After the reset of the device that it was pinned under. False if the memory went with it.
-  bool pin_again(Context& context);
+  [[nodiscard]] bool pin_again(Context& context);
+
+  /// Whether a child of fork gets it. Linux copies pinned pages at once, at about a second a GiB.
+  void set_inherited(bool inherited) const noexcept;
 
   [[nodiscard]] std::uintptr_t address() const noexcept { return address_; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }

@@ -23,9 +23,9 @@ struct CountingSource final : gpubuf::heap::BlockSource {
     for (Block*& block : blocks) block = new Block;
     out += blocks.size();
   }
-  void give(Block& block) noexcept override {
-    delete &block;
-    --out;
+  void give(std::span<Block* const> blocks) noexcept override {
+    for (Block* const block : blocks) delete block;
+    out -= blocks.size();
   }
 
   std::size_t out = 0;

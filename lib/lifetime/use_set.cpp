@@ -1,0 +1,194 @@
+#include "lifetime/use_set.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "base/text.hpp"
+#include "cuda/errors.hpp"
+#include "lifetime/record.hpp"
+
+namespace gpubuf::detail {
+
+UseSet::Use& UseSet::use_of(const StreamState& stream) {
+  const std::uint64_t life = stream.life()->serial();
+  if (const auto found = uses_.find(life); found != uses_.end()) return found->second;
+  // A long-lived buffer may meet any number of short-lived streams.
+  if (uses_.size() >= prune_at_) {
+    const bool in_graph = !std::ranges::all_of(graphs_, &Fence::known_reached);
+    std::erase_if(uses_, [&](const auto& entry) {
+      const Use& use = entry.second;
+      return !use.open && use.calls == 0 && !(use.captured && in_graph) &&
+             (!use.fence || use.fence->reached());
+    });
+    prune_at_ = std::max(prune_at_, 2 * uses_.size());
+  }
+  return uses_[life];
+}
+
+void UseSet::add_graph(FencePtr graph) {
+  const std::lock_guard lock(mutex_);
+  if (!graphs_.empty() && graphs_.back() == graph) return;
+  if (graphs_.size() == graphs_.capacity()) {
+    std::erase_if(graphs_, [](const FencePtr& old) { return old->known_reached(); });
+    graphs_.reserve(2 * graphs_.size());
+  }
+  graphs_.push_back(std::move(graph));
+}
+
+void UseSet::begin_call(const AllocationRecord& record, const ActiveStream& stream) {
+  GPUBUF_ASSERT(record.home != &stream.state());
+  const std::lock_guard lock(mutex_);
+  Use& use = use_of(stream.state());
+  if (record.home != nullptr && !use.saw_ready) await_ready(record, stream, use);
+  ++use.calls;
+}
+
+// The home is fenced only now, so that allocating needs no event. That waits for more than the
+// memory's earlier owner, which is why it is done once.
+void UseSet::await_ready(const AllocationRecord& record, const ActiveStream& stream, Use& use) {
+  StreamState& home = *record.home;
+  if (!ready_) ready_ = home.try_record();
+  if (ready_) {
+    stream.wait(ready_);
+    use.saw_ready = stream.is_live();
+    return;
+  }
+  if (stream.is_capturing()) {
+    // What the home ran before its capture is for whoever launches the graph to wait for.
+    const CallScope scope(home.context());
+    const ActiveStream captured_home(home);
+    const bool first = !use.captured || use.captured->capture() != record.capture;
+    if (first && record.capture != 0 && record.capture == captured_home.capture_id()) {
+      const FencePtr made = captured_home.record();
+      const ContextScope own(stream.context().handle());
+      if (record.capture == stream.capture_id()) stream.wait(made);
+    }
+  } else if (!home.life()->has_completed(record.ready_stamp)) {
+    throw std::invalid_argument(formatted(
+        "gpubuf: stream {} cannot wait for {} bytes to be ready while a capture is in the way of "
+        "their home stream; call use_on, or synchronize the home, before the capture",
+        printable(stream.handle()), record.bytes));
+  }
+}
+
+void UseSet::end_call(const ActiveStream& stream, const FencePtr& fence) noexcept {
+  const std::lock_guard lock(mutex_);
+  Use& use = use_of(stream.state());
+  GPUBUF_ASSERT(use.calls != 0);
+  --use.calls;
+  // Calls can end out of order. The later tick's event covers the work of both.
+  FencePtr& latest = stream.is_live() ? use.fence : use.captured;
+  if (fence && (!latest || latest->point().tick < fence->point().tick)) latest = fence;
+}
+
+void UseSet::lose_track_of(StreamState& stream) {
+  const std::lock_guard lock(mutex_);
+  late_.push_back(LateStream::of(stream));
+}
+
+void UseSet::open(const ActiveStream& stream) {
+  const std::uint64_t capture = stream.capture_id();
+  const std::lock_guard lock(mutex_);
+  Use& use = use_of(stream.state());
+  use.opened_in = !use.open || use.opened_in == capture ? capture : 0;
+  use.open = StreamRef(stream.state());
+}
+
+void UseSet::close(const ActiveStream& stream) {
+  const std::uint64_t capture = stream.capture_id();
+  const std::lock_guard lock(mutex_);
+  Use& use = use_of(stream.state());
+  // An event in the capture says nothing of the work that was announced before it.
+  if (use.open && capture != 0 && use.opened_in != capture) {
+    late_.push_back(LateStream::of(stream.state()));
+  }
+  use.open = {};
+}
+
+bool UseSet::wait_for_streams(const ActiveStream& home) {
+  const std::uint64_t capture = home.capture_id();
+  bool complete = true;
+  for (const auto& [life, use] : uses_) {
+    home.wait(use.fence);
+    if (use.captured && use.captured->capture() == capture) home.wait(use.captured);
+    if (!use.open || !use.open->context().alive()) continue;
+    FencePtr now;
+    {
+      const ContextScope scope(use.open->context().handle());
+      const ActiveStream other(*use.open);
+      const std::uint64_t its_capture = other.capture_id();
+      if (other.is_live()) now = use.open->try_record();
+      if (its_capture != 0 && its_capture == capture) now = other.record();
+      complete &= its_capture != 0 ? use.opened_in == its_capture : now != nullptr;
+    }
+    home.wait(now);
+  }
+  return complete;
+}
+
+bool UseSet::wait_for_late(const ActiveStream& home) {
+  for (; !late_.empty(); late_.pop_back()) {
+    const LateStream& late = late_.back();
+    if (!late.context->alive()) continue;
+    if (!late.stream) {
+      const CallScope scope(*late.context);
+      late.context->barrier();
+      continue;
+    }
+    const FencePtr fence = late.stream->try_record();
+    if (!fence) return false;
+    use_of(*late.stream).fence = fence;
+    home.wait(fence);
+  }
+  return true;
+}
+
+bool UseSet::try_order_before(const ActiveStream& home) {
+  const std::lock_guard lock(mutex_);
+  return late_.empty() && wait_for_streams(home);
+}
+
+void UseSet::order_before(const ActiveStream& home, const char* what) {
+  const std::lock_guard lock(mutex_);
+  if (wait_for_streams(home) && wait_for_late(home)) return;
+  throw std::invalid_argument(
+      formatted("gpubuf: {} cannot wait for the work that use_on announced on another stream, "
+                "because a graph capture is in the way of that stream; call done_on before the "
+                "capture begins, or {} after it ends",
+                what, what));
+}
+
+bool UseSet::is_in_graph(const FencePtr& except) {
+  const std::lock_guard lock(mutex_);
+  return !std::ranges::all_of(
+      graphs_, [&](const FencePtr& graph) { return graph == except || graph->reached(); });
+}
+
+void UseSet::add_to(Prerequisites& all, std::uint64_t capture) {
+  const std::lock_guard lock(mutex_);
+  all.fences.insert(all.fences.end(), graphs_.begin(), graphs_.end());
+  all.late.insert(all.late.end(), late_.begin(), late_.end());
+  for (const auto& [life, use] : uses_) {
+    if (use.fence) all.fences.push_back(use.fence);
+    if (use.open) add_work_of(*use.open, use.opened_in != 0 ? use.opened_in : capture, all);
+  }
+}
+
+void add_work_of(StreamState& stream, std::uint64_t only_in, Prerequisites& all) {
+  const Context::Status status = stream.context().status();
+  if (status == Context::Status::dead) return;
+  if (status == Context::Status::in_callback) return all.late.push_back(LateStream::of(stream));
+  unless_faulted([&] {
+    const CallScope scope(stream.context());
+    const ActiveStream active(stream);
+    if (active.is_capturing()) {
+      all.fences.push_back(active.graph_fence());
+      if (active.capture_id() == only_in) return;
+    } else if (FencePtr fence = active.is_live() ? stream.try_record() : nullptr) {
+      return all.fences.push_back(std::move(fence));
+    }
+    all.late.push_back(LateStream::of(stream));
+  });
+}
+
+}  // namespace gpubuf::detail

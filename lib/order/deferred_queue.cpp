@@ -1,0 +1,254 @@
+#include "order/deferred_queue.hpp"
+
+#include <algorithm>
+#include <bitset>
+#include <chrono>
+#include <thread>
+
+#include "base/bytes.hpp"
+#include "cuda/errors.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Events are polled, since a host function would hold up its stream and is dropped after a fault.
+constexpr std::chrono::microseconds shortest_poll = 50us;
+constexpr std::chrono::microseconds longest_poll = 2ms;
+// Bounds what a background pass costs, however many streams the jobs wait for.
+constexpr std::size_t streams_per_pass = 16;
+constexpr auto hurry_limit = 50ms;
+
+thread_local std::uint64_t serial_of_running_job = 0;
+
+// False if the stream is still in a capture.
+[[nodiscard]] bool fence_late(LateStream& late, std::vector<FencePtr>& fences) noexcept {
+  bool fenced = true;
+  const auto record = [&] {
+    if (!late.context->alive()) return;
+    fences.reserve(fences.size() + 1);
+    const CallScope scope(*late.context);
+    FencePtr fence = late.stream->try_record();
+    fenced = fence != nullptr;
+    if (fenced) fences.push_back(std::move(fence));
+  };
+  // If CUDA keeps failing, waiting for the device is the other way to know.
+  retry_or_report([&] { unless_faulted(record); }) ||
+      retry_or_report([&] { fences.push_back(Fence::barrier(*late.context)); });
+  return fenced;
+}
+
+// A device that keeps failing to be waited for runs nothing more for this process. Only a lack of
+// memory says nothing about it.
+[[nodiscard]] bool pass_barrier(Context& context) noexcept {
+  bool lacks_memory = false;
+  const bool passed = retry_or_report([&] {
+    lacks_memory = true;
+    try {
+      unless_faulted([&] {
+        if (!context.alive()) return;
+        const CallScope scope(context);
+        context.barrier();
+      });
+    } catch (const CudaError& error) {
+      lacks_memory = error.code() == cudaErrorMemoryAllocation;
+      throw;
+    }
+  });
+  return passed || !lacks_memory;
+}
+
+}  // namespace
+
+std::uint64_t DeferredQueue::running_serial() noexcept { return serial_of_running_job; }
+
+DeferredQueue::FreshStart::FreshStart() noexcept
+    : serial_(std::exchange(serial_of_running_job, 0)) {}
+
+DeferredQueue::FreshStart::~FreshStart() { serial_of_running_job = serial_; }
+
+void DeferredQueue::add(Prerequisites&& prerequisites, std::function<void()> run,
+                        std::uint64_t serial) {
+  GPUBUF_ASSERT(serial != 0 && (lane_ == Lane::blocking || !prerequisites.needs_barrier()));
+  Node node = List::make_node();
+  node.mapped() = {{serial, std::move(prerequisites.late), std::move(run)},
+                   std::move(prerequisites.fences)};
+  // Graphs go last, to be waited for first: that costs no polling.
+  std::ranges::partition(node.mapped().fences,
+                         [](const FencePtr& fence) { return fence->kind() != Fence::Kind::graph; });
+  const std::lock_guard lock(mutex_);
+  incoming_.insert(std::move(node));
+  wake();
+}
+
+void DeferredQueue::graph_is_gone(const Fence& graph) noexcept {
+  const std::lock_guard lock(mutex_);
+  bool any = false;
+  for (; Node node = behind_graph_.extract({detail::to_address(&graph), no_work}); any = true) {
+    node.key() = {};
+    incoming_.insert(std::move(node));
+  }
+  if (any) wake();
+}
+
+std::uint64_t DeferredQueue::wake() {
+  if (!has_thread_ && running()) {
+    try {
+      std::thread([this] { serve(); }).detach();
+      has_thread_ = true;
+    } catch (const std::exception&) {  // drain and hurry run the jobs themselves
+    }
+  }
+  woken_.notify_one();
+  return ++last_wake_;
+}
+
+void DeferredQueue::serve() {
+  std::unique_lock lock(mutex_);
+  for (auto pause = shortest_poll;;) {
+    const std::uint64_t wake = last_wake_;
+    const Pass pass = last_hurry_ > last_wake_served_ ? Pass::urgent : Pass::background;
+    lock.unlock();
+    bool needs_polling = false;
+    {
+      const BackgroundWork busy;
+      if (!running()) return;
+      needs_polling = run_pass(pass);
+    }
+    lock.lock();
+    last_wake_served_ = wake;
+    pass_ended_.notify_all();
+    const auto is_woken = [&] { return last_wake_ != wake; };
+    if (needs_polling) woken_.wait_for(mutex_, pause, is_woken);
+    while (!needs_polling && !is_woken()) woken_.wait(mutex_);
+    pause = is_woken() ? shortest_poll : std::min(2 * pause, longest_poll);
+  }
+}
+
+DeferredQueue::Remaining DeferredQueue::drain(std::uint64_t serial) noexcept {
+  Remaining remaining;
+  if (run_pass(Pass::urgent, serial, &remaining)) {
+    const std::lock_guard lock(mutex_);
+    wake();  // its thread may be asleep, knowing nothing of what this one took in
+  }
+  return remaining;
+}
+
+bool DeferredQueue::hurry() noexcept {
+  if (running_serial() != 0) return false;
+  std::unique_lock lock(mutex_);
+  if (last_wake_ == 0) return false;
+  const std::uint64_t wanted = last_hurry_ = wake();
+  if (has_thread_) {
+    const auto is_served = [&] { return last_wake_served_ >= wanted; };
+    return !pass_ended_.wait_for(mutex_, hurry_limit, is_served) || gpu_is_awaited_;
+  }
+  lock.unlock();
+  // A job is the user's code, which cannot run under the locks that the caller may hold.
+  return !holds_a_lock() && drain(UINT64_MAX).waits_for_gpu;
+}
+
+bool DeferredQueue::run_pass(Pass pass, std::uint64_t serial, Remaining* remaining) noexcept {
+  std::unique_lock lock(mutex_);
+  while (turn_taken_) pass_ended_.wait(mutex_);
+  turn_taken_ = true;
+  lock.unlock();
+
+  // The queue's own thread stops when exit begins. Only drain() goes on.
+  const auto may_go_on = [&] { return remaining != nullptr || running(); };
+  const auto advance_or_keep = [&](Node node) {
+    if (may_go_on()) return advance(std::move(node));
+    const std::lock_guard keeping(mutex_);
+    incoming_.insert(std::move(node));
+  };
+  for (Jobs jobs = take_incoming(); !jobs.empty();) advance_or_keep(jobs.extract(jobs.begin()));
+  const std::size_t limit = pass == Pass::urgent ? List::every_stream : streams_per_pass;
+  on_gpu_.poll(limit, advance_or_keep);
+  for (std::size_t tries = std::min(limit, behind_capture_.size()); tries != 0; --tries) {
+    advance_or_keep(behind_capture_.extract(behind_capture_.begin()));
+  }
+  if (!awaiting_lull_.empty() && may_go_on() && (pass == Pass::urgent || lull_has_come())) {
+    lull_.reset();
+    for (Jobs jobs = pass_barriers(); !jobs.empty();) {
+      Node node = jobs.extract(jobs.begin());
+      may_go_on() ? run(std::move(node)) : void(awaiting_lull_.insert(std::move(node)));
+    }
+  }
+
+  lock.lock();
+  if (remaining != nullptr) *remaining = remaining_up_to(serial);
+  gpu_is_awaited_ = !on_gpu_.empty() || !awaiting_lull_.empty() || !incoming_.empty();
+  turn_taken_ = false;
+  pass_ended_.notify_all();
+  return gpu_is_awaited_ || !behind_capture_.empty();
+}
+
+DeferredQueue::Jobs DeferredQueue::take_incoming() noexcept {
+  const std::uint64_t losses = Context::losses();
+  const std::lock_guard lock(mutex_);
+  // A reset ends the graphs of its device, and CUDA need not say so.
+  if (std::exchange(losses_seen_, losses) != losses) incoming_.merge(behind_graph_);
+  return std::exchange(incoming_, {});
+}
+
+void DeferredQueue::advance(Node node) noexcept {
+  std::vector<FencePtr>& fences = node.mapped().fences;
+  std::vector<LateStream>& late = node.mapped().item.late;
+  node.key() = {};  // equal keys keep their order
+  while (true) {
+    if (!List::is_ready(node.mapped())) {
+      if (fences.back()->kind() != Fence::Kind::graph) return on_gpu_.add(std::move(node));
+      const std::lock_guard lock(mutex_);
+      if (fences.back()->known_reached()) continue;  // graph_is_gone has been, and found nothing
+      node.key() = {detail::to_address(fences.back().get()), no_work};
+      return void(behind_graph_.insert(std::move(node)));
+    }
+    const auto stream = std::ranges::find_if(late, [](auto& each) { return bool(each.stream); });
+    if (stream == late.end()) break;
+    if (!fence_late(*stream, fences)) return void(behind_capture_.insert(std::move(node)));
+    late.erase(stream);
+  }
+  lane_ == Lane::prompt ? run(std::move(node)) : void(awaiting_lull_.insert(std::move(node)));
+}
+
+bool DeferredQueue::lull_has_come() noexcept {
+  return (lull_ ? *lull_ : lull_.emplace()).has_come();
+}
+
+// One barrier on a device serves all the jobs that were waiting when it began.
+DeferredQueue::Jobs DeferredQueue::pass_barriers() noexcept {
+  std::bitset<max_devices> passed;
+  const auto is_over = [&](const LateStream& late) {
+    auto device = passed[static_cast<std::size_t>(late.context->device())];
+    if (!late.context->alive()) return true;
+    return bool(device = device || pass_barrier(*late.context));
+  };
+  Jobs ready;
+  for (auto job = awaiting_lull_.begin(); job != awaiting_lull_.end();) {
+    const auto each = job++;
+    if (std::ranges::all_of(each->second.item.late, is_over))
+      ready.insert(awaiting_lull_.extract(each));
+  }
+  return ready;
+}
+
+void DeferredQueue::run(Node node) noexcept {
+  assert_may_run_user_code();
+  serial_of_running_job = node.mapped().item.serial;
+  retry_or_report(node.mapped().item.run);
+  node = {};
+  serial_of_running_job = 0;
+}
+
+DeferredQueue::Remaining DeferredQueue::remaining_up_to(std::uint64_t serial) const noexcept {
+  const auto has_any = [&](const Jobs& jobs) {
+    return std::ranges::any_of(jobs,
+                               [&](const auto& job) { return job.second.item.serial <= serial; });
+  };
+  const bool waits_for_gpu =
+      has_any(on_gpu_.entries()) || has_any(awaiting_lull_) || has_any(incoming_);
+  return {waits_for_gpu || has_any(behind_capture_) || has_any(behind_graph_), waits_for_gpu};
+}
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,88 @@
+#include "pages/address_space.hpp"
+
+#include <algorithm>
+
+#include "base/bytes.hpp"
+#include "cuda/driver.hpp"
+#include "cuda/errors.hpp"
+#include "lifetime/pool_block.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+// Space cannot merge across reservations, so there should be few: this gives three from the first
+// page to a full device. A process has about 128 TiB of addresses.
+constexpr std::size_t addresses_per_byte = 64;
+constexpr std::size_t fewest_addresses_per_byte = 4;
+
+void free_addresses(std::uintptr_t address, std::size_t bytes) noexcept {
+  retry_or_report([&] { check(driver().address_free(address, bytes), "cuMemAddressFree"); });
+}
+
+}  // namespace
+
+AddressSpace::AddressSpace(std::size_t unit, std::size_t largest_reservation)
+    : unit_(unit),
+      largest_reservation_(round_up(largest_reservation, unit)),
+      unused_(pool_blocks()) {}
+
+AddressSpace::~AddressSpace() {
+  for (const auto& [address, bytes] : reservations_) free_addresses(address, bytes);
+}
+
+heap::Block* AddressSpace::extension(std::uintptr_t end, std::size_t bytes) {
+  return reservations_.contains(end) ? nullptr : unused_.free_block_over(end, bytes);
+}
+
+bool AddressSpace::can_extend(std::uintptr_t end, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  return extension(end, bytes) != nullptr;
+}
+
+std::optional<heap::Range> AddressSpace::take(std::uintptr_t end, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (heap::Block* const gap = extension(end, bytes)) return unused_.remove(*gap, end, bytes);
+  const std::size_t in_use = reserved_ - unused_.size() + bytes;
+  const bool fits = unused_.largest_free() >= bytes;
+  const bool is_tight =
+      reserved_ < std::min(fewest_addresses_per_byte * in_use, largest_reservation_);
+  const std::size_t wanted = std::min(addresses_per_byte * in_use, largest_reservation_);
+  if ((!fits || is_tight) && !reserve(std::max(wanted, bytes), bytes) && !fits) return std::nullopt;
+
+  // Halfway into the largest gap, to leave the stream below room to grow too.
+  heap::Block& gap = *unused_.find(unused_.largest_free());
+  const std::size_t skip = reservations_.contains(gap.address) ? 0 : (gap.size - bytes) / 2;
+  return unused_.remove(gap, gap.address + round_down(skip, unit_), bytes);
+}
+
+bool AddressSpace::reserve(std::size_t wanted, std::size_t needed) {
+  CUdeviceptr base = 0;
+  while (!check_allocation(driver().address_reserve(&base, wanted, unit_, 0, 0),
+                           "cuMemAddressReserve", wanted)) {
+    if (wanted == needed) return false;
+    wanted = std::max(needed, round_up(wanted / 4, unit_));
+  }
+  try {
+    reservations_.emplace(base, wanted);
+    unused_.add({base, wanted, base});
+  } catch (...) {
+    reservations_.erase(base);
+    free_addresses(base, wanted);
+    throw;
+  }
+  reserved_ += wanted;
+  return true;
+}
+
+void AddressSpace::give_back(const heap::Range& range) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (!retry_or_report([&] { unused_.add(range); })) return;
+  const std::size_t bytes = reservations_.at(range.region);
+  heap::Block* const whole = unused_.free_block_over(range.region, bytes);
+  if (whole == nullptr || !retry_or_report([&] { unused_.remove(*whole); })) return;
+  reservations_.erase(range.region);
+  reserved_ -= bytes;
+  free_addresses(range.region, bytes);
+}
+
+}  // namespace gpubuf::detail

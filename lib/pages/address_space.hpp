@@ -1,0 +1,44 @@
+// The device addresses that a pool maps its pages into.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+
+#include "base/mutex.hpp"
+#include "heap/heap.hpp"
+
+namespace gpubuf::detail {
+
+/// Reserves addresses in proportion to those in use, with enough to spare for each stream's memory
+/// to grow in place. A range's region is the reservation that it lies in. Thread-safe.
+class AddressSpace {
+public:
+  /// All sizes are multiples of `unit`. Only a larger request passes `largest_reservation`.
+  AddressSpace(std::size_t unit, std::size_t largest_reservation);
+  AddressSpace(const AddressSpace&) = delete;
+  AddressSpace& operator=(const AddressSpace&) = delete;
+  ~AddressSpace();
+
+  /// Whether take() would put `bytes` right at `end`, in the region of what lies below.
+  [[nodiscard]] bool can_extend(std::uintptr_t end, std::size_t bytes);
+  /// Nothing if the process has no addresses left.
+  [[nodiscard]] std::optional<heap::Range> take(std::uintptr_t end, std::size_t bytes);
+  /// Nothing may be mapped there.
+  void give_back(const heap::Range& range) noexcept;
+
+private:
+  heap::Block* extension(std::uintptr_t end, std::size_t bytes);
+  [[nodiscard]] bool reserve(std::size_t wanted, std::size_t needed);
+
+  const std::size_t unit_;
+  const std::size_t largest_reservation_;
+
+  Mutex<LockRank::addresses> mutex_;
+  std::map<std::uintptr_t, std::size_t> reservations_;
+  std::size_t reserved_ = 0;
+  heap::Heap unused_;
+};
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,212 @@
+#include "pinned/region_set.hpp"
+
+#include <algorithm>
+#include <gpubuf/detail/checks.hpp>
+#include <vector>
+
+#include "cuda/errors.hpp"
+#include "lifetime/retirement.hpp"
+#include "pinned/retired_regions.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+// Small blocks share regions that grow with the pool.
+constexpr std::size_t largest_shared_region = 32 * mib;
+// Unused regions are retired before the pool grows past this many times its peak of live bytes.
+// Doubling alone stays just under it.
+constexpr std::size_t reserved_per_peak_byte = 4;
+constexpr std::size_t always_kept_bytes = 64 * mib;
+
+constexpr auto thorough = heap::Heap::Search::thorough;
+
+// Unpins at once only if the region cannot even be retired.
+void retire(const PinnedRegion& region) noexcept {
+  if (!retry_or_report([&] { RetiredRegions::instance().add(region); })) {
+    retry_or_report([&] { region.unpin(); });
+  }
+}
+
+}  // namespace
+
+PoolBlock* RegionSet::take(const PinnedRequest& request, Context* context) {
+  PinnedShard& own = shards_.of_this_thread();
+  const Tiers tiers = settings_.tiers_for(request.bytes);
+  const std::lock_guard lock(mutex_);
+  // One small region is worth a thread's not meeting others at each allocation.
+  bool grows_first =
+      settings_.region_bytes == 0 && request.room() <= huge_page_bytes && !own.has_region_in(tiers);
+  while (true) {  // another thread of the shard may get there first
+    if (PoolBlock* const block = shards_.take(own, request, tiers, thorough)) return block;
+    if (adopt_unused(own, request)) continue;
+    if (std::exchange(grows_first, false) && grow(own, request, context)) continue;
+    for (PinnedShard& shard : shards_.in_use()) {
+      if (PoolBlock* const block = shards_.take(shard, request, {0, tiers.last}, thorough))
+        return block;
+    }
+    if (!grow(own, request, context)) return nullptr;
+  }
+}
+
+bool RegionSet::adopt_unused(PinnedShard& own, const PinnedRequest& request) {
+  for (PinnedShard& other : shards_.in_use()) {
+    const std::uintptr_t address =
+        &other == &own
+            ? 0
+            : other.unused_region_for(request.room(), settings_.tiers_for(request.bytes));
+    if (address == 0) continue;
+    Held& held = regions_.at(address);
+    own.prepare_tier(held.tier);
+    heap::Bundle space;
+    if (!other.extract_region(address, held.region.size(), held.tier, space)) continue;
+    held.shard = &own;
+    index_.move_to(address, own);
+    own.add_region(std::move(space), held.tier);
+    return true;
+  }
+  return false;
+}
+
+// A large block gets a region of its own size. But if it has only just outgrown an unused one, more
+// sizes may follow, and the new one is twice that: each would otherwise leave a region behind.
+std::size_t RegionSet::size_for(std::size_t room) {
+  std::size_t bytes = std::max(room, settings_.region_bytes);
+  if (room < mib) bytes = std::max(bytes, std::min(reserved() / 8, largest_shared_region));
+  for (const auto& [address, held] : regions_) {
+    const std::size_t size = held.region.size();
+    const bool is_outgrown = settings_.region_bytes == 0 && size < room && 2 * size > bytes;
+    if (is_outgrown && held.shard->is_unused(address, size, held.tier)) bytes = 2 * size;
+  }
+  return round_up(bytes, huge_page_bytes);
+}
+
+bool RegionSet::grow(PinnedShard& shard, const PinnedRequest& request, Context* context) {
+  const std::size_t room = request.room();
+  const auto allowed = [&] { return round_down(settings_.max_bytes - reserved(), heap::granule); };
+  if (room > allowed()) return false;
+  const std::size_t wanted = size_for(room);
+  if (context == nullptr) {
+    const PoolStats totals = shards_.totals();
+    const std::size_t peak =
+        std::min(std::max(totals.peak_live_bytes, totals.live_bytes + room), max_object_bytes / 4);
+    remove_unused(excess(std::max(reserved_per_peak_byte * peak, always_kept_bytes), wanted),
+                  retire);
+  }
+  const std::size_t least = std::min(round_up(room, huge_page_bytes), allowed());
+  const std::size_t most =
+      wanted <= allowed() || settings_.region_bytes != 0 ? std::min(wanted, allowed()) : least;
+  std::optional<PinnedRegion> region = pin(most, context);
+  if (!region && least < most) region = pin(least, context);
+  if (!region) return false;
+  const Tiers tiers = settings_.tiers_for(request.bytes);
+  try {
+    add(*region, shard,
+        tiers.first == 0 ? 0 : std::clamp(Tiers::of_size(region->size()), tiers.first, tiers.last));
+  } catch (...) {
+    retire(*region);
+    throw;
+  }
+  return true;
+}
+
+std::optional<PinnedRegion> RegionSet::pin(std::size_t bytes, Context* context) {
+  RetiredRegions& retired = RetiredRegions::instance();
+  if (std::optional<PinnedRegion> region = retired.take(bytes)) return region;
+  if (context == nullptr) retired.bound();
+  Context& under = context != nullptr ? *context : Context::any();
+  std::optional<PinnedRegion> region = PinnedRegion::pin(bytes, under);
+  if (!region && context == nullptr && retired.unpin_all())
+    region = PinnedRegion::pin(bytes, under);
+  if (!region || !index_.has_lost_in(*region)) return region;
+
+  // A stale free would hit a new block there. It is kept until CUDA has given other addresses.
+  struct Decoy {
+    PinnedRegion region;
+    ~Decoy() {
+      retry_or_report([&] { region.unpin(); });
+    }
+  } const decoy{*region};
+  return pin(bytes, context);
+}
+
+void RegionSet::add(const PinnedRegion& region, PinnedShard& shard, std::size_t tier) {
+  shard.prepare_tier(tier);
+  heap::Bundle space({region.address(), region.size(), region.address()}, pool_blocks());
+  Regions added;
+  added.emplace(region.address(), Held{region, &shard, tier});
+  index_.add({region, &pool_, &shard, settings_.inherit_on_fork});
+  regions_.merge(added);
+  devices_ |= std::uint64_t{1} << region.context().device();
+  peak_reserved_.store(std::max(peak_reserved(), reserved_ += region.size()));
+  shard.add_region(std::move(space), tier);
+}
+
+template <std::invocable<const PinnedRegion&> Dispose>
+void RegionSet::remove_unused(std::size_t keep_bytes, Dispose dispose) {
+  for (auto entry = regions_.begin(); entry != regions_.end() && reserved() > keep_bytes;) {
+    const Held held = entry->second;
+    heap::Bundle space;
+    if (!held.shard->extract_region(entry->first, held.region.size(), held.tier, space)) {
+      ++entry;
+      continue;
+    }
+    index_.remove(entry->first);
+    entry = regions_.erase(entry);
+    reserved_ -= held.region.size();
+    dispose(held.region);
+  }
+}
+
+void RegionSet::release_unused(std::size_t keep_bytes) {
+  const std::lock_guard lock(mutex_);
+  remove_unused(keep_bytes,
+                [](const PinnedRegion& region) { retry_or_report([&] { region.unpin(); }); });
+}
+
+std::size_t RegionSet::unused_bytes() {
+  const std::lock_guard lock(mutex_);
+  std::size_t bytes = 0;
+  for (const auto& [address, held] : regions_) {
+    if (held.shard->is_unused(address, held.region.size(), held.tier)) bytes += held.region.size();
+  }
+  return bytes;
+}
+
+void RegionSet::retire_all() {
+  for (; !regions_.empty(); regions_.erase(regions_.begin())) {
+    index_.remove(regions_.begin()->first);
+    RetiredRegions::instance().add(regions_.begin()->second.region);
+  }
+}
+
+void RegionSet::recover_from_reset() {
+  const std::lock_guard lock(mutex_);
+  const std::uint64_t losses = Context::losses();
+  if (losses_seen_.load() == losses) return;
+  for (auto entry = regions_.begin(); entry != regions_.end();) {
+    PinnedRegion& region = entry->second.region;
+    const bool survives = region.context().alive() || region.pin_again(Context::any());
+    if (survives) {
+      devices_ |= std::uint64_t{1} << region.context().device();
+    } else {
+      forget(entry->second);
+    }
+    entry = survives ? std::next(entry) : regions_.erase(entry);
+  }
+  losses_seen_.store(losses);
+}
+
+// CUDA has freed the memory and may hand its addresses out again, so no block in it may remain.
+void RegionSet::forget(const Held& held) {
+  const std::uintptr_t address = held.region.address();
+  const std::size_t size = held.region.size();
+  while (PoolBlock* const block = held.shard->end_first_in(address, size)) {
+    Retirement{*block};
+    retry_or_report([&] { index_.add_lost(block->address); });
+  }
+  held.shard->discard_region(address, size, held.tier);
+  index_.remove(address);
+  reserved_ -= size;
+}
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,63 @@
+#include "pinned/retired_regions.hpp"
+
+#include "base/bytes.hpp"
+#include "base/process.hpp"
+#include "order/deferred.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+// Beside the largest, which alone is no pile.
+constexpr std::size_t most_retired_bytes = 256 * mib;
+
+}  // namespace
+
+RetiredRegions& RetiredRegions::instance() { return immortal<RetiredRegions>(); }
+
+void RetiredRegions::add(const PinnedRegion& region) {
+  const std::lock_guard lock(mutex_);
+  // A job of its own, if this is one, so that whoever drains that also waits for the unpinning.
+  if (!has_job_ || DeferredQueue::running_serial() != 0) {
+    defer(
+        {}, [this] { unpin_all(); }, Lane::blocking);
+    has_job_ = true;
+  }
+  by_size_.emplace(region.size(), region);
+  bytes_ += region.size();
+  region.set_inherited(false);
+}
+
+std::optional<PinnedRegion> RetiredRegions::take(std::size_t bytes) {
+  std::unique_lock lock(mutex_);
+  const auto node = by_size_.extract(bytes);
+  if (!node) return std::nullopt;
+  bytes_ -= bytes;
+  lock.unlock();
+  if (node.mapped().context().alive()) return node.mapped();
+  retry_or_report([&] { node.mapped().unpin(); });
+  return std::nullopt;
+}
+
+void RetiredRegions::bound() {
+  std::unique_lock lock(mutex_);
+  const bool piles_up = !by_size_.empty() && bytes_ - by_size_.rbegin()->first > most_retired_bytes;
+  lock.unlock();
+  if (piles_up) unpin_all();
+}
+
+// One at a time, so that those still to go count towards the bound, and can be taken.
+bool RetiredRegions::unpin_all() noexcept {
+  std::unique_lock lock(mutex_);
+  has_job_ = false;
+  const bool any = !by_size_.empty();
+  for (std::size_t left = by_size_.size(); left != 0 && !by_size_.empty(); --left) {
+    const auto node = by_size_.extract(by_size_.begin());
+    bytes_ -= node.key();
+    lock.unlock();
+    retry_or_report([&] { node.mapped().unpin(); });
+    lock.lock();
+  }
+  return any;
+}
+
+}  // namespace gpubuf::detail

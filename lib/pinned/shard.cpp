@@ -1,0 +1,196 @@
+#include "pinned/shard.hpp"
+
+#include <iterator>
+#include <mutex>
+#include <vector>
+
+#include "lifetime/retirement.hpp"
+
+namespace gpubuf::detail {
+
+PinnedShard::~PinnedShard() {
+  for (const auto& [address, block] : live_) Retirement{*block};
+}
+
+PinnedShard::Taken PinnedShard::take(const PinnedRequest& request, Tiers tiers,
+                                     heap::Heap::Search search) {
+  Taken taken{.had_to_wait = !lock_.lock()};
+  const std::lock_guard lock(lock_, std::adopt_lock);
+  if (spare_count_ == 0) {
+    LiveBlocks one{{0, nullptr}};
+    spare_nodes_[spare_count_++] = one.extract(one.begin());
+  }
+  for (std::size_t tier = tiers.first; tier <= tiers.last && taken.block == nullptr; ++tier) {
+    heap::Heap* const heap = heaps_[tier].get();
+    if (heap == nullptr) continue;
+    taken.block =
+        static_cast<PoolBlock*>(heap->allocate(request.size(), request.alignment, search));
+    if (taken.block != nullptr) taken.block->owner = heap;
+  }
+  if (taken.block == nullptr) return taken;
+  PoolBlock& block = *taken.block;
+  block.data = to_pointer(block.address);
+  block.bytes = request.bytes;
+  block.capture = 0;
+  LiveBlocks::node_type& node = spare_nodes_[--spare_count_];
+  node.key() = block.address;
+  node.mapped() = &block;
+  live_.insert(std::move(node));
+  ++allocations_;
+  live_bytes_ += request.bytes;
+  taken.over_allowance = live_bytes_ > allowance_;
+  return taken;
+}
+
+PoolBlock& PinnedShard::end(LiveBlocks::iterator entry) noexcept {
+  PoolBlock& block = *entry->second;
+  LiveBlocks::node_type node = live_.extract(entry);
+  if (spare_count_ < spare_nodes_.size()) spare_nodes_[spare_count_++] = std::move(node);
+  GPUBUF_ASSERT(block.bytes <= live_bytes_);
+  ++frees_;
+  live_bytes_ -= block.bytes;
+  return block;
+}
+
+PinnedShard::Ended PinnedShard::end(const void* data, bool keep,
+                                    std::atomic<unsigned>& kept) noexcept {
+  const std::lock_guard lock(lock_);
+  const auto entry = live_.find(to_address(data));
+  if (entry == live_.end()) return {};
+  PoolBlock& block = end(entry);
+  if (keep || block.uses.load() != nullptr) {
+    ++kept;
+    return {true, &block};
+  }
+  block.owner->free_lazily(block);
+  return {true, nullptr};
+}
+
+void PinnedShard::put_back(PoolBlock& block) noexcept {
+  GPUBUF_ASSERT(block.uses.load() == nullptr);
+  const std::lock_guard lock(lock_);
+  if (block.owner != nullptr) block.owner->free_lazily(block);
+}
+
+PoolBlock* PinnedShard::live_block_over(std::uintptr_t address, std::size_t bytes) noexcept {
+  const std::lock_guard lock(lock_);
+  const auto after = live_.upper_bound(address);
+  if (after == live_.begin()) return nullptr;
+  PoolBlock* const block = std::prev(after)->second;
+  return address + bytes <= block->end() ? block : nullptr;
+}
+
+bool PinnedShard::has_live_block_in(std::uintptr_t address, std::size_t bytes) noexcept {
+  const std::lock_guard lock(lock_);
+  return live_.lower_bound(address) != live_.lower_bound(address + bytes);
+}
+
+PoolBlock* PinnedShard::end_first_in(std::uintptr_t address, std::size_t bytes) noexcept {
+  const std::lock_guard lock(lock_);
+  const auto first = live_.lower_bound(address);
+  return first != live_.end() && first->first < address + bytes ? &end(first) : nullptr;
+}
+
+void PinnedShard::prepare_tier(std::size_t tier) {
+  const std::lock_guard lock(lock_);
+  if (!heaps_[tier]) heaps_[tier] = std::make_unique<heap::Heap>(pool_blocks());
+}
+
+void PinnedShard::add_region(heap::Bundle&& region, std::size_t tier) noexcept {
+  const std::lock_guard lock(lock_);
+  heaps_[tier]->add(std::move(region));
+}
+
+bool PinnedShard::has_region_in(Tiers tiers) noexcept {
+  const std::lock_guard lock(lock_);
+  return std::ranges::any_of(std::span(heaps_).subspan(tiers.first, tiers.last - tiers.first + 1),
+                             [](const auto& heap) { return heap && heap->size() != 0; });
+}
+
+heap::Block* PinnedShard::whole(std::uintptr_t address, std::size_t bytes,
+                                std::size_t tier) noexcept {
+  heaps_[tier]->merge_delayed();
+  return heaps_[tier]->free_block_over(address, bytes);
+}
+
+bool PinnedShard::is_unused(std::uintptr_t address, std::size_t bytes, std::size_t tier) noexcept {
+  const std::lock_guard lock(lock_);
+  return whole(address, bytes, tier) != nullptr;
+}
+
+bool PinnedShard::extract_region(std::uintptr_t address, std::size_t bytes, std::size_t tier,
+                                 heap::Bundle& into) {
+  const std::lock_guard lock(lock_);
+  heap::Block* const block = whole(address, bytes, tier);
+  if (block != nullptr) heaps_[tier]->extract(*block, into);
+  return block != nullptr;
+}
+
+void PinnedShard::discard_region(std::uintptr_t address, std::size_t bytes, std::size_t tier) {
+  const std::lock_guard lock(lock_);
+  heap::Heap& heap = *heaps_[tier];
+  heap.merge_delayed();
+  std::vector<PoolBlock*> blocks;
+  heap.for_each_block([&](heap::Block& block) {
+    if (block.address - address < bytes) blocks.push_back(static_cast<PoolBlock*>(&block));
+  });
+  heap::Bundle& nodes = discarded_.emplace_front();
+  for (PoolBlock* const block : blocks) {
+    heap.extract(*block, nodes);
+    block->owner = nullptr;
+  }
+}
+
+std::uintptr_t PinnedShard::unused_region_for(std::size_t room, Tiers tiers) noexcept {
+  const std::lock_guard lock(lock_);
+  for (std::size_t tier = tiers.first; tier <= tiers.last; ++tier) {
+    if (!heaps_[tier]) continue;
+    heaps_[tier]->merge_delayed();
+    const heap::Block* const block = heaps_[tier]->find(room);
+    if (block != nullptr && heap::Heap::stands_alone(*block)) return block->address;
+  }
+  return 0;
+}
+
+void PinnedShard::raise_peak(std::span<PinnedShard> shards, PoolStats& totals,
+                             bool resets) noexcept {
+  // All of one rank, so they are taken in the order of their addresses.
+  for (PinnedShard& shard : shards) {
+    shard.lock_.lock();
+    note_unlocked(LockRank::pinned_shard);
+  }
+  totals.live_bytes = totals.allocations = totals.frees = 0;
+  for (const PinnedShard& shard : shards) {
+    totals.live_bytes += shard.live_bytes_;
+    totals.allocations += shard.allocations_;
+    totals.frees += shard.frees_;
+  }
+  totals.live_blocks = totals.allocations - totals.frees;
+  totals.peak_live_bytes = std::max(resets ? 0 : totals.peak_live_bytes, totals.live_bytes);
+
+  // Each keeps what it had to spare, as far as that goes. The rest is for those that ran over.
+  std::size_t spare = totals.peak_live_bytes - totals.live_bytes;
+  PinnedShard* over = nullptr;
+  for (PinnedShard& shard : shards) {
+    if (shard.live_bytes_ > shard.allowance_) over = &shard;
+    const std::size_t kept = std::min(spare, excess(shard.allowance_, shard.live_bytes_));
+    shard.allowance_ = shard.live_bytes_ + kept;
+    spare -= kept;
+  }
+  if (over != nullptr) over->allowance_ += spare;
+  for (PinnedShard& shard : shards) shard.lock_.unlock();
+}
+
+std::size_t PinnedShard::largest_free() noexcept {
+  const std::lock_guard lock(lock_);
+  std::size_t largest = 0;
+  for (const auto& heap : heaps_) {
+    if (!heap) continue;
+    heap->merge_delayed();
+    if constexpr (checks_on) heap->validate();
+    largest = std::max(largest, heap->largest_free());
+  }
+  return largest;
+}
+
+}  // namespace gpubuf::detail

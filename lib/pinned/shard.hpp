@@ -1,0 +1,117 @@
+// The part of a pinned pool that some of its threads allocate from.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <forward_list>
+#include <gpubuf/pool_stats.hpp>
+#include <map>
+#include <memory>
+#include <span>
+
+#include "base/bytes.hpp"
+#include "base/spin_lock.hpp"
+#include "lifetime/pool_block.hpp"
+
+namespace gpubuf::detail {
+
+struct PinnedRequest {
+  std::size_t bytes;
+  std::size_t alignment;
+
+  [[nodiscard]] std::size_t size() const noexcept { return round_up(bytes, heap::granule); }
+  [[nodiscard]] std::size_t room() const noexcept { return room_for(size(), alignment); }
+};
+
+/// A region's *tier* keeps small blocks out of large regions, since one live block keeps its whole
+/// region pinned. Tier 0 is shared by the blocks under 1 MiB; each further tier has regions of up
+/// to four times the size of the last. A block goes to the tier of its own size, or the next.
+struct Tiers {
+  static constexpr std::size_t count = 9;
+  std::size_t first;
+  std::size_t last;
+
+  static constexpr std::size_t of_size(std::size_t bytes) noexcept {
+    return std::min<std::size_t>((static_cast<std::size_t>(std::bit_width(bytes / mib)) + 1) / 2,
+                                 count - 1);
+  }
+  static constexpr Tiers suited_to(std::size_t bytes) noexcept {
+    return {of_size(bytes), std::min(of_size(bytes) + 1, count - 1)};
+  }
+  static constexpr Tiers all() noexcept { return {0, count - 1}; }
+};
+
+/// Has whole regions, and the live blocks in them. Thread-safe.
+class alignas(128) PinnedShard {
+public:
+  PinnedShard() = default;
+  PinnedShard(const PinnedShard&) = delete;
+  PinnedShard& operator=(const PinnedShard&) = delete;
+  ~PinnedShard();
+
+  struct Taken {
+    PoolBlock* block = nullptr;
+    bool had_to_wait = false;     // for another thread
+    bool over_allowance = false;  // the caller must call raise_peak
+  };
+  [[nodiscard]] Taken take(const PinnedRequest& request, Tiers tiers, heap::Heap::Search search);
+
+  struct Ended {
+    bool was_live = false;
+    PoolBlock* block = nullptr;  // to be put back once it is idle; null if that has been done
+  };
+  /// Ends the life of the block at `data`. One that nothing has used is put back, unless `keep`.
+  /// Any other is counted in `kept` at the same instant.
+  [[nodiscard]] Ended end(const void* data, bool keep, std::atomic<unsigned>& kept) noexcept;
+  void put_back(PoolBlock& block) noexcept;
+
+  [[nodiscard]] PoolBlock* live_block_over(std::uintptr_t address, std::size_t bytes) noexcept;
+  [[nodiscard]] bool has_live_block_in(std::uintptr_t address, std::size_t bytes) noexcept;
+  /// Ends the first live block in a range; null if there is none.
+  [[nodiscard]] PoolBlock* end_first_in(std::uintptr_t address, std::size_t bytes) noexcept;
+
+  /// Call before add_region, which then cannot fail.
+  void prepare_tier(std::size_t tier);
+  void add_region(heap::Bundle&& region, std::size_t tier) noexcept;
+  [[nodiscard]] bool has_region_in(Tiers tiers) noexcept;
+  [[nodiscard]] bool is_unused(std::uintptr_t address, std::size_t bytes,
+                               std::size_t tier) noexcept;
+  /// False if the region is not wholly free.
+  [[nodiscard]] bool extract_region(std::uintptr_t address, std::size_t bytes, std::size_t tier,
+                                    heap::Bundle& into);
+  /// Drops a region whose memory is gone. Blocks in it that are put back later are ignored.
+  void discard_region(std::uintptr_t address, std::size_t bytes, std::size_t tier);
+  /// The address of a wholly free region that is the best fit for `room` here, or 0.
+  [[nodiscard]] std::uintptr_t unused_region_for(std::size_t room, Tiers tiers) noexcept;
+
+  /// A pool's peak of live bytes is exact with no counter that all threads write: each shard has an
+  /// *allowance*, and those add up to the peak at most. This sums the shards at one instant, raises
+  /// the peak to that, or sets it if `resets`, and shares the allowances out again.
+  static void raise_peak(std::span<PinnedShard> shards, PoolStats& totals, bool resets) noexcept;
+  [[nodiscard]] std::size_t largest_free() noexcept;
+
+private:
+  using LiveBlocks = std::map<std::uintptr_t, PoolBlock*>;
+
+  // These need lock_.
+  PoolBlock& end(LiveBlocks::iterator entry) noexcept;
+  [[nodiscard]] heap::Block* whole(std::uintptr_t address, std::size_t bytes,
+                                   std::size_t tier) noexcept;
+
+  SpinLock<LockRank::pinned_shard> lock_;  // guards all below
+  std::size_t live_bytes_ = 0;
+  std::size_t allowance_ = 0;
+  std::uint64_t allocations_ = 0;
+  std::uint64_t frees_ = 0;
+  LiveBlocks live_;
+  std::size_t spare_count_ = 0;
+  std::array<std::unique_ptr<heap::Heap>, Tiers::count> heaps_;
+  std::array<LiveBlocks::node_type, 16> spare_nodes_;
+  std::forward_list<heap::Bundle> discarded_;  // keeps the nodes of blocks that may yet be put back
+};
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,41 @@
+// Waiting for memory, when a device pool is at its limit or the device is full.
+#pragma once
+
+#include "base/turn_queue.hpp"
+#include "order/deferred.hpp"
+#include "pool/device_share.hpp"
+#include "pool/shrinker.hpp"
+
+namespace gpubuf::detail {
+
+/// Waiters are served in order. While there is one, every free goes into transit and every
+/// allocation that its own arena cannot serve joins the queue, so nobody takes the room that the
+/// first is waiting for. Thread-safe.
+class Limit {
+public:
+  Limit(DevicePoolState& pool, PoolSpace& space, Supply& supply, Shrinker& shrinker,
+        DeviceShare& device)
+      : pool_(pool), space_(space), supply_(supply), shrinker_(shrinker), device_(device) {}
+
+  [[nodiscard]] bool has_waiters() const noexcept {
+    return !waiters_.is_empty() || !device_.waiters().is_empty();
+  }
+  /// The pool's own deferred frees.
+  [[nodiscard]] DeferredBytes& deferred() noexcept { return deferred_; }
+
+  /// Throws OutOfMemory if the request would not fit once every pending free is done. Both need a
+  /// CallScope.
+  [[nodiscard]] PoolBlock& wait_for_room(const Demand& demand);
+  [[noreturn]] void throw_out_of_memory(std::size_t bytes, Shortage shortage) const;
+
+private:
+  DevicePoolState& pool_;
+  PoolSpace& space_;
+  Supply& supply_;
+  Shrinker& shrinker_;
+  DeviceShare& device_;
+  TurnQueue<LockRank::pool_turn> waiters_;
+  DeferredBytes deferred_;
+};
+
+}  // namespace gpubuf::detail
