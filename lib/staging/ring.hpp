@@ -1,41 +1,77 @@
 // Moving pageable memory through a ring of pinned memory. Workers move the bytes on the host, and
-// the calling thread alone queues the device's side.
+// the thread that polls the ring alone queues the device's side.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
+#include <array>
+#include <atomic>
 #include <cstddef>
+#include <exception>
 #include <gpubuf/detail/completion.hpp>
+#include <optional>
 
-#include "base/bytes.hpp"
-#include "lifetime/stream_call.hpp"
-#include "staging/move_bytes.hpp"
+#include "base/workers.hpp"
+#include "order/active_stream.hpp"
+#include "staging/cargo.hpp"
+#include "staging/ring_shape.hpp"
 
 namespace gpubuf::detail {
 
-enum class Direction : bool { upload, download };
-
-inline constexpr std::size_t largest_ring = 32 * mib;
-/// The least that a worker takes at a time, and the unit of everything that is queued.
-inline constexpr std::size_t smallest_piece = 32 * kib;
-
-/// What is copied, seen as one run of bytes. `slot` is where the part at `offset` lies in the ring.
-class Cargo {
+/// One copy through given pinned memory. Piece k uses slot k modulo the slot count, and the counts
+/// below are in pieces. The destructor waits for the pieces that workers have taken.
+class Ring final : ParallelJob {
 public:
-  /// Between the caller's memory and the ring, on any thread.
-  virtual void move(std::size_t offset, std::size_t bytes, std::byte* slot,
-                    Caching caching) noexcept = 0;
-  /// Between the ring and the device, in rising order.
-  virtual void queue(std::size_t offset, std::size_t bytes, std::byte* slot,
-                     cudaStream_t stream) = 0;
+  Ring(Cargo& cargo, std::size_t bytes, Direction direction, std::byte* memory,
+       std::size_t ring_bytes, const RingShape& shape, const ActiveStream& stream);
 
-protected:
-  ~Cargo() = default;
+  /// Takes one step, and never waits for the GPU. True once the host's side is finished: an upload
+  /// is all queued, a download all delivered. Needs a CallScope.
+  [[nodiscard]] bool poll();
+
+private:
+  static constexpr std::size_t most_slots = largest_ring / smallest_piece;
+  static constexpr std::size_t most_in_flight = 8;
+
+  /// A run of pieces that the device is working on.
+  struct Flight {
+    FencePtr fence;
+    std::size_t end = 0;
+  };
+
+  void run(std::size_t piece) noexcept override;
+  void step_upload();
+  void step_download();
+  [[nodiscard]] std::byte* slot(std::size_t piece) const noexcept;
+  [[nodiscard]] std::size_t offset(std::size_t piece) const noexcept;
+  [[nodiscard]] std::size_t run_limit() const noexcept;
+  void queue_until(std::size_t end, bool tracked);
+  [[nodiscard]] bool land();
+  void help_or_pause(bool moves) noexcept;
+
+  Cargo& cargo_;
+  const std::size_t bytes_;
+  const Direction direction_;
+  std::byte* const memory_;
+  const std::size_t slots_;
+  const RingShape shape_;
+  const ActiveStream& stream_;
+  std::atomic_flag is_failing_;  // whoever sets it writes failure_, and then has_failed_
+  std::exception_ptr failure_;
+  std::atomic<bool> has_failed_{false};
+  alignas(64) std::array<std::atomic<std::size_t>, most_slots> done_{};  // 1 + the last piece moved
+
+  // The polling thread's alone.
+  alignas(64) std::size_t moved_ = 0;
+  std::size_t queued_ = 0;
+  std::size_t landed_ = 0;
+  std::array<Flight, most_in_flight> flights_;
+  std::size_t oldest_ = 0;
+  std::size_t in_flight_ = 0;
+  alignas(64) std::optional<WorkerOffer> workers_;  // last, so that they leave first
 };
 
-/// The stream must be idle, so that a copy which is held up takes no staging memory from others.
-/// False if there is none to be had, and nothing was done. Otherwise the host's side is finished.
-bool run_ring(Cargo& cargo, std::size_t bytes, Direction direction, StreamCall& call,
-              Completion completion);
+/// Takes staging memory, and polls a ring to its end. The stream must be idle, so that a copy which
+/// is held up takes no staging memory from others. False if there is none, and nothing was done.
+[[nodiscard]] bool run_ring(Cargo& cargo, std::size_t bytes, Direction direction,
+                            const ActiveStream& stream, Completion completion);
 
 }  // namespace gpubuf::detail

@@ -7,7 +7,7 @@
 #include "base/mutex.hpp"
 #include "base/workers.hpp"
 #include "cuda/errors.hpp"
-#include "staging/ring.hpp"
+#include "staging/ring_shape.hpp"
 
 namespace gpubuf {
 namespace detail {

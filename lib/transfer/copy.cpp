@@ -19,8 +19,7 @@ public:
   ContiguousCargo(const Operand& source, const Operand& destination)
       : from_(source.data), to_(destination.data), uploads_(destination.on_device) {}
 
-  void move(std::size_t offset, std::size_t bytes, std::byte* slot,
-            Caching caching) noexcept override {
+  void move(std::size_t offset, std::size_t bytes, std::byte* slot, Caching caching) override {
     move_bytes(uploads_ ? slot : to_ + offset, uploads_ ? from_ + offset : slot, bytes, caching);
   }
   void queue(std::size_t offset, std::size_t bytes, std::byte* slot, cudaStream_t stream) override {
@@ -28,6 +27,7 @@ public:
                           cudaMemcpyDefault, stream),
           "cudaMemcpyAsync", bytes);
   }
+  [[nodiscard]] DeviceSide device_side() const noexcept override { return DeviceSide::copy_engine; }
 
 private:
   const std::byte* from_;
@@ -35,13 +35,11 @@ private:
   bool uploads_;
 };
 
-bool stage(const Operand& source, const Operand& destination, StreamCall& call,
-           Completion completion) {
-  call.stream().synchronize();
+[[nodiscard]] bool try_stage(const Operand& source, const Operand& destination, Direction direction,
+                             const ActiveStream& stream, Completion completion) {
+  stream.synchronize();
   ContiguousCargo cargo(source, destination);
-  return run_ring(cargo, source.bytes,
-                  destination.on_device ? Direction::upload : Direction::download, call,
-                  completion);
+  return run_ring(cargo, source.bytes, direction, stream, completion);
 }
 
 bool worth_staging(std::size_t bytes, bool uploads) noexcept {
@@ -84,37 +82,35 @@ void check_copy(const Operand& source, const Operand& destination, std::size_t e
 
 void queue_copy(const Operand& source, const Operand& destination, StreamCall& call,
                 Completion completion) {
-  const bool has_host = !source.on_device || !destination.on_device;
-  const HostSide host =
-      has_host ? host_side(source.on_device ? destination : source, completion) : HostSide{};
-  const bool crosses = crosses_devices(source, destination);
-  if (host.pageable) call.stream().require_live("a copy of pageable host memory");
-  if (crosses) call.stream().require_live("a copy between devices");
-  call.touch(source.ticket.record);
-  call.touch(destination.ticket.record);
-  if (completion == Completion::queued) call.touch(host.block);
+  const ActiveStream& stream = call.stream();
+  Route route = choose_route(source, destination, stream,
+                             [&](const Operand& host) { return host_side(host, completion); });
+  if (completion == Completion::finished) route.records[2] = nullptr;
+  route.protect(call);
 
-  if (crosses) {
-    queue_peer_copy(source, destination, call);
-    if (completion == Completion::finished) call.finish();
+  const bool pageable = route.kind == Route::Kind::pageable;
+  const auto staged = [&] {
+    return try_stage(source, destination, route.direction, stream, completion);
+  };
+  if (route.kind == Route::Kind::peer) {
+    check(cudaMemcpyPeerAsync(destination.data, destination.ticket.device, source.data,
+                              source.ticket.device, source.bytes, call.handle()),
+          "cudaMemcpyPeerAsync", source.bytes);
+  } else if (pageable && worth_staging(source.bytes, destination.on_device) && staged()) {
+    return;
+  } else if (const cudaError_t result = cudaMemcpyAsync(destination.data, source.data, source.bytes,
+                                                        cudaMemcpyDefault, call.handle());
+             !route.has_host()) {
+    check(result, "cudaMemcpyAsync", source.bytes);
+  } else if (!check_copy_result(result, "cudaMemcpyAsync", source.bytes, stream)) {
+    if (!staged())
+      copy_through_bounce(source.data, destination.data, source.bytes, route.direction, stream);
     return;
   }
-  if (host.pageable && worth_staging(source.bytes, destination.on_device) &&
-      stage(source, destination, call, completion)) {
-    return;
-  }
-  const cudaError_t result = consume_error(cudaMemcpyAsync(
-      destination.data, source.data, source.bytes, cudaMemcpyDefault, call.handle()));
-  // CUDA refuses a host range that is only partly registered, or registered in several parts.
-  if (result == cudaErrorInvalidValue && has_host && call.stream().is_live() &&
-      stage(source, destination, call, completion)) {
-    return;
-  }
-  check(result, "cudaMemcpyAsync", source.bytes);
   if (completion == Completion::finished) {
     call.finish();
-  } else if (host.pageable && source.on_device) {
-    call.stream().synchronize();  // CUDA 13 no longer promises that this has finished
+  } else if (pageable) {
+    finish_with_pageable(route.direction, stream);
   }
 }
 

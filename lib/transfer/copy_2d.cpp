@@ -88,20 +88,20 @@ void queue_rows(const Rows& from, const Rows& to, std::size_t width, std::size_t
     }
     return;
   }
-  const bool has_host = !from.whole.on_device || !to.whole.on_device;
-  const HostSide host = has_host ? classify((from.whole.on_device ? to : from).whole) : HostSide{};
-  if (host.pageable) call.stream().require_live("a copy of pageable host memory");
-  call.touch(from.whole.ticket.record);
-  call.touch(to.whole.ticket.record);
-  call.touch(host.block);
-  if (host.pageable && width >= narrowest_packed_row && width * height >= smallest_packed_copy &&
+  const Route route = choose_route(from.whole, to.whole, call.stream(), classify);
+  route.protect(call);
+  const bool pageable = route.kind == Route::Kind::pageable;
+  if (pageable && width >= narrowest_packed_row && width * height >= smallest_packed_copy &&
       staging_limit() != 0) {
     return pack_rows(from, to, width, height, call);
   }
-  check(cudaMemcpy2DAsync(to.whole.data, to.pitch, from.whole.data, from.pitch, width, height,
-                          cudaMemcpyDefault, call.handle()),
-        "cudaMemcpy2DAsync", width * height);
-  if (host.pageable && from.whole.on_device) call.stream().synchronize();
+  const cudaError_t result = cudaMemcpy2DAsync(to.whole.data, to.pitch, from.whole.data, from.pitch,
+                                               width, height, cudaMemcpyDefault, call.handle());
+  if (!route.has_host()) return check(result, "cudaMemcpy2DAsync", width * height);
+  if (!check_copy_result(result, "cudaMemcpy2DAsync", width * height, call.stream())) {
+    return pack_rows(from, to, width, height, call);
+  }
+  if (pageable) finish_with_pageable(route.direction, call.stream());
 }
 
 }  // namespace

@@ -66,28 +66,24 @@ Plan make_plan(const std::vector<BatchMember>& members, const StreamCall& call) 
     const auto& [source, destination] = member;
     check_tickets(source, destination);
     if (source.bytes == 0) continue;
-    const bool has_host = !source.on_device || !destination.on_device;
-    const HostSide host =
-        has_host ? classify_host(source.on_device ? destination : source) : HostSide{};
-    if (host.pageable) call.stream().require_live("a copy of pageable host memory");
+    const Route route = choose_route(source, destination, call.stream(), classify_host);
+    const bool pageable = route.kind == Route::Kind::pageable;
     if (!is_here(source) || !is_here(destination)) {
       call.stream().require_live("a transfer on the memory of another device");
       plan.elsewhere.push_back(&member);
       continue;
     }
-    if (host.pageable && source.bytes > largest_packed) {
+    if (pageable && source.bytes > largest_packed) {
       plan.alone.push_back(&member);
       continue;
     }
-    const bool suits_kernel = (!has_host || host.block) && source.bytes <= largest_by_kernel;
-    std::vector<Segment>& list = host.pageable ? (source.on_device ? plan.downloads : plan.uploads)
-                                               : (suits_kernel ? plan.by_kernel : plan.by_runtime);
+    const bool suits_kernel = route.kernel_can_copy() && source.bytes <= largest_by_kernel;
+    std::vector<Segment>& list = pageable ? (source.on_device ? plan.downloads : plan.uploads)
+                                          : (suits_kernel ? plan.by_kernel : plan.by_runtime);
     if (list.empty()) list.reserve(members.size());
     list.push_back({source.data, destination.data, source.bytes});
     if (&list == &plan.by_runtime) plan.runtime_members.push_back(&member);
-    plan.add_record(source.ticket.record);
-    plan.add_record(destination.ticket.record);
-    plan.add_record(host.block);
+    for (AllocationRecord* const record : route.records) plan.add_record(record);
   }
   return plan;
 }

@@ -1,6 +1,7 @@
 // What every transfer works out first: which stream can do it, and what its host memory is.
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <gpubuf/copy.hpp>
@@ -8,17 +9,43 @@
 
 #include "lifetime/record.hpp"
 #include "lifetime/stream_call.hpp"
+#include "staging/cargo.hpp"
 
 namespace gpubuf::detail {
 
+/// What the host's side of a copy is.
 struct HostSide {
-  bool pageable;
-  AllocationRecord*
-      block;  // if it comes from a PinnedPool, and so can be given to a kernel as it is
+  bool pageable = false;
+  AllocationRecord* block =
+      nullptr;  // if it comes from a PinnedPool, and so can be given to a kernel as it is
 };
 
 /// Throws if the range is really device memory.
 HostSide classify(const Operand& host);
+
+/// How the bytes of a copy travel. Single copies, rows and batches all start from this.
+struct Route {
+  enum class Kind {
+    peer,       ///< between two devices
+    on_device,  ///< within one
+    pinned,     ///< to or from host memory that the device reaches in stream order
+    pageable,   ///< to or from host memory that must be finished with when the call returns
+  };
+
+  Kind kind;
+  Direction direction;                       // if it has a host side
+  std::array<AllocationRecord*, 3> records;  // to be protected; null for none
+
+  [[nodiscard]] bool has_host() const noexcept {
+    return kind == Kind::pinned || kind == Kind::pageable;
+  }
+  [[nodiscard]] bool kernel_can_copy() const noexcept {
+    return kind == Kind::on_device || records[2] != nullptr;
+  }
+  void protect(StreamCall& call) const {
+    for (AllocationRecord* const record : records) call.touch(record);
+  }
+};
 
 /// Throws if either side is a view that has ended.
 inline void check_tickets(const Operand& source, const Operand& destination) {
@@ -32,7 +59,37 @@ inline bool crosses_devices(const Operand& source, const Operand& destination) n
          source.ticket.device != destination.ticket.device;
 }
 
-void queue_peer_copy(const Operand& source, const Operand& destination, const StreamCall& call);
+/// Throws if the stream is being captured and the route cannot be.
+template <std::invocable<const Operand&> Classify>
+Route choose_route(const Operand& source, const Operand& destination, const ActiveStream& stream,
+                   Classify&& classify_host) {
+  Route route{Route::Kind::on_device,
+              destination.on_device ? Direction::upload : Direction::download,
+              {source.ticket.record, destination.ticket.record, nullptr}};
+  if (crosses_devices(source, destination)) {
+    stream.require_live("a copy between devices");
+    route.kind = Route::Kind::peer;
+  } else if (!source.on_device || !destination.on_device) {
+    const HostSide host = classify_host(source.on_device ? destination : source);
+    if (host.pageable) stream.require_live("a copy of pageable host memory");
+    route.kind = host.pageable ? Route::Kind::pageable : Route::Kind::pinned;
+    route.records[2] = host.block;
+  }
+  return route;
+}
+
+/// Call once pageable memory has been given to CUDA itself. CUDA 13 does not promise that a
+/// download has finished, and a device that reaches host memory may not have read an upload.
+void finish_with_pageable(Direction direction, const ActiveStream& stream);
+
+/// CUDA refuses a host range that is only partly registered, or registered in several parts. False
+/// if `result` can mean that; otherwise like check.
+[[nodiscard]] bool check_copy_result(cudaError_t result, const char* call, std::size_t bytes,
+                                     const ActiveStream& stream);
+
+/// Copies a host range of any make-up through ordinary memory, and waits for it.
+void copy_through_bounce(const std::byte* from, std::byte* to, std::size_t bytes,
+                         Direction direction, const ActiveStream& stream);
 
 /// Runs `work` as a call on `stream`, or on a stream that stands in for it on the memory's device.
 template <std::invocable<StreamCall&> Work>

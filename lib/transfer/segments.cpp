@@ -6,6 +6,7 @@
 #include "base/bytes.hpp"
 #include "cuda/errors.hpp"
 #include "staging/staging_memory.hpp"
+#include "transfer/route.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -77,11 +78,7 @@ public:
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
   void use(PieceTable& table) noexcept { table_ = &table; }
 
-  void move(std::size_t offset, std::size_t bytes, std::byte* slot,
-            Caching caching) noexcept override {
-    // Unlike a copy engine, a kernel is quick on lines in a core's cache.
-    if (caching == Caching::demote_destination) caching = Caching::plain;
-    if (caching == Caching::stream_demote_source) caching = Caching::stream;
+  void move(std::size_t offset, std::size_t bytes, std::byte* slot, Caching caching) override {
     for_each_part(
         offset, bytes, slot, [&](std::size_t index, const Segment& part, std::byte* packed) {
           // Small segments are scattered, and each would otherwise wait for memory in turn.
@@ -100,6 +97,7 @@ public:
     });
     table_->launch(stream);
   }
+  [[nodiscard]] DeviceSide device_side() const noexcept override { return DeviceSide::kernel; }
 
 private:
   static constexpr std::size_t lookahead = 6;
@@ -125,8 +123,8 @@ private:
   PieceTable* table_ = nullptr;
 };
 
-bool pack_round(std::span<const Segment> round, std::size_t pieces, Direction direction,
-                StreamCall& call) {
+[[nodiscard]] bool pack_round(std::span<const Segment> round, std::size_t pieces,
+                              Direction direction, StreamCall& call) {
   if (round.size() < fewest_together && pieces < fewest_together) return false;
   PackedCargo cargo(round, direction);
   call.stream().synchronize();
@@ -134,7 +132,7 @@ bool pack_round(std::span<const Segment> round, std::size_t pieces, Direction di
   PieceTable table(pieces + divide_up(cargo.bytes(), smallest_piece), call.stream());
   if (!table.lease()) return false;
   cargo.use(table);
-  if (!run_ring(cargo, cargo.bytes(), direction, call, Completion::queued)) return false;
+  if (!run_ring(cargo, cargo.bytes(), direction, call.stream(), Completion::queued)) return false;
   table.lease().done_after(direction == Direction::upload ? call.stream().record() : nullptr);
   return true;
 }
@@ -145,8 +143,13 @@ void copy_pageable(std::span<const Segment> segments, Direction direction, Strea
   for (std::size_t pieces = 0; !segments.empty();) {
     const auto round = next_round(segments, pieces);
     if (staging_limit() != 0 && pack_round(round, pieces, direction, call)) continue;
-    copy_singly(round, call);
-    if (direction == Direction::download) call.stream().synchronize();
+    for (const Segment& each : round) {
+      const cudaError_t result =
+          cudaMemcpyAsync(each.to, each.from, each.bytes, cudaMemcpyDefault, call.handle());
+      if (check_copy_result(result, "cudaMemcpyAsync", each.bytes, call.stream())) continue;
+      copy_through_bounce(each.from, each.to, each.bytes, direction, call.stream());
+    }
+    finish_with_pageable(direction, call.stream());
   }
 }
 
@@ -171,8 +174,10 @@ void copy_by_kernel(std::span<const Segment> segments, StreamCall& call) {
 bool copy_together([[maybe_unused]] std::span<const Segment> segments,
                    [[maybe_unused]] StreamCall& call) {
 #if CUDART_VERSION >= 12080
-  if (segments.size() >= fewest_together && driver().version >= 12080 && call.stream().is_live() &&
-      call.handle() != cudaStreamLegacy) {
+  // Where registered memory has an address of its own on the device, a batch with some kills the
+  // context.
+  if (call.stream().context().traits().registers_memory && segments.size() >= fewest_together &&
+      driver().version >= 12080 && call.stream().is_live() && call.handle() != cudaStreamLegacy) {
     std::vector<void*> to;
     std::vector<void*> from;
     std::vector<std::size_t> sizes;

@@ -22,6 +22,6 @@ void copy_by_kernel(std::span<const Segment> segments, StreamCall& call);
 
 /// Between any memory but pageable, by cudaMemcpyBatchAsync. False if that is missing, would not
 /// pay or refuses a range.
-bool copy_together(std::span<const Segment> segments, StreamCall& call);
+[[nodiscard]] bool copy_together(std::span<const Segment> segments, StreamCall& call);
 
 }  // namespace gpubuf::detail

@@ -1,0 +1,32 @@
+// What a staged copy carries.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+
+#include "staging/move_bytes.hpp"
+
+namespace gpubuf::detail {
+
+enum class Direction : bool { upload, download };
+
+/// What touches the ring on the device's side.
+enum class DeviceSide : bool { copy_engine, kernel };
+
+/// What is copied, seen as one run of bytes. `slot` is where the part at `offset` lies in the ring.
+/// The first exception from either call ends the copy, and reaches whoever polls the ring.
+class Cargo {
+public:
+  /// Between the caller's memory and the ring, on any thread.
+  virtual void move(std::size_t offset, std::size_t bytes, std::byte* slot, Caching caching) = 0;
+  /// Between the ring and the device, in rising order.
+  virtual void queue(std::size_t offset, std::size_t bytes, std::byte* slot,
+                     cudaStream_t stream) = 0;
+  [[nodiscard]] virtual DeviceSide device_side() const noexcept = 0;
+
+protected:
+  ~Cargo() = default;
+};
+
+}  // namespace gpubuf::detail

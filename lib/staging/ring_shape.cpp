@@ -1,0 +1,60 @@
+#include "staging/ring_shape.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+
+#include "base/workers.hpp"
+#include "staging/staging_memory.hpp"
+#include "staging/tuning.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+std::atomic<std::size_t> copies_in_progress{0};
+
+// Unlike a copy engine, a kernel is quick on lines in a core's cache, so nothing is demoted for it.
+Caching caching_for(std::size_t bytes, std::size_t ring_bytes, Direction direction, DeviceSide side,
+                    std::size_t helpers) {
+  if (direction == Direction::upload) {
+    const bool stays_cached = helpers >= tuning::demoting_upload_helpers &&
+                              bytes >= tuning::demoting_upload_from && can_demote();
+    if (!stays_cached) return Caching::stream;
+    return side == DeviceSide::kernel ? Caching::plain : Caching::demote_destination;
+  }
+  if (bytes < tuning::streamed_download_from) return Caching::plain;
+  const bool demotes = side == DeviceSide::copy_engine &&
+                       helpers >= tuning::demoting_download_helpers &&
+                       std::min(bytes, ring_bytes) < tuning::download_ring && can_demote();
+  return demotes ? Caching::stream_demote_source : Caching::stream;
+}
+
+}  // namespace
+
+RingShare::RingShare() noexcept : place_(++copies_in_progress) {}
+
+RingShare::~RingShare() { --copies_in_progress; }
+
+std::size_t RingShare::ring_bytes(Direction direction) const noexcept {
+  return std::clamp(std::bit_floor(staging_limit() / (2 * place_)), smallest_ring,
+                    direction == Direction::upload ? tuning::upload_ring : tuning::download_ring);
+}
+
+RingShape RingShare::shape(std::size_t bytes, std::size_t ring_bytes, Direction direction,
+                           DeviceSide side) const noexcept {
+  const std::size_t piece = std::clamp(std::bit_floor(std::min(bytes / 32, ring_bytes / 16)),
+                                       smallest_piece, tuning::largest_piece);
+  const std::size_t longest =
+      std::max<std::size_t>(std::min(tuning::longest_run, ring_bytes / 4) / piece, 1);
+  const std::size_t shortest = std::min(bytes / 2, tuning::shortest_run) / piece;
+  const bool is_long_download = direction == Direction::download && bytes >= tuning::download_ring;
+  const std::size_t helpers =
+      std::min(bytes / tuning::bytes_per_helper,
+               is_long_download ? tuning::long_download_helpers : tuning::most_copy_helpers);
+  return {piece, std::clamp<std::size_t>(shortest, 1, longest), longest,
+          static_cast<unsigned>(helpers),
+          caching_for(bytes, ring_bytes, direction, side,
+                      std::min<std::size_t>(helpers, most_helpers() / place_))};
+}
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,40 @@
+// How a staged copy is cut up, and how many workers it gets.
+#pragma once
+
+#include <cstddef>
+
+#include "base/bytes.hpp"
+#include "staging/cargo.hpp"
+
+namespace gpubuf::detail {
+
+inline constexpr std::size_t largest_ring = 32 * mib;
+/// The least that a worker takes at a time, and the unit of everything that is queued.
+inline constexpr std::size_t smallest_piece = 32 * kib;
+inline constexpr std::size_t smallest_ring = 4 * smallest_piece;
+
+struct RingShape {
+  std::size_t piece;         // bytes that a thread moves at a time
+  std::size_t shortest_run;  // pieces that are queued at a time
+  std::size_t longest_run;
+  unsigned helpers;
+  Caching caching;
+};
+
+/// Counts the staged copies in progress, so that each leaves memory and workers for more.
+class RingShare {
+public:
+  RingShare() noexcept;
+  RingShare(const RingShare&) = delete;
+  RingShare& operator=(const RingShare&) = delete;
+  ~RingShare();
+
+  [[nodiscard]] std::size_t ring_bytes(Direction direction) const noexcept;
+  [[nodiscard]] RingShape shape(std::size_t bytes, std::size_t ring_bytes, Direction direction,
+                                DeviceSide side) const noexcept;
+
+private:
+  std::size_t place_;  // 1 for the only one
+};
+
+}  // namespace gpubuf::detail
