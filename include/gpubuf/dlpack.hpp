@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <gpubuf/detail/dlpack_device.hpp>
 #include <gpubuf/detail/dlpack_layout.hpp>
 #include <gpubuf/detail/dlpack_type.hpp>
 #include <gpubuf/device_buffer.hpp>
@@ -32,7 +33,7 @@ struct ExportedTensor {
   std::vector<std::int64_t> strides;
   SharedBuffer<T> buffer;
 
-  void describe(int device) noexcept {
+  void describe(DLDevice device) noexcept {
     managed.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
     managed.manager_ctx = this;
     managed.deleter = [](DLManagedTensorVersioned* self) {
@@ -42,13 +43,18 @@ struct ExportedTensor {
 
     DLTensor& tensor = managed.dl_tensor;
     tensor.data = buffer.empty() ? nullptr : const_cast<std::remove_const_t<T>*>(buffer.data());
-    tensor.device = {kDLCUDA, device};
+    tensor.device = device;
     tensor.ndim = static_cast<std::int32_t>(shape.size());
     tensor.dtype = dlpack_type<std::remove_const_t<T>>;
     tensor.shape = shape.data();
     tensor.strides = strides.data();
   }
 };
+
+inline DLDevice dlpack_device(MemoryKind kind, int device) noexcept {
+  if (kind == MemoryKind::device) return {kDLCUDA, device};
+  return {kind == MemoryKind::pinned ? kDLCUDAHost : kDLCUDAManaged, 0};
+}
 
 /// Owns nothing until `tensor` is set, which is the last step of an import.
 struct ImportedTensor {
@@ -71,7 +77,8 @@ inline void check_import(const DLManagedTensorVersioned* managed, DLDataType wan
     refuse("has DLPack version " + std::to_string(managed->version.major) + ", not 1");
   }
   const DLTensor& tensor = managed->dl_tensor;
-  if (tensor.device.device_type != kDLCUDA && tensor.device.device_type != kDLCUDAManaged) {
+  if (const DLDeviceType type = tensor.device.device_type;
+      type != kDLCUDA && type != kDLCUDAManaged && type != kDLCUDAHost) {
     refuse("is not on a CUDA device: its device type is " +
            std::to_string(tensor.device.device_type));
   }
@@ -88,8 +95,9 @@ inline void check_import(const DLManagedTensorVersioned* managed, DLDataType wan
 /// A row-major tensor that keeps the memory alive until its deleter is called, once, on any thread.
 ///
 /// `consumer` waits for all that is queued on the buffer's home stream, and is announced as by
-/// use_on: the memory is not reused under its work, and a raw one must outlive the memory. Const
-/// elements make a read-only tensor. If this throws, an owner has not been moved from.
+/// use_on: the memory is not reused under its work, and a raw one must outlive the memory. A
+/// default stream also stands for that of the buffer's device. Const elements make a read-only
+/// tensor. If this throws, an owner has not been moved from.
 template <detail::Exportable Buffer>
 [[nodiscard]] DLManagedTensorVersioned* to_dlpack(Buffer&& buffer, std::vector<std::int64_t> shape,
                                                   const Stream& consumer) {
@@ -99,17 +107,23 @@ template <detail::Exportable Buffer>
   exported->shape = std::move(shape);
   const int device = buffer.device() >= 0 ? buffer.device() : consumer.device();
 
+  auto kind = detail::MemoryKind::device;
   if (!buffer.empty()) {
-    buffer.use_on(consumer);
-    // use_on waits for the home stream only the first time.
-    if (buffer.stream() != consumer) consumer.wait(buffer.stream());
+    kind = detail::memory_kind(buffer.data(), device);
+    const auto announce = [&](const Stream& stream) {
+      buffer.use_on(stream);
+      // use_on waits for the home stream only the first time.
+      if (buffer.stream() != stream) stream.wait(buffer.stream());
+    };
+    announce(consumer);
+    if (const Stream own = detail::tensor_stream(consumer, device); own != consumer) announce(own);
   }
   if constexpr (std::convertible_to<Buffer, SharedBuffer<T>>) {
     exported->buffer = std::forward<Buffer>(buffer);
   } else {
     exported->buffer = std::forward<Buffer>(buffer).share();
   }
-  exported->describe(device);
+  exported->describe(detail::dlpack_device(kind, device));
   return &exported.release()->managed;
 }
 
@@ -120,7 +134,8 @@ template <detail::Exportable Buffer>
   return to_dlpack(std::forward<Buffer>(buffer), {size}, consumer);
 }
 
-/// Takes over a contiguous row-major tensor that its producer has ordered on `stream`. The tensor,
+/// Takes over a contiguous row-major tensor that its producer has ordered on `stream`; a default
+/// stream is that of the tensor's device. The tensor,
 /// and so its shape, stays readable while the buffer lives; its deleter is then called as a foreign
 /// owner is released. If this throws, the tensor is still yours.
 template <detail::DlpackElement T>
@@ -134,7 +149,11 @@ template <detail::DlpackElement T>
 
   // CUDA is asked for the device, since libraries need not number devices alike.
   const auto owner = std::make_shared<detail::ImportedTensor>();
-  SharedBuffer<T> buffer = foreign<T>(owner, data, count, stream);
+  const DeviceView<T> memory = borrow<T>(data, count);
+  const Stream home = count == 0 || tensor.device.device_type != kDLCUDA
+                          ? stream
+                          : detail::tensor_stream(stream, memory.device());
+  SharedBuffer<T> buffer = detail::make_foreign(owner, memory, home);
   owner->tensor = managed;
   return buffer;
 }

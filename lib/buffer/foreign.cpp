@@ -49,6 +49,9 @@ int locate(const void* data, std::size_t count, std::size_t element_bytes, std::
   if (device != current_device || count == 0) return device;
   const PointerInfo info = pointer_info(data);
   if (info.kind == PointerKind::pageable) {
+    // Such a device reaches all host memory.
+    if (const int here = current_device_number(); traits_of(here).uses_host_page_tables)
+      return here;
     throw std::invalid_argument(
         formatted("gpubuf: {} is ordinary host memory, which no device can reach", data));
   }
@@ -71,7 +74,7 @@ ForeignKeeper keep_foreign(std::shared_ptr<const void> owner, const void* data, 
   record.data = const_cast<void*>(data);
   record.bytes = bytes;
   record.uses.store(uses.release());
-  record.ready_stamp = home->life()->clock.load();
+  record.ready_stamp = home->life()->now();
   record.home = home.detach();
   keeper->record = &record;
   Ticket ticket = record.ticket();
