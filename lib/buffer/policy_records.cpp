@@ -51,8 +51,8 @@ Allocation finish(RecordPtr record, StreamRef home, cudaStream_t ordered) noexce
   record->home = home.detach();
   const Allocation allocation{record->data, record->ticket()};
   if (hooks_on() && record->bytes != 0) {
-    on_allocate(
-        {record->data, record->bytes, allocation.ticket.device, nullptr, "policy", ordered});
+    on_allocate({record->data, record->bytes, allocation.ticket.device, nullptr, "policy", ordered,
+                 record->home->life()->serial()});
   }
   static_cast<void>(record.release());
   return allocation;

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 
 namespace gpubuf::detail {
 
@@ -26,6 +27,9 @@ struct BlockEvent {
   /// Work on this stream is ordered after every known use of a device block, and before its next
   /// one. Its device is current. Null if no such stream can be used, as in a capture.
   cudaStream_t stream;
+  /// Tells the allocating stream from every other, past or present. Set only for on_allocate of a
+  /// device block.
+  std::uint64_t stream_serial = 0;
 };
 
 /// Called outside the library's locks: after an allocation, and before memory can be reused.

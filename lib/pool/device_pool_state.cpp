@@ -86,7 +86,7 @@ PoolBlock& DevicePoolState::allocate(std::size_t bytes, std::size_t alignment,
     if (red_zone_ != 0) sanitizer::add_block(block.data, block.bytes);
     if (!hooks_on()) return;
     on_allocate({block.data, block.bytes, context_.device(), this, "pool",
-                 stream.is_live() ? stream.handle() : nullptr});
+                 stream.is_live() ? stream.handle() : nullptr, stream.state().life()->serial()});
   });
 }
 
