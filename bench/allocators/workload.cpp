@@ -42,7 +42,8 @@ Workload trace_workload(const Trace& trace) {
   return {.loop = trace.operations,
           .slots = trace.slots,
           .peak_bytes = trace.peak_bytes,
-          .sample_steps = steps * ((2000 + steps - 1) / steps)};
+          .sample_steps = steps * ((2000 + steps - 1) / steps),
+          .streams = trace.streams};
 }
 
 Workload growth_workload(std::size_t count, std::size_t bytes) {

@@ -42,14 +42,6 @@ std::size_t number(const std::string& word, const char* what) {
   return value;
 }
 
-void check_version(const std::string& comment) {
-  const auto words = words_of(comment);
-  if (words.size() >= 2 && words[0] == "gpubuf-trace" && words[1] != "1") {
-    throw std::invalid_argument(
-        fmt::format("this is version {} of the format; only 1 is known", excerpt(words[1])));
-  }
-}
-
 class TraceBuilder {
 public:
   void add_line(const std::string& line) {
@@ -57,16 +49,20 @@ public:
       throw std::invalid_argument("this is binary or UTF-16; save the trace as UTF-8 text");
     }
     const std::size_t comment = line.find('#');
-    if (comment != line.npos) check_version(line.substr(comment + 1));
+    if (comment != line.npos) read_comment(line.substr(comment + 1));
     const auto words = words_of(line.substr(0, comment));
-    if (words.size() == 3 && words[0] == "a") {
+    if (words.size() == (has_streams_ ? 4 : 3) && words[0] == "a") {
       const std::size_t slot = number(words[1], "SLOT");
-      allocate(slot, std::max<std::size_t>(number(words[2], "BYTES"), 1));
+      const std::size_t bytes = std::max<std::size_t>(number(words[2], "BYTES"), 1);
+      allocate(slot, bytes, has_streams_ ? stream_index(number(words[3], "STREAM")) : 0);
     } else if (words.size() == 2 && words[0] == "f") {
       free(number(words[1], "SLOT"));
     } else if (!words.empty()) {
+      const bool lacks_header = words.size() == 4 && words[0] == "a";
       throw std::invalid_argument(
-          fmt::format("expected 'a SLOT BYTES' or 'f SLOT', not '{}'", excerpt(line)));
+          fmt::format("expected 'a SLOT BYTES{}' or 'f SLOT', not '{}'{}",
+                      has_streams_ ? " STREAM" : "", excerpt(line),
+                      lacks_header ? "; a trace with streams starts with '# gpubuf-trace 2'" : ""));
     }
   }
 
@@ -76,13 +72,39 @@ public:
   }
 
 private:
-  void allocate(std::size_t slot, std::size_t bytes) {
+  void read_comment(const std::string& comment) {
+    const auto words = words_of(comment);
+    if (words.size() < 2 || words[0] != "gpubuf-trace") return;
+    const std::string& version = words[1];
+    if (version != "1" && version != "2") {
+      throw std::invalid_argument(fmt::format(
+          "this is version {} of the format; only 1 and 2 are known", excerpt(version)));
+    }
+    if (has_streams_ != (version == "2") && !trace_.operations.empty()) {
+      throw std::invalid_argument(
+          fmt::format("version {} starts here, after lines of another version", version));
+    }
+    has_streams_ = version == "2";
+  }
+
+  std::uint32_t stream_index(std::size_t stream) {
+    const auto next = static_cast<std::uint32_t>(streams_.size());
+    const std::uint32_t index = streams_.try_emplace(stream, next).first->second;
+    if (streams_.size() > max_trace_streams) {
+      throw std::invalid_argument(
+          fmt::format("a trace may have at most {} different streams", max_trace_streams));
+    }
+    trace_.streams = static_cast<unsigned>(streams_.size());
+    return index;
+  }
+
+  void allocate(std::size_t slot, std::size_t bytes, std::uint32_t stream) {
     if (live_.contains(slot)) {
       throw std::invalid_argument(fmt::format("slot {} already holds a block", slot));
     }
     if (bytes > SIZE_MAX - live_bytes_) throw std::invalid_argument("the live bytes overflow");
     if (vacant_.empty()) vacant_.push_back(static_cast<std::uint32_t>(trace_.slots++));
-    trace_.operations.push_back(live_[slot] = {bytes, vacant_.back()});
+    trace_.operations.push_back(live_[slot] = {bytes, vacant_.back(), stream});
     vacant_.pop_back();
     live_bytes_ += bytes;
     trace_.peak_bytes = std::max(trace_.peak_bytes, live_bytes_);
@@ -100,6 +122,8 @@ private:
   std::map<std::size_t, Operation> live_;  // by the file's slot number
   std::vector<std::uint32_t> vacant_;
   std::size_t live_bytes_ = 0;
+  bool has_streams_ = false;
+  std::map<std::size_t, std::uint32_t> streams_;  // by the file's stream number
 };
 
 /// A line ends with LF, CRLF or CR.

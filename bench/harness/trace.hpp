@@ -9,6 +9,9 @@
 
 namespace bench {
 
+/// Every contender makes a stream for each, and some reserve many MiB for every stream.
+inline constexpr std::size_t max_trace_streams = 1024;
+
 struct Operation {
   std::size_t bytes = 0;  ///< 0 frees the slot
   std::uint32_t slot = 0;
@@ -18,10 +21,11 @@ struct Operation {
 };
 
 struct Trace {
-  /// Slots are renumbered from 0, an empty block gets one byte, and every block is freed.
+  /// Slots and streams are renumbered from 0, an empty block gets a byte, and all blocks are freed.
   std::vector<Operation> operations;
   std::size_t slots = 0;
   std::size_t peak_bytes = 0;
+  unsigned streams = 1;
 };
 
 /// Both throw std::invalid_argument, with the name and the line number.

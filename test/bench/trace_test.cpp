@@ -32,6 +32,34 @@ TEST_CASE("a trace reads the same however it was saved") {
         std::vector<Operation>{{100, 0}, {50, 1}, {0, 0}, {20, 0}, {0, 0}, {0, 1}});
   CHECK(trace.slots == 2);
   CHECK(trace.peak_bytes == 150);
+  CHECK(trace.streams == 1);
+}
+
+TEST_CASE("version 2 has streams, which are renumbered as they appear") {
+  const Trace trace =
+      read("\xEF\xBB\xBF# gpubuf-trace 2\r\na 0 8 70\r\na 1 9 3\r\nf 0\r\na 0 7 70");
+  CHECK(trace.operations ==
+        std::vector<Operation>{{8, 0, 0}, {9, 1, 1}, {0, 0}, {7, 0, 0}, {0, 0}, {0, 1}});
+  CHECK(trace.streams == 2);
+}
+
+TEST_CASE("version 2 needs a stream for each allocation, and takes none for a free") {
+  const auto [line, cause] = GENERATE(table<std::string, std::string>({
+      {"a 1 8", "expected 'a SLOT BYTES STREAM' or 'f SLOT', not 'a 1 8'"},
+      {"a 1 8 0x7f", "STREAM must be a whole number"},
+      {"f 0 1", "expected"},
+      {"# gpubuf-trace 1", "version 1 starts here"},
+  }));
+  CHECK_THROWS_WITH(read("# gpubuf-trace 2\na 0 8 0\n" + line),
+                    StartsWith("t:3: ") && ContainsSubstring(cause));
+}
+
+TEST_CASE("a trace is refused at the line that has one stream too many") {
+  std::string text = "# gpubuf-trace 2\n";
+  for (int i = 0; i < 1024; ++i) text += "a 0 8 " + std::to_string(i) + "\nf 0\n";
+  CHECK(read(text).streams == max_trace_streams);
+  CHECK_THROWS_WITH(read(text + "a 0 8 1024\nnever read\n"),
+                    "t:2050: a trace may have at most 1024 different streams");
 }
 
 TEST_CASE("an empty block in a trace is not taken for a free") {
@@ -51,6 +79,8 @@ TEST_CASE("a malformed line is an error with its number and its cause") {
       {"a 0 8", "slot 0 already holds a block"},
       {"f 1", "slot 1 holds no block"},
       {"# gpubuf-trace 2", "version 2"},
+      {"# gpubuf-trace 3", "only 1 and 2 are known"},
+      {"a 1 8 0", "starts with '# gpubuf-trace 2'"},
       {"a\0 \0"s, "UTF-16"},
   }));
   CHECK_THROWS_WITH(read("a 0 8\r\n\r\n" + line + "\r\n"),

@@ -25,6 +25,10 @@ TEST_CASE("churn frees only live blocks, knows its peak, and never wraps round")
   CHECK(workload.loop.size() == 2 * workload.sample_steps * (warm_up_rounds + timed_rounds + 1));
 }
 
+TEST_CASE("a trace is replayed on as many streams as it has") {
+  CHECK(trace_workload({{{8, 0, 0}, {8, 1, 1}, {0, 0}, {0, 1}}, 2, 16, 2}).streams == 2);
+}
+
 TEST_CASE("a sample of a trace is a whole number of passes") {
   const Trace trace{{{8, 0}, {8, 1}, {8, 2}, {0, 0}, {0, 1}, {0, 2}}, 3, 24};
   const Workload workload = trace_workload(trace);
