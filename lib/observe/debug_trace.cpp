@@ -11,16 +11,18 @@ namespace gpubuf::detail {
 
 TraceRecorder::TraceRecorder(std::string path)
     : path_(std::move(path)), file_(std::fopen(path_.c_str(), "we")) {
-  write("# gpubuf-trace 1\n");
+  write("# gpubuf-trace 2\n");
 }
 
 void TraceRecorder::allocated(const BlockEvent& block) {
   if (!file_ || block.device < 0) return;
+  const std::size_t stream =
+      streams_.try_emplace(block.stream_serial, streams_.size()).first->second;
   // With none free, the slots in use are exactly those below their count.
   const std::size_t slot = free_slots_.empty() ? slots_.size() : free_slots_.back();
   if (!slots_.emplace(block.data, slot).second) return;
   if (!free_slots_.empty()) free_slots_.pop_back();
-  write(formatted("a {} {}\n", slot, block.bytes));
+  write(formatted("a {} {} {}\n", slot, block.bytes, stream));
 }
 
 void TraceRecorder::freed(const BlockEvent& block) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <memory>
 #include <string>
@@ -33,6 +34,7 @@ private:
   std::unique_ptr<std::FILE, Close> file_;
   std::unordered_map<const void*, std::size_t> slots_;
   std::vector<std::size_t> free_slots_;
+  std::unordered_map<std::uint64_t, std::size_t> streams_;  // from serial to number in the file
 };
 
 }  // namespace gpubuf::detail

@@ -205,7 +205,22 @@ TEST_CASE("a trace has the device blocks made while it runs, and reuses slots") 
     const DeviceBuffer<char> d(40, stream);
   }
   const DeviceBuffer<char> later(2, stream);
-  CHECK(file.text() == "# gpubuf-trace 1\na 0 10\na 1 20\nf 0\na 0 30\na 2 40\nf 2\nf 0\nf 1\n");
+  CHECK(file.text() ==
+        "# gpubuf-trace 2\na 0 10 0\na 1 20 0\nf 0\na 0 30 0\na 2 40 0\nf 2\nf 0\nf 1\n");
+}
+
+TEST_CASE("a trace numbers streams as they appear, and tells a new one from one that has ended") {
+  const Stream first = Stream::create();
+  const TraceFile file;
+  {
+    const Debugging debugging({.trace = file.path});
+    DeviceBuffer<char>(1, first).reset();
+    DeviceBuffer<char>(2, Stream::create()).reset();
+    DeviceBuffer<char, Owning, MallocAsync>(3, Stream::create()).reset();
+    DeviceBuffer<char>(4, first.get()).reset();
+  }
+  CHECK(file.text() ==
+        "# gpubuf-trace 2\na 0 1 0\nf 0\na 0 2 1\nf 0\na 0 3 2\nf 0\na 0 4 0\nf 0\n");
 }
 
 }  // namespace gpubuf::test
