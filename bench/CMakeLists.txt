@@ -7,9 +7,10 @@ target_compile_features(gpubuf-bench-harness PUBLIC cxx_std_20)
 target_link_libraries(gpubuf-bench-harness
   PUBLIC fmt::fmt-header-only nlohmann_json::nlohmann_json PRIVATE CLI11::CLI11)
 
-gpubuf_glob(sources *.cpp groups/*.cpp support/*.cpp support/*.cu)
+gpubuf_glob(sources *.cpp groups/*.cpp load/*.cpp support/*.cpp support/*.cu)
 add_executable(gpubuf-bench ${sources}
-  allocators/cub.cu allocators/gpubuf.cpp allocators/runtime.cpp)
+  allocators/cub.cu allocators/gpubuf.cpp allocators/runtime.cpp
+  allocators/driver_pools.cpp allocators/gpubuf_pools.cpp)
 target_include_directories(gpubuf-bench PRIVATE ../docs/examples)
 target_link_libraries(gpubuf-bench PRIVATE gpubuf-bench-harness gpubuf::gpubuf)
 

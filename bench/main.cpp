@@ -26,6 +26,7 @@ int run(const bench::Options& options) {
   bench::run_alloc(report, traces);
   bench::run_tensor_job(report);
   bench::run_pipeline_job(report);
+  bench::run_load(report);
   return report.finish();
 }
 

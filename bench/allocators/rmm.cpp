@@ -1,10 +1,13 @@
-// RMM's three suballocators. Each gets its memory up front, so its reservation says nothing.
+// RMM's three suballocators. For a replay each gets its memory up front, so its reservation says
+// nothing.
+#include <rmm/logger.hpp>
 #include <rmm/mr/arena_memory_resource.hpp>
 #include <rmm/mr/binning_memory_resource.hpp>
 #include <rmm/mr/cuda_memory_resource.hpp>
 #include <rmm/mr/pool_memory_resource.hpp>
 
 #include "allocators/contenders.hpp"
+#include "allocators/pool.hpp"
 
 namespace bench {
 namespace {
@@ -45,7 +48,33 @@ private:
   decltype(Make(0)) resource_;
 };
 
+/// Starts with all of its limit, so as to have it in one piece. With none it starts empty and
+/// grows.
+class GrowingPool {
+public:
+  explicit GrowingPool(std::size_t limit)
+      : resource_(rmm::mr::cuda_memory_resource(), limit == gpubuf::unlimited ? 0 : limit,
+                  limit == gpubuf::unlimited ? std::nullopt : std::optional(limit)) {
+    rmm::default_logger().set_level(rapids_logger::level_enum::off);  // it logs each refusal
+  }
+
+  void* get(std::size_t bytes, cudaStream_t stream) {
+    return resource_.allocate(cuda::stream_ref(stream), bytes, alignment);
+  }
+  void put(void* data, std::size_t bytes, cudaStream_t, cudaStream_t last) {
+    resource_.deallocate(cuda::stream_ref(last), data, bytes, alignment);
+  }
+  [[nodiscard]] Reserved reserved() const { return {resource_.pool_size(), resource_.pool_size()}; }
+
+private:
+  rmm::mr::pool_memory_resource resource_;
+};
+
 }  // namespace
+
+std::unique_ptr<Pool> make_rmm_pool(std::size_t limit) {
+  return std::make_unique<PoolOf<GrowingPool>>(limit);
+}
 
 std::unique_ptr<Replay> rmm_pool(const Workload& workload) {
   return replay_pointers<Rmm<make_pool>>(workload, initial_bytes(workload));

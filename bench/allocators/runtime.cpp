@@ -1,6 +1,4 @@
 // The CUDA runtime's own allocators.
-#include <cstdint>
-
 #include "allocators/contenders.hpp"
 
 namespace bench {
@@ -19,10 +17,7 @@ struct MallocAsync {
   static void put(void* data, std::size_t, cudaStream_t stream) { cudaFreeAsync(data, stream); }
 
   [[nodiscard]] std::size_t peak_reserved() const {
-    std::uint64_t bytes = 0;
-    check(cudaMemPoolGetAttribute(pool.get(), cudaMemPoolAttrReservedMemHigh, &bytes),
-          "cudaMemPoolGetAttribute");
-    return bytes;
+    return pool_bytes(pool.get(), cudaMemPoolAttrReservedMemHigh);
   }
 
   DriverPool pool = make_driver_pool();

@@ -2,20 +2,33 @@
 #include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAStream.h>
+
+#include <algorithm>
+#include <gpubuf/error.hpp>
 
 #include "allocators/contenders.hpp"
+#include "allocators/pool.hpp"
 
 namespace bench {
 namespace {
 
 namespace caching = c10::cuda::CUDACachingAllocator;
 
+double share_of_device(std::size_t bytes) {
+  std::size_t free_bytes = 0;
+  std::size_t total_bytes = 0;
+  check(cudaMemGetInfo(&free_bytes, &total_bytes), "cudaMemGetInfo");
+  return std::min(static_cast<double>(bytes) / static_cast<double>(total_bytes), 1.0);
+}
+
 class Torch {
 public:
-  explicit Torch(bool expandable) {
+  explicit Torch(bool expandable, std::size_t limit = gpubuf::unlimited) {
     caching::init(c10::cuda::device_count());
     c10::CachingAllocator::setAllocatorSettings(expandable ? "expandable_segments:True"
                                                            : "expandable_segments:False");
+    caching::setMemoryFraction(share_of_device(limit), 0);
     caching::resetPeakStats(0);
   }
   Torch(const Torch&) = delete;
@@ -32,13 +45,35 @@ public:
   }
   static void put(void* data, std::size_t, cudaStream_t) { caching::raw_delete(data); }
 
-  static std::size_t peak_reserved() {
+  static std::size_t peak_reserved() { return reserved().peak; }
+  static Reserved reserved() {
     const auto all = static_cast<std::size_t>(c10::CachingAllocator::StatType::AGGREGATE);
-    return static_cast<std::size_t>(caching::getDeviceStats(0).reserved_bytes[all].peak);
+    const auto bytes = caching::getDeviceStats(0).reserved_bytes[all];
+    return {static_cast<std::size_t>(bytes.current), static_cast<std::size_t>(bytes.peak)};
+  }
+};
+
+/// Without expandable segments, which take more addresses for each stream than the device has
+/// bytes.
+struct TorchPool : Torch {
+  explicit TorchPool(std::size_t limit) : Torch(false, limit) {}
+
+  static void* get(std::size_t bytes, cudaStream_t stream) try {
+    return Torch::get(bytes, stream);
+  } catch (const c10::OutOfMemoryError&) {
+    throw gpubuf::OutOfMemory(bytes, "PyTorch: out of memory");
+  }
+  static void put(void* data, std::size_t, cudaStream_t home, cudaStream_t last) {
+    const c10::DataPtr owner(data, data, caching::get()->raw_deleter(), {c10::kCUDA, 0});
+    if (last != home) caching::recordStream(owner, c10::cuda::getStreamFromExternal(last, 0));
   }
 };
 
 }  // namespace
+
+std::unique_ptr<Pool> make_torch_pool(std::size_t limit) {
+  return std::make_unique<PoolOf<TorchPool>>(limit);
+}
 
 std::unique_ptr<Replay> torch_caching(const Workload& workload) {
   return replay_pointers<Torch>(workload, false);

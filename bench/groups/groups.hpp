@@ -23,5 +23,7 @@ void run_policy(Report& report);
 void run_alloc(Report& report, const Traces& traces);
 void run_tensor_job(Report& report);
 void run_pipeline_job(Report& report);
+/// Must come last, since a pool that fails these rows may leave much behind.
+void run_load(Report& report);
 
 }  // namespace bench

@@ -23,6 +23,9 @@ Json object(const Result& result) {
   json["p99"] = number(result.p99);
   json["cpu"] = number(result.cpu);
   json["reserved_over_live"] = number(result.reserved_over_live);
+  json["host_bytes"] = number(result.host_bytes);
+  json["address_bytes"] = number(result.address_bytes);
+  json["out_of_memory"] = number(result.out_of_memory);
   return json;
 }
 

@@ -22,6 +22,9 @@ struct Result {
   std::optional<double> p99{};
   std::optional<double> cpu{};
   std::optional<double> reserved_over_live{};
+  std::optional<double> host_bytes{};     ///< by which the process's resident memory grew
+  std::optional<double> address_bytes{};  ///< by which its address space grew
+  std::optional<double> out_of_memory{};  ///< requests that were refused although they fit
 };
 
 struct Row {

@@ -25,6 +25,10 @@ std::string figures(const Result& result, std::size_t bytes) {
   if (result.reserved_over_live) {
     line += fmt::format("  reserved/live {:.2f}", *result.reserved_over_live);
   }
+  if (result.host_bytes) line += fmt::format("  host {:.1f} MiB", *result.host_bytes / mib);
+  if (result.address_bytes)
+    line += fmt::format("  addresses {:.1f} GiB", *result.address_bytes / gib);
+  if (result.out_of_memory) line += fmt::format("  out of memory {}", *result.out_of_memory);
   return line;
 }
 
@@ -56,9 +60,9 @@ std::string table_row(const Row& row) {
 
 std::string table_targets(const std::vector<Verdict>& verdicts) {
   if (verdicts.empty()) return {};
-  std::string lines = fmt::format(
-      "\nTargets: {} of {} met. A ratio is our speed-up, unless it says time or memory.\n",
-      std::ranges::count(verdicts, true, &Verdict::met), verdicts.size());
+  std::string lines =
+      fmt::format("\nTargets: {} of {} met. A ratio is our speed-up, unless a quantity is named.\n",
+                  std::ranges::count(verdicts, true, &Verdict::met), verdicts.size());
   for (const Verdict& verdict : verdicts) {
     const std::string ratio = verdict.ratio ? fmt::format("{:.2f}", *verdict.ratio) : "failed";
     lines +=

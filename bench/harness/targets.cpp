@@ -4,15 +4,34 @@
 
 #include <algorithm>
 #include <tuple>
+#include <variant>
 
 namespace bench {
 namespace {
 
+/// What a target puts a ceiling on.
+struct Quantity {
+  const char* name;
+  std::optional<double> (*of)(const Result&);
+  /// With no rival, the bound is in these.
+  const char* unit_name;
+  double unit;
+};
+
+constexpr Quantity cost{"time", [](const Result& r) { return std::optional(r.median); }, "1 ms",
+                        1e-3};
+constexpr Quantity cpu{"CPU time", [](const Result& r) { return r.cpu; }, "1 ms", 1e-3};
+constexpr Quantity memory{"memory", [](const Result& r) { return r.reserved_over_live; },
+                          "live bytes", 1};
+constexpr Quantity host{"host memory", [](const Result& r) { return r.host_bytes; }, "1 MiB", mib};
+constexpr Quantity addresses{"addresses", [](const Result& r) { return r.address_bytes; }, "1 GiB",
+                             gib};
+constexpr Quantity refusals{"out of memory", [](const Result& r) { return r.out_of_memory; },
+                            "1 request", 1};
+
 enum class Kind {
   speed_up,  // the fastest rival's time over ours, at least
   parity,    // the same, or else within parity_seconds; one verdict for all the rows
-  cost,      // our time over the rival's, at most
-  memory,    // our reserved bytes over the rival's, or over the live bytes, at most
 };
 
 constexpr double parity_seconds = 0.5e-6;
@@ -22,7 +41,15 @@ struct Target {
   const char* ours;
   const char* rivals;
   double bound;
-  Kind kind = Kind::speed_up;
+  /// With a quantity, the ratio is ours over the rival's, at most.
+  std::variant<Kind, Quantity> kind = Kind::speed_up;
+  /// A rival's quantity counts as at least this, since a ratio of two near zero is noise.
+  double least_rival = 0;
+
+  [[nodiscard]] bool is_parity() const {
+    const Kind* const plain = std::get_if<Kind>(&kind);
+    return plain != nullptr && *plain == Kind::parity;
+  }
 };
 
 constexpr const char* pageable = "gpubuf pageable";
@@ -30,6 +57,7 @@ constexpr const char* raw = "gpubuf raw";
 constexpr const char* raw_alive = "gpubuf raw+alive";
 constexpr const char* driver = "driver pool";
 constexpr const char* mixed = "alloc/@(churn|4-streams|100k|trace/*)";
+constexpr double flat = 2;
 
 constexpr Target targets[] = {
     {"transfer/single/*/256MiB", pageable, "cudaMemcpy pageable", 3},
@@ -50,8 +78,8 @@ constexpr Target targets[] = {
     {"pinned/cold/1GiB", "gpubuf", "cudaMallocHost", 7},
     {"pinned/warm/*", "gpubuf", "driver host pool", 10},
     {"policy/*", "gpubuf Pooled", "cudaMallocAsync", 4},
-    {"policy/*", "gpubuf MallocAsync", "cudaMallocAsync", 1.15, Kind::cost},
-    {"policy/*", "gpubuf Malloc", "cudaMalloc", 1.15, Kind::cost},
+    {"policy/*", "gpubuf MallocAsync", "cudaMallocAsync", 1.15, cost},
+    {"policy/*", "gpubuf Malloc", "cudaMalloc", 1.15, cost},
     {"alloc/pair", "gpubuf", driver, 8},
     {"alloc/pair", raw_alive, driver, 5},
     {"alloc/pair", raw, driver, 2},
@@ -60,11 +88,32 @@ constexpr Target targets[] = {
     {mixed, "gpubuf", driver, 10},
     {mixed, raw, driver, 6},
     {"alloc/@(pair|8-threads|churn|4-streams|100k|trace/*)", "gpubuf", "!(gpubuf*)", 1.5},
-    {"alloc/@(churn|4-streams|100k)", "gpubuf", "PyTorch expandable", 1.1, Kind::memory},
-    {"alloc/trace/*", "gpubuf", "PyTorch expandable", 1.05, Kind::memory},
-    {"alloc/small-program", "gpubuf", nullptr, 32, Kind::memory},
+    {"alloc/@(churn|4-streams)", "gpubuf", "PyTorch expandable", 1, memory},
+    {"alloc/100k", "gpubuf", "PyTorch expandable", 1.1, memory},
+    {"alloc/trace/*", "gpubuf", "PyTorch expandable", 1.05, memory},
+    {"alloc/small-program", "gpubuf", nullptr, 32, memory},
     {"alloc/grow/1x1GiB", "gpubuf", driver, 1},
-    {"alloc/scaling", "gpubuf 1M live", "gpubuf 100k live", 3, Kind::cost},
+    {"alloc/scaling", "gpubuf 1M live", "gpubuf 100k live", 3, cost},
+    {"load/@(limit/8-threads|starvation/*)", "gpubuf", nullptr, 0, refusals},
+    // Each of these four allows for the work that is queued, and for mapping or pinning the
+    // request.
+    {"load/limit/full-device", "gpubuf", nullptr, 400, cost},
+    {"load/starvation/device", "gpubuf", nullptr, 100, cost},
+    {"load/starvation/pinned", "gpubuf", nullptr, 50, cost},
+    {"load/pinned/small-in-large", "gpubuf", nullptr, 200, cost},
+    {"load/streams/*", "gpubuf", driver, 2, memory},
+    {"load/pipeline", "gpubuf", "ring *", 1.1, cost},
+    {"load/pipeline", "gpubuf", nullptr, 5, memory},
+    {"load/pinned/growing", "gpubuf", nullptr, 4, memory},
+    {"load/pinned/threads", "gpubuf 8 threads", "gpubuf 1 thread", 3, cost},
+    {"load/history/dead-pools", "gpubuf", nullptr, 1024, host},
+    {"load/history/uploads", "gpubuf 10x", "gpubuf 1x", flat, host, 4 * mib},
+    {"load/history/small-pools", "gpubuf", nullptr, 512, addresses},
+    // The records of one stream's 100,000 blocks take about 12 MiB.
+    {"load/history/streams", "gpubuf 50 streams", "gpubuf 1 stream", flat, host, 12 * mib},
+    {"load/cost/!(releases)", "gpubuf 10x", "gpubuf 1x", flat, cost},
+    // A hundredth of a core, over the 200 ms that are watched.
+    {"load/cost/releases", "gpubuf 10x", "gpubuf 1x", flat, cpu, 2e-3},
 };
 
 bool matches(const char* pattern, const std::string& name) {
@@ -84,31 +133,41 @@ const Result* fastest(const Row& row, const char* pattern) {
   return best;
 }
 
-std::optional<double> ratio_of(Kind kind, const Result& ours, const Result& rival) {
-  if (!ours.error.empty() || !rival.error.empty()) return {};
-  if (kind == Kind::cost) return ours.median / rival.median;
-  if (kind != Kind::memory) return rival.median / ours.median;
-  if (!ours.reserved_over_live || !rival.reserved_over_live) return {};
-  return *ours.reserved_over_live / *rival.reserved_over_live;
+Verdict judge_speed(const Target& target, const Result& ours, const Result& rival) {
+  Verdict verdict{{}, ours.contender + " vs " + rival.contender, {}, target.bound};
+  if (!ours.error.empty() || !rival.error.empty()) return verdict;
+  verdict.ratio = rival.median / ours.median;
+  verdict.met = *verdict.ratio >= target.bound ||
+                (target.is_parity() && ours.median - rival.median <= parity_seconds);
+  return verdict;
+}
+
+Verdict judge_ceiling(const Target& target, const Quantity& quantity, const Result& ours,
+                      const Result* rival) {
+  const auto of = [&](const Result& result) {
+    return result.error.empty() ? quantity.of(result) : std::nullopt;
+  };
+  const std::string against = rival != nullptr ? rival->contender : quantity.unit_name;
+  Verdict verdict{
+      {}, quantity.name + (": " + ours.contender) + " vs " + against, {}, target.bound, true};
+  const std::optional<double> mine = of(ours);
+  const std::optional<double> theirs = rival != nullptr ? of(*rival) : quantity.unit;
+  if (!mine || !theirs) return verdict;
+  verdict.ratio = *mine / std::max(*theirs, target.least_rival);
+  verdict.met = *verdict.ratio <= target.bound;
+  return verdict;
 }
 
 std::optional<Verdict> judge_row(const Target& target, const Row& row) {
-  static const Result live_bytes{.contender = "live bytes", .reserved_over_live = 1};
   if (!matches(target.rows, row.name)) return {};
   const Result* const ours = fastest(row, target.ours);
-  const Result* const rival = target.rivals ? fastest(row, target.rivals) : &live_bytes;
-  if (ours == nullptr || rival == nullptr) return {};
+  const Result* const rival = target.rivals ? fastest(row, target.rivals) : nullptr;
+  if (ours == nullptr || (target.rivals && rival == nullptr)) return {};
 
-  const char* const quantity = target.kind == Kind::memory ? "memory: "
-                               : target.kind == Kind::cost ? "time: "
-                                                           : "";
-  Verdict verdict{row.name, quantity + ours->contender + " vs " + rival->contender,
-                  ratio_of(target.kind, *ours, *rival), target.bound,
-                  target.kind == Kind::cost || target.kind == Kind::memory};
-  if (verdict.ratio) {
-    verdict.met = verdict.at_most ? *verdict.ratio <= target.bound : *verdict.ratio >= target.bound;
-    verdict.met |= target.kind == Kind::parity && ours->median - rival->median <= parity_seconds;
-  }
+  const Quantity* const quantity = std::get_if<Quantity>(&target.kind);
+  Verdict verdict = quantity != nullptr ? judge_ceiling(target, *quantity, *ours, rival)
+                                        : judge_speed(target, *ours, *rival);
+  verdict.row = row.name;
   verdict.rows_missed = verdict.met ? 0 : 1;
   return verdict;
 }
@@ -130,7 +189,7 @@ std::vector<Verdict> judge(const std::vector<Row>& rows) {
     for (const Row& row : rows) {
       if (const auto verdict = judge_row(target, row)) verdicts.push_back(*verdict);
     }
-    if (target.kind == Kind::parity && !verdicts.empty()) verdicts = {worst_of(verdicts)};
+    if (target.is_parity() && !verdicts.empty()) verdicts = {worst_of(verdicts)};
     all.insert(all.end(), verdicts.begin(), verdicts.end());
   }
   return all;

@@ -17,10 +17,17 @@ RawStream make_stream() {
   return RawStream(stream);
 }
 
-DriverPool make_driver_pool(cudaMemLocationType location) {
+RawEvent make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
+  return RawEvent(event);
+}
+
+DriverPool make_driver_pool(cudaMemLocationType location, std::size_t limit) {
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location.type = location;
+  properties.maxSize = limit;
   cudaMemPool_t handle = nullptr;
   check(cudaMemPoolCreate(&handle, &properties), "cudaMemPoolCreate");
   DriverPool pool(handle);
@@ -28,6 +35,12 @@ DriverPool make_driver_pool(cudaMemLocationType location) {
   check(cudaMemPoolSetAttribute(handle, cudaMemPoolAttrReleaseThreshold, &keep),
         "cudaMemPoolSetAttribute");
   return pool;
+}
+
+std::size_t pool_bytes(cudaMemPool_t pool, cudaMemPoolAttr counter) {
+  std::uint64_t bytes = 0;
+  check(cudaMemPoolGetAttribute(pool, counter, &bytes), "cudaMemPoolGetAttribute");
+  return bytes;
 }
 
 DeviceMemory malloc_device(std::size_t bytes) {
@@ -40,6 +53,19 @@ PinnedMemory malloc_pinned(std::size_t bytes) {
   void* data = nullptr;
   check(cudaMallocHost(&data, bytes), "cudaMallocHost");
   return PinnedMemory(static_cast<std::byte*>(data));
+}
+
+RawGraph capture(cudaStream_t stream, const std::function<void()>& work) {
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
+  cudaGraph_t graph = nullptr;
+  try {
+    work();
+  } catch (...) {
+    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    throw;
+  }
+  check(cudaStreamEndCapture(stream, &graph), "cudaStreamEndCapture");
+  return RawGraph(graph);
 }
 
 void copy_and_wait(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {

@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <type_traits>
 
@@ -29,14 +30,19 @@ struct Deleter {
 };
 
 using RawStream = std::unique_ptr<CUstream_st, Deleter<cudaStreamDestroy>>;
+using RawEvent = std::unique_ptr<CUevent_st, Deleter<cudaEventDestroy>>;
+using RawGraph = std::unique_ptr<CUgraph_st, Deleter<cudaGraphDestroy>>;
 using DriverPool = std::unique_ptr<CUmemPoolHandle_st, Deleter<cudaMemPoolDestroy>>;
 using DeviceMemory = std::unique_ptr<std::byte, Deleter<cudaFree>>;
 using PinnedMemory = std::unique_ptr<std::byte, Deleter<cudaFreeHost>>;
 
 /// Non-blocking, like a created gpubuf::Stream.
 [[nodiscard]] RawStream make_stream();
-/// With the release threshold raised, so that it keeps its memory.
-[[nodiscard]] DriverPool make_driver_pool(cudaMemLocationType location = cudaMemLocationTypeDevice);
+[[nodiscard]] RawEvent make_event();
+/// With the release threshold raised, so that it keeps its memory. A limit of 0 is none.
+[[nodiscard]] DriverPool make_driver_pool(cudaMemLocationType location = cudaMemLocationTypeDevice,
+                                          std::size_t limit = 0);
+[[nodiscard]] std::size_t pool_bytes(cudaMemPool_t pool, cudaMemPoolAttr counter);
 [[nodiscard]] DeviceMemory malloc_device(std::size_t bytes);
 [[nodiscard]] PinnedMemory malloc_pinned(std::size_t bytes);
 
@@ -45,6 +51,13 @@ using PinnedMemory = std::unique_ptr<std::byte, Deleter<cudaFreeHost>>;
   void* data = nullptr;
   check(cudaMallocFromPoolAsync(&data, bytes, pool, stream), "cudaMallocFromPoolAsync");
   return data;
+}
+
+/// In thread-local mode. The capture ends even if `work` throws.
+[[nodiscard]] RawGraph capture(cudaStream_t stream, const std::function<void()>& work);
+
+inline void copy_on(cudaStream_t stream, void* to, const void* from, std::size_t bytes) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
 }
 
 /// cudaMemcpy, until the bytes have arrived.

@@ -60,6 +60,43 @@ TEST_CASE("growth has a target in one step, and none in many") {
   CHECK(judge({{"alloc/grow/256x4MiB", 0, results}}).empty());
 }
 
+TEST_CASE("a ceiling with no rival is in its quantity's unit") {
+  const auto verdicts = judge({{"load/starvation/device",
+                                0,
+                                {{.contender = "gpubuf", .median = 0.05, .out_of_memory = 1}}}});
+  REQUIRE(verdicts.size() == 2);
+  CHECK((verdicts[0].ratio == 1 && !verdicts[0].met));
+  CHECK(verdicts[1].comparison == "time: gpubuf vs 1 ms");
+  CHECK((verdicts[1].ratio == 50 && verdicts[1].met));
+}
+
+TEST_CASE("a request that starves misses its targets") {
+  const auto verdicts = judge({{"load/starvation/pinned", 0, {{"gpubuf", "starved"}}}});
+  REQUIRE(verdicts.size() == 2);
+  CHECK((!verdicts[0].met && !verdicts[1].met));
+}
+
+TEST_CASE("flat is at most twice the cost at ten times the count") {
+  const auto is_flat = [](double seconds) {
+    const auto verdicts =
+        judge({{"load/cost/graphs", 0, {took("gpubuf 1x", 1), took("gpubuf 10x", seconds)}}});
+    REQUIRE(verdicts.size() == 1);
+    return verdicts[0].met;
+  };
+  CHECK(is_flat(2));
+  CHECK_FALSE(is_flat(2.1));
+}
+
+TEST_CASE("a little growth beside none is flat, and much is not") {
+  const auto is_flat = [](double bytes) {
+    const std::vector<Result> results{{.contender = "gpubuf 1x", .host_bytes = 0},
+                                      {.contender = "gpubuf 10x", .host_bytes = bytes}};
+    return judge({{"load/history/uploads", 0, results}}).at(0).met;
+  };
+  CHECK(is_flat(mib));
+  CHECK_FALSE(is_flat(9 * mib));
+}
+
 TEST_CASE("a target with a failed side is missed, and one with an absent side is left out") {
   CHECK(judge({{"pinned/cold/1GiB", 0, {took("gpubuf", 1)}}}).empty());
   const auto verdicts =
