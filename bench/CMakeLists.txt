@@ -16,6 +16,12 @@ target_link_libraries(gpubuf-bench PRIVATE gpubuf-bench-harness gpubuf::gpubuf)
 
 include(peers.cmake)
 
+gpubuf_add_program(gpubuf-soak soak/main.cpp soak/steps.cpp soak/tally.cpp soak/worker.cpp
+  support/budget.cpp support/cuda.cpp support/footprint.cpp)
+target_sources(gpubuf-soak-sim PRIVATE soak/runtime_sim.cpp)
+target_sources(gpubuf-soak-gpu PRIVATE soak/runtime_gpu.cu support/spin.cu)
+gpubuf_add_test("a short soak" sim gpubuf-soak-sim 3)
+
 gpubuf_glob_tests(sources "${PROJECT_SOURCE_DIR}/test/bench/*_test.cpp")
 if(sources)
   add_executable(gpubuf-bench-tests ${sources} ../test/cmake/standard_streams.cpp)
