@@ -1,5 +1,6 @@
 #include <catch2/catch_template_test_macros.hpp>
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 
 #if __has_include(<dlpack/dlpack.h>)
 
@@ -53,6 +54,20 @@ TEST_CASE("an exported tensor describes the buffer's own memory, and keeps it al
   CHECK(pool.stats().live_bytes == 96);
   tensor.reset();
   CHECK(pool.stats().live_bytes == 0);
+}
+
+TEST_CASE("managed and pinned memory is exported as what it is, and can be imported again") {
+  const Stream stream = Stream::create();
+  const bool is_managed = GENERATE(false, true);
+  void* data = nullptr;
+  REQUIRE_CUDA(is_managed ? cudaMallocManaged(&data, 400) : cudaMallocHost(&data, 400));
+  const std::shared_ptr<void> owner(data, is_managed ? cudaFree : cudaFreeHost);
+  DLManagedTensorVersioned* const tensor =
+      to_dlpack(foreign<int>(owner, data, 100, stream), stream);
+  CHECK(tensor->dl_tensor.device.device_type == (is_managed ? kDLCUDAManaged : kDLCUDAHost));
+  CHECK(tensor->dl_tensor.device.device_id == 0);
+  CHECK(from_dlpack<int>(tensor, stream).data() == data);
+  drain();
 }
 
 TEST_CASE("a const slice, a scalar and an empty buffer can be exported") {

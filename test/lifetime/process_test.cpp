@@ -20,6 +20,24 @@ TEST_CASE("a forked child runs its destructors and is refused new memory", "[lif
   CHECK(complaints_of("env LSAN_OPTIONS=detect_leaks=0 " + program("fork")) == "");
 }
 
+TEST_CASE("a fork copies only the pinned regions that hold live blocks", "[lifetime][process]") {
+  require_child_processes();
+  CHECK(complaints_of(program("fork_pinned")) == "");
+}
+
+TEST_CASE("exit is silent while other threads are at work", "[lifetime][process]") {
+  require_child_processes();
+  for (int run = simulated() ? 10 : 3; run > 0; --run) {
+    // The threads never get to their destructors.
+    REQUIRE(complaints_of("env LSAN_OPTIONS=detect_leaks=0 " + program("exit_under_load")) == "");
+  }
+}
+
+TEST_CASE("drain releases everything where no thread can be started", "[lifetime][process]") {
+  require_child_processes();
+  CHECK(complaints_of(program("no_threads")) == "");
+}
+
 TEST_CASE("source files in different default-stream modes share buffers", "[lifetime][process]") {
   require_child_processes();
   CHECK(complaints_of(program("stream_modes")) == "");

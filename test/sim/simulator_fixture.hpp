@@ -14,8 +14,9 @@
 #include <utility>
 #include <vector>
 
+#include "support/driver.hpp"
+
 #define REQUIRE_CUDA(...) REQUIRE(static_cast<int>(__VA_ARGS__) == 0)
-#define DRIVER(name) simulator_test::driver_function<decltype(name)>(#name)
 
 namespace simulator_test {
 
@@ -24,17 +25,6 @@ using Kind = sim::ViolationKind;
 using Kinds = std::vector<Kind>;
 
 inline constexpr std::size_t mib = std::size_t{1} << 20;
-
-template <class Function>
-requires std::is_function_v<Function> Function* driver_function(const char* name) {
-  void* function = nullptr;
-#if CUDART_VERSION >= 12060
-  cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr);
-#else
-  cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, nullptr);
-#endif
-  return reinterpret_cast<Function*>(function);
-}
 
 template <std::predicate Condition>
 bool eventually(Condition condition) {

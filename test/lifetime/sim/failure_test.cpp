@@ -44,6 +44,10 @@ namespace {
 
 enum class Fault { cuda_call, host_allocation };
 
+std::uint64_t host_faults_fired = 0;
+
+void check_host_faults_fired() { CHECK(std::exchange(host_faults_fired, 0) >= 20); }
+
 constexpr std::size_t staged_count = mib / sizeof(int);
 
 // An operation may write to `scratch` and to the host ranges, and may drop `doomed`. A download of
@@ -82,6 +86,30 @@ struct Scene {
   std::vector<int> pageable = std::vector<int>(count);
 };
 
+// Uses the library, and so would deadlock if it ran under one of its locks.
+class ReentrantHandler {
+public:
+  ReentrantHandler(const DevicePool& pool, const PinnedPool& pinned_pool)
+      : previous_(set_error_handler([=, calls = calls_](const std::exception&) {
+          ++*calls;
+          const Stream stream = Stream::create();
+          to_device(PinnedVector<int>(count, 0, pinned_pool), stream, pool).reset();
+          stream.synchronize();
+          static_cast<void>(pool.stats());
+          pool.trim();
+          pinned_pool.trim();
+        })) {}
+  ReentrantHandler(const ReentrantHandler&) = delete;
+  ReentrantHandler& operator=(const ReentrantHandler&) = delete;
+  ~ReentrantHandler() { set_error_handler(std::move(previous_)); }
+
+  [[nodiscard]] int calls() const { return *calls_; }
+
+private:
+  std::shared_ptr<std::atomic<int>> calls_ = std::make_shared<std::atomic<int>>();
+  ErrorHandler previous_;
+};
+
 // What the simulator has handed out, once the library has given back all that it can.
 sim::Usage settled_usage() {
   check_cuda(cudaDeviceSynchronize());
@@ -102,8 +130,8 @@ struct Operation {
 // Returns whether the operation got as far as its nth step.
 template <AllocationPolicy Policy>
 bool fail_step(Fault fault, std::uint64_t n, const Operation<Policy>& operation) {
-  ErrorRecorder errors;
   Scene<Policy> scene;
+  ReentrantHandler handler(scene.pool, scene.pinned_pool);
   std::exception_ptr thrown;
   bool allocation_failed = false;
   sim::InjectedFailure call;
@@ -137,7 +165,7 @@ bool fail_step(Fault fault, std::uint64_t n, const Operation<Policy>& operation)
     operation.run(scene);
     scene.check_intact();
   }
-  if (!call && !allocation_failed) REQUIRE(errors.take().empty());
+  if (!call && !allocation_failed) REQUIRE(handler.calls() == 0);
   return call || allocation_failed;
 }
 
@@ -154,11 +182,15 @@ void sweep(const Operation<Policy>& operation) {
   // The first round meets the library cold, and leaves what it keeps for good.
   std::optional<sim::Usage> before;
   for (const Fault fault : {Fault::cuda_call, Fault::cuda_call, Fault::host_allocation}) {
-    for (std::uint64_t n = 1; fail_step<Policy>(fault, n, operation); ++n) {
+    std::uint64_t n = 1;
+    for (; fail_step<Policy>(fault, n, operation); ++n) {
       INFO((fault == Fault::cuda_call ? "after CUDA call " : "after host allocation ") << n);
       if (before) REQUIRE(eventually([&] { return settled_usage() == *before; }));
     }
     if (!before) before = settled_usage();
+    // Every operation here calls CUDA. Some need no host memory.
+    if (fault == Fault::cuda_call) REQUIRE(n > 1);
+    if (fault == Fault::host_allocation) host_faults_fired += n - 1;
   }
 }
 
@@ -190,6 +222,7 @@ TEMPLATE_TEST_CASE("a failure at any step of an owner's life leaks nothing and l
     SWEEP(released = released != nullptr ? released : s.doomed.release();
           const auto adopted = Owner<Policy>::adopt(released, count, s.home); released = nullptr);
   }
+  check_host_faults_fired();
 }
 
 TEST_CASE("a failure at any step of a transfer leaks nothing and loses no data",
@@ -217,6 +250,7 @@ TEST_CASE("a failure at any step of a transfer leaks nothing and loses no data",
     batch.add(s.kept.subview(i, 8), std::span(s.pinned).subspan(i, 8));
     batch.add(s.kept.subview(i, 8), s.scratch.subview(256 + i, 8));
   } batch.submit(s.other));
+  check_host_faults_fired();
 }
 
 TEST_CASE("a failure at any step of a stream's or a pool's life leaks nothing",
@@ -243,6 +277,22 @@ TEST_CASE("a failure at any step of a stream's or a pool's life leaks nothing",
   const auto owner = std::make_shared<int>();
   SWEEP(foreign(owner, s.scratch.data(), count, s.home).use_on(s.other); drain());
   CHECK(owner.use_count() == 1);
+  check_host_faults_fired();
+}
+
+TEST_CASE("a failure at any step of passing memory between streams leaks nothing",
+          "[lifetime][failure]") {
+  using Policy = Pooled;
+  using Bytes = DeviceBuffer<std::byte>;
+  SWEEP(for (int i = 0; i < 5; ++i) Bytes(2 * mib, s.home, s.pool).use_on(s.other));
+  SWEEP(Bytes(20 * mib, s.home, s.pool).reset(), s.other.wait(s.home),
+        Bytes(30 * mib, s.other, s.pool).reset());
+  SWEEP(s.pool.deallocate(s.pool.allocate(mib, s.home), mib, s.other));
+  SWEEP(const DevicePool pool({.max_bytes = 16 * mib}); std::vector<Bytes> blocks;
+        for (int i = 0; i < 4; ++i) blocks.emplace_back(4 * mib, s.home, pool); blocks[0].reset();
+        blocks[2].reset(); Bytes(8 * mib, s.other, pool).reset());
+  SWEEP(Bytes(8 * mib, s.home, DevicePool({.max_idle_bytes = 0})).reset());
+  check_host_faults_fired();
 }
 
 }  // namespace gpubuf::test::lifetime
