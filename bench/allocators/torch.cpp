@@ -10,6 +10,11 @@
 #include "allocators/contenders.hpp"
 #include "allocators/pool.hpp"
 
+// c10 needs this to record an event. libtorch_cuda would call it, and no header declares it.
+namespace c10::cuda::_internal {  // NOLINT(bugprone-reserved-identifier)
+void setHasPrimaryContext(bool (*)(DeviceIndex));
+}
+
 namespace bench {
 namespace {
 
@@ -25,6 +30,7 @@ double share_of_device(std::size_t bytes) {
 class Torch {
 public:
   explicit Torch(bool expandable, std::size_t limit = gpubuf::unlimited) {
+    c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex index) { return index == 0; });
     caching::init(c10::cuda::device_count());
     c10::CachingAllocator::setAllocatorSettings(expandable ? "expandable_segments:True"
                                                            : "expandable_segments:False");

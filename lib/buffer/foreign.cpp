@@ -24,7 +24,8 @@ void retire(ForeignRecord& record) noexcept {
   retry_or_report([&] {
     defer(retirement.prerequisites(), [&record, &context] {
       std::optional<CallScope> scope;
-      if (context.alive()) scope.emplace(context);
+      // The owner is let go even if CUDA fails every call.
+      if (context.alive()) retry_or_report([&] { scope.emplace(context); });
       record.owner.reset();
       immortal<Recycler<ForeignRecord>>().give(record);
     });

@@ -75,8 +75,8 @@ void DeferredQueue::add(Prerequisites&& prerequisites, std::function<void()> run
   node.mapped() = {{serial, std::move(prerequisites.late), std::move(run)},
                    std::move(prerequisites.fences)};
   // Graphs go last, to be waited for first: that costs no polling.
-  std::ranges::partition(node.mapped().fences,
-                         [](const FencePtr& fence) { return fence->kind() != Fence::Kind::graph; });
+  std::partition(node.mapped().fences.begin(), node.mapped().fences.end(),
+                 [](const FencePtr& fence) { return fence->kind() != Fence::Kind::graph; });
   const std::lock_guard lock(mutex_);
   incoming_.insert(std::move(node));
   wake();

@@ -1,7 +1,7 @@
 #include "support/data.hpp"
 
 #include <algorithm>
-#include <catch2/catch_message.hpp>
+#include <catch2/catch_test_macros.hpp>
 #include <cstring>
 
 namespace gpubuf::test {
