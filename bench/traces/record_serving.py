@@ -22,7 +22,12 @@ ANSWER_TOKENS = (2, 7)
 MAX_TRACE_BYTES = 390_000
 
 
-def serve(model: Any, copies: Any, compute: Any, rng: random.Random) -> Iterator[bool]:
+def serve(
+    model: GPT2LMHeadModel,
+    copies: torch.cuda.Stream,
+    compute: torch.cuda.Stream,
+    rng: random.Random,
+) -> Iterator[bool]:
     """Serves one stream's requests, and yields after each token that it has queued."""
     for _ in range(REQUESTS_PER_STREAM):
         prompt = torch.randint(model.config.vocab_size, (1, rng.randint(*PROMPT_TOKENS)))

@@ -33,6 +33,11 @@ public:
     enter_locked(Rank);
     native_.lock();
   }
+  [[nodiscard]] bool try_lock() noexcept {
+    if (!native_.try_lock()) return false;
+    enter_locked(Rank);
+    return true;
+  }
   void unlock() noexcept {
     native_.unlock();
     leave_locked(Rank);

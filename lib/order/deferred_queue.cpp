@@ -75,7 +75,8 @@ void DeferredQueue::add(Prerequisites&& prerequisites, std::function<void()> run
   node.mapped() = {{serial, std::move(prerequisites.late), std::move(run)},
                    std::move(prerequisites.fences)};
   // Graphs go last, to be waited for first: that costs no polling.
-  std::partition(node.mapped().fences.begin(), node.mapped().fences.end(),
+  std::vector<FencePtr>& fences = node.mapped().fences;
+  std::partition(fences.begin(), fences.end(),
                  [](const FencePtr& fence) { return fence->kind() != Fence::Kind::graph; });
   const std::lock_guard lock(mutex_);
   incoming_.insert(std::move(node));
@@ -85,7 +86,9 @@ void DeferredQueue::add(Prerequisites&& prerequisites, std::function<void()> run
 void DeferredQueue::graph_is_gone(const Fence& graph) noexcept {
   const std::lock_guard lock(mutex_);
   bool any = false;
-  for (; Node node = behind_graph_.extract({detail::to_address(&graph), no_work}); any = true) {
+  for (;; any = true) {
+    Node node = behind_graph_.extract({detail::to_address(&graph), no_work});
+    if (!node) break;
     node.key() = {};
     incoming_.insert(std::move(node));
   }

@@ -145,7 +145,13 @@ FreesFence StreamState::fence_frees(StreamLife& life, FenceMethod method) {
 
 void StreamState::release_last() noexcept {
   if (!running()) return;
-  const std::lock_guard lock(lock_);
+  std::unique_lock lock(lock_, std::try_to_lock);
+  if (!lock) {
+    // Its holder may be in a CUDA call that is stuck behind this very callback.
+    const bool in_callback = context_->status() == Context::Status::in_callback;
+    if (in_callback && retry_or_report([&] { defer({}, [this] { release(); }); })) return;
+    lock.lock();
+  }
   const std::size_t users = users_.fetch_sub(1, std::memory_order_acq_rel);
   GPUBUF_ASSERT(users != 0);
   if (users != 1) return;

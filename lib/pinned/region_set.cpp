@@ -33,13 +33,14 @@ PoolBlock* RegionSet::take(const PinnedRequest& request, Context* context) {
   PinnedShard& own = shards_.of_this_thread();
   const Tiers tiers = settings_.tiers_for(request.bytes);
   const std::lock_guard lock(mutex_);
-  // One small region is worth a thread's not meeting others at each allocation.
+  // One small region is worth a thread's not meeting others at each allocation. Adopting one would
+  // not do: busy threads' regions are unused between their blocks, and would change hands for ever.
   bool grows_first =
       settings_.region_bytes == 0 && request.room() <= huge_page_bytes && !own.has_region_in(tiers);
   while (true) {  // another thread of the shard may get there first
     if (PoolBlock* const block = shards_.take(own, request, tiers, thorough)) return block;
-    if (adopt_unused(own, request)) continue;
     if (std::exchange(grows_first, false) && grow(own, request, context)) continue;
+    if (adopt_unused(own, request)) continue;
     for (PinnedShard& shard : shards_.in_use()) {
       if (PoolBlock* const block = shards_.take(shard, request, {0, tiers.last}, thorough))
         return block;
@@ -201,7 +202,7 @@ void RegionSet::forget(const Held& held) {
   const std::uintptr_t address = held.region.address();
   const std::size_t size = held.region.size();
   while (PoolBlock* const block = held.shard->end_first_in(address, size)) {
-    Retirement{*block};
+    const Retirement ended(*block);
     retry_or_report([&] { index_.add_lost(block->address); });
   }
   held.shard->discard_region(address, size, held.tier);

@@ -9,7 +9,7 @@
 namespace gpubuf::detail {
 
 PinnedShard::~PinnedShard() {
-  for (const auto& [address, block] : live_) Retirement{*block};
+  for (const auto& [address, block] : live_) const Retirement ended(*block);
 }
 
 PinnedShard::Taken PinnedShard::take(const PinnedRequest& request, Tiers tiers,

@@ -14,8 +14,10 @@ constexpr std::size_t largest_share = 8 * mib;
 
 // Taking holes from four churning streams cut up their addresses, and reserved 2.1x the live bytes.
 // A stream counts as one of those after this many frees, with this share of its arena live.
-constexpr std::uint64_t steady_frees = 16;
+constexpr std::uint64_t steady_operations = 16;
 constexpr std::size_t steady_size_per_live_byte = 4;
+// So does one that is still filling its arena: without its free end, it could not grow in place.
+constexpr std::size_t filling_size_per_free_byte = 16;
 constexpr auto dormant_after = 20ms;
 
 // Bounds how long the lock is held to look for whole pages.
@@ -131,8 +133,11 @@ bool Arena::is_in_steady_use() noexcept {
   const std::lock_guard lock(lock_);
   if (std::exchange(allocations_seen_, allocations_) != allocations_) seen_at_ = now;
   const std::size_t size = heaps_[0].size() + heaps_[1].size();
-  return life_ && frees_ - frees_before_life_ >= steady_frees && now - seen_at_ < dormant_after &&
-         (size - free_bytes()) * steady_size_per_live_byte >= size;
+  if (!life_ || now - seen_at_ >= dormant_after) return false;
+  const bool is_filling = allocations_ - frees_before_life_ >= steady_operations &&
+                          free_bytes() * filling_size_per_free_byte <= size;
+  return is_filling || (frees_ - frees_before_life_ >= steady_operations &&
+                        (size - free_bytes()) * steady_size_per_live_byte >= size);
 }
 
 bool Arena::has_given() const noexcept {

@@ -92,7 +92,8 @@ public:
   void extract_pages(const StreamLife* life, const PageTable& pages, std::size_t bytes,
                      std::uintptr_t spared, FreeSpace& into);
 
-  /// Whether its stream is reusing its holes. Taking those would only make it ask again.
+  /// Whether its stream is filling it or reusing its holes. Taking its free space would only make
+  /// it ask again.
   [[nodiscard]] bool is_in_steady_use() noexcept;
   /// Whether it has lost free space to others in this life.
   [[nodiscard]] bool has_given() const noexcept;

@@ -8,9 +8,9 @@
 
 namespace gpubuf::detail {
 
-/// Waiters are served in order. While there is one, every free goes into transit and every
-/// allocation that its own arena cannot serve joins the queue, so nobody takes the room that the
-/// first is waiting for. Thread-safe.
+/// Waiters are served in order. The first empties every arena each time it looks, and an allocation
+/// that its own arena cannot serve joins the queue, so the room that it has gathered stays its own.
+/// Thread-safe.
 class Limit {
 public:
   Limit(DevicePoolState& pool, PoolSpace& space, Supply& supply, Shrinker& shrinker,

@@ -37,8 +37,10 @@ PoolBlock* Supply::take_from_arena(const Demand& demand) {
   const auto take = [&] {
     return demand.arena.take(demand.life.get(), demand.request, heap::Heap::Search::thorough);
   };
-  PoolBlock* const block = take();
-  return block != nullptr || !demand.arena.rebalance(demand.request) ? block : take();
+  if (PoolBlock* const block = take()) return block;
+  // In steady use, small blocks would cut up the large holes for good.
+  return !demand.arena.is_in_steady_use() && demand.arena.rebalance(demand.request) ? take()
+                                                                                    : nullptr;
 }
 
 PoolBlock* Supply::take_own(const Demand& demand) {

@@ -19,7 +19,7 @@ struct Outcome {
 };
 
 Outcome run_hidden_case(const std::string& name, const std::string& settings = "") {
-  const std::string command = "ulimit -c 0; GPUBUF_SIM=" + settings + " exec '" +
+  const std::string command = "ulimit -c 0; GPUBUF_SIM='" + settings + "' exec '" +
                               std::filesystem::read_symlink("/proc/self/exe").string() + "' '" +
                               name + "' 2>&1";
   FILE* const pipe = popen(command.c_str(), "r");
@@ -48,6 +48,8 @@ TEST_CASE("child: settings", "[.]") {
 
 TEST_CASE("settings come from the environment, and a wrong one is explained", "[sim]") {
   CHECK(run_hidden_case("child: settings", "devices=2,seed=7,memory_pools=0,memory_limit=64M")
+            .status == 0);
+  CHECK(run_hidden_case("child: settings", " devices = 2, seed=7 ,memory_pools=0,memory_limit=64M,")
             .status == 0);
   const Outcome unknown = run_hidden_case("child: settings", "devices=2,gpus=2");
   CHECK(WEXITSTATUS(unknown.status) == 2);

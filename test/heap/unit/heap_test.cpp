@@ -95,6 +95,7 @@ public:
     }
     if (pick(3) == 0) {
       heap_.merge_delayed();
+      heap_.validate();
       REQUIRE(heap_.largest_free() == model_.largest_free());
     }
     REQUIRE(heap_.free_bytes() == model_.bytes(Cell::free));
