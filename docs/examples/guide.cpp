@@ -41,9 +41,11 @@ bool pools(const Stream& stream, std::size_t n) {
   const DevicePool pool({.max_bytes = 4ULL << 30, .initial_bytes = 64 << 20});
   DeviceBuffer<float> x(n, stream, pool);
   const PoolStats stats = pool.stats();
+  x.reset();
+  stream.synchronize();
   pool.trim();
 
-  return stats.live_bytes == x.size_bytes() && pool.stats().reserved_bytes <= stats.reserved_bytes;
+  return stats.live_bytes == n * sizeof(float) && pool.stats().reserved_bytes == 0;
 }
 
 bool pinned(const Stream& stream, std::size_t n) {

@@ -16,6 +16,7 @@ PinnedShard::Taken PinnedShard::take(const PinnedRequest& request, Tiers tiers,
                                      heap::Heap::Search search) {
   Taken taken{.had_to_wait = !lock_.lock()};
   const std::lock_guard lock(lock_, std::adopt_lock);
+  if (taken.had_to_wait && std::exchange(was_counted_, false)) taken.had_to_wait = false;
   if (spare_count_ == 0) {
     LiveBlocks one{{0, nullptr}};
     spare_nodes_[spare_count_++] = one.extract(one.begin());
@@ -160,18 +161,21 @@ void PinnedShard::raise_peak(std::span<PinnedShard> shards, PoolStats& totals,
     note_unlocked(LockRank::pinned_shard);
   }
   totals.live_bytes = totals.allocations = totals.frees = 0;
-  for (const PinnedShard& shard : shards) {
+  for (PinnedShard& shard : shards) {
     totals.live_bytes += shard.live_bytes_;
     totals.allocations += shard.allocations_;
     totals.frees += shard.frees_;
+    shard.was_counted_ = true;
   }
   totals.live_blocks = totals.allocations - totals.frees;
   totals.peak_live_bytes = std::max(resets ? 0 : totals.peak_live_bytes, totals.live_bytes);
 
   // Each keeps what it had to spare, as far as that goes. The rest is for those that ran over.
+  // The one that goes short varies, or two busy shards could trade beside a full, idle one.
   std::size_t spare = totals.peak_live_bytes - totals.live_bytes;
   PinnedShard* over = nullptr;
-  for (PinnedShard& shard : shards) {
+  for (std::size_t i = 0; i < shards.size(); ++i) {
+    PinnedShard& shard = shards[(totals.allocations + i) % shards.size()];
     if (shard.live_bytes_ > shard.allowance_) over = &shard;
     const std::size_t kept = std::min(spare, excess(shard.allowance_, shard.live_bytes_));
     shard.allowance_ = shard.live_bytes_ + kept;

@@ -105,6 +105,7 @@ private:
   SpinLock<LockRank::pinned_shard> lock_;  // guards all below
   std::size_t live_bytes_ = 0;
   std::size_t allowance_ = 0;
+  bool was_counted_ = false;  // a wait for raise_peak is no reason to change shards
   std::uint64_t allocations_ = 0;
   std::uint64_t frees_ = 0;
   LiveBlocks live_;

@@ -69,8 +69,10 @@ void Arena::add(FreeSpace&& space, const Request& wanted) noexcept {
 
 std::size_t Arena::share(const Request& wanted) const noexcept {
   const std::lock_guard lock(lock_);
+  // Under a bound on idle memory, many small shares would alone keep the pool over it.
+  const std::size_t least = watches_frees_ ? 0 : smallest_share;
   return std::max(wanted.room(),
-                  std::clamp(heaps_[wanted.is_large()].size(), smallest_share, largest_share));
+                  std::clamp(heaps_[wanted.is_large()].size(), least, largest_share));
 }
 
 bool Arena::rebalance(const Request& wanted) {

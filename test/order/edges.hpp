@@ -31,19 +31,29 @@ void check_conditional_bodies(Capture capture) {
   const Stream captured = Stream::create();
   DeviceBuffer<int> buffer(100, home, DevicePool());
   DeviceBuffer<int> idle(100, Stream::create());
+  capture(captured, [&] { fill_async(idle, 0, captured); });  // CUDA loads what such graphs need
+  captured.synchronize();
+
+  // CUDA may wait for the device to build or destroy such a graph, so each hold ends with its body.
   Hold hold(home);
   fill_async(buffer, 1, home);
   capture(captured, [&] {
     CHECK_REFUSED(std::invalid_argument, Mentions("use_on"), fill_async(buffer, 2, captured));
     fill_async(idle, 3, captured);
+    CHECK_FALSE(hold.timed_out());
+    hold.release();
   });
   CHECK(read_value(idle, 0, captured) == 3);
 
+  Hold again(home);
+  fill_async(buffer, 1, home);
   buffer.use_on(captured);
-  capture(captured, [&] { fill_async(buffer, 2, captured); });
-  hold.release();
+  capture(captured, [&] {
+    fill_async(buffer, 2, captured);
+    CHECK_FALSE(again.timed_out());
+    again.release();
+  });
   CHECK(read_value(buffer, 0, captured) == 2);
-  CHECK_FALSE(hold.timed_out());
 }
 
 }  // namespace gpubuf::test
