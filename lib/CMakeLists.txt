@@ -1,3 +1,6 @@
+# Users get no warning flag from us.
+set(CMAKE_PCH_WARN_INVALID OFF)
+
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)

@@ -45,7 +45,9 @@ double host_bytes_at_rest(const Shared& shared) {
   gpubuf::drain();
   shared.device_pool.trim();
   shared.pinned_pool.trim();
-  return host_bytes_in_use() - static_cast<double>(gpubuf::staging_stats().reserved_bytes);
+  const std::size_t pinned =
+      gpubuf::staging_stats().reserved_bytes + shared.pinned_pool.stats().reserved_bytes;
+  return host_bytes_in_use() - static_cast<double>(pinned);
 }
 
 /// Returns how much host memory grew after the warm-up.
