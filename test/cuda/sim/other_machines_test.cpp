@@ -30,9 +30,9 @@ TEST_CASE("every driver function is fetched for a stated version") {
   CHECK(green == nullptr);
 }
 
-TEST_CASE("a pool works where RDMA is missing, or is offered and then refused") {
-  RUN_ALONE();
-  sim::set_features(0, GENERATE(sim::Features{.rdma = false}, sim::Features{.wsl2 = true}));
+// A context reads its device's features once, so each set needs a process of its own.
+void check_pool_works_with(sim::Features features) {
+  sim::set_features(0, features);
   ErrorRecorder errors;
   const Stream stream = Stream::create();
   const DevicePool pool;
@@ -41,6 +41,16 @@ TEST_CASE("a pool works where RDMA is missing, or is offered and then refused") 
   CHECK(same_bytes(to_host(first.clone(), stream), values));
   CHECK(pool.backing() == Backing::virtual_memory);
   CHECK(errors.take().empty());
+}
+
+TEST_CASE("a pool works where RDMA is missing") {
+  RUN_ALONE();
+  check_pool_works_with({.rdma = false});
+}
+
+TEST_CASE("a pool works where RDMA is offered and then refused") {
+  RUN_ALONE();
+  check_pool_works_with({.wsl2 = true});
 }
 
 TEST_CASE("on WSL2 a batch of memory that the user registered does not kill the context") {
