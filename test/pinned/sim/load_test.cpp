@@ -36,9 +36,9 @@ TEST_CASE("events level off over many small uploads from a pinned pool with room
   DeviceBuffer<std::byte> device(64, stream);
   Bytes::uninitialized(256 * mib, pool).reset();
   for (int i = 0; i < 20'000; ++i) {
-copy_async(Bytes::zeroed(64, pool), device, stream);
-if (i % 10 == 0) stream.synchronize();
-}
+    copy_async(Bytes::zeroed(64, pool), device, stream);
+    if (i % 10 == 0) stream.synchronize();
+  }
   CHECK(sim::usage(0).live_events <= 100);
 }
 

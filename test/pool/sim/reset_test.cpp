@@ -88,7 +88,7 @@ TEST_CASE("the error handler may use the pool whose call failed") {
     if (++calls > 1) return;
     pool.trim();
     const DeviceBuffer<char> made(16 * mib, stream, pool);
-CHECK(pool.stats().live_bytes == made.size());
+    CHECK(pool.stats().live_bytes == made.size());
   });
   DeviceBuffer<char>(4 * mib, stream, pool).reset();
   stream.synchronize();
