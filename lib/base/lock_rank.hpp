@@ -9,14 +9,19 @@
 namespace gpubuf::detail {
 
 enum class LockRank : unsigned {
+  graph_launch,
+  transfer_queueing,
   staging_settings,
   default_pools,
+  pool_sleep,
   pool_turn,
   device_turn,
   pool_release,
   pool_supply,
   pinned_regions,
   shedding,
+  graph_space,
+  managed_cache,
   transit,
   pinned_pending,
   use_set,
@@ -35,12 +40,16 @@ enum class LockRank : unsigned {
   worker_sleep,
   // A CUDA callback may take those from here on, so none is held across a CUDA call.
   pool_registry,
+  transfer_state,
+  out_of_memory_handlers,
   retired_regions,
   region_index,
   turn_queue,
   deferred_queue,
   spare_events,
   error_handler,
+  history,
+  labels,
   // Spin locks.
   bare_table,
   arena_list,

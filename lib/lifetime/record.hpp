@@ -14,6 +14,7 @@ namespace gpubuf::detail {
 /// Lives in memory that is never freed or put to another use; see Ticket.
 struct AllocationRecord {
   std::atomic<std::uint32_t> generation{0};
+  std::uint32_t label = 0;  // that of the thread that allocated it; 0 is none
   std::atomic<UseSet*> uses{nullptr};
   StreamState* home = nullptr;  // holds one user; null for pinned and bare memory
   void* data = nullptr;
