@@ -40,6 +40,9 @@ struct Features {
   /// As on Grace-Hopper: the device reaches ordinary memory, reads a pageable source in stream
   /// order, and is not waited for by cudaHostUnregister.
   bool host_page_tables = false;
+  bool shareable_memory = true;  ///< mapped memory can be exported as a file descriptor
+  /// Without it, as on Jetson and under WSL2, managed memory cannot be prefetched.
+  bool concurrent_managed_access = true;
 };
 
 /// 1 at start-up; 0 gives cudaErrorNoDevice. A device that is hidden keeps its state.

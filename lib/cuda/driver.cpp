@@ -76,6 +76,11 @@ const Driver& load_driver() {
   table.map = FETCH(cuMemMap, 10020);
   table.unmap = FETCH(cuMemUnmap, 10020);
   table.set_access = FETCH(cuMemSetAccess, 10020);
+  table.memory_retain = FETCH(cuMemRetainAllocationHandle, 11000);
+  table.memory_export = FETCH(cuMemExportToShareableHandle, 10020);
+  table.memory_import = FETCH(cuMemImportFromShareableHandle, 10020);
+  table.wait_value = FETCH(cuStreamWaitValue32, 11070);
+  table.write_value = FETCH(cuStreamWriteValue32, 11070);
   watch_process();
   loaded_driver.store(&table, std::memory_order_release);
   return table;

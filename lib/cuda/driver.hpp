@@ -38,6 +38,11 @@ struct Driver {
   PFN_cuMemMap_v10020 map;
   PFN_cuMemUnmap_v10020 unmap;
   PFN_cuMemSetAccess_v10020 set_access;
+  PFN_cuMemRetainAllocationHandle_v11000 memory_retain;
+  PFN_cuMemExportToShareableHandle_v10020 memory_export;
+  PFN_cuMemImportFromShareableHandle_v10020 memory_import;
+  PFN_cuStreamWaitValue32_v11070 wait_value;
+  PFN_cuStreamWriteValue32_v11070 write_value;
 
   int version;
 };

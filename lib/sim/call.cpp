@@ -179,6 +179,7 @@ cudaError_t run_call(const char* name, Api api, cudaError_t (*invoke)(void*), vo
     try {
       admit(name, api, nested);
       result = invoke(body);
+      wait_for_queue_space();
     } catch (const Failure& failure) {
       result = failure.code;
     } catch (const std::bad_alloc&) {

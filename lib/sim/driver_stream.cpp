@@ -1,9 +1,12 @@
 // The driver's functions that take a stream. Each has a twin in which 0 is the per-thread stream.
+#include <atomic>
+
 #include "capture.hpp"
 #include "copy.hpp"
 #include "driver.hpp"
 #include "event.hpp"
 #include "pool.hpp"
+#include "work.hpp"
 
 namespace gpubuf::sim::detail {
 namespace {
@@ -90,6 +93,59 @@ CUresult deallocate(CUdeviceptr address, CUstream handle) {
   });
 }
 
+// A word in device memory would order two streams in a way that the checks cannot follow.
+Work work_on_word(CUdeviceptr address, bool write) {
+  require_context();
+  require(address % sizeof(cuuint32_t) == 0 && !is_pageable(address));
+  const auto region = region_at(address);
+  require(region && region->is_host_memory(), cudaErrorNotSupported);
+  return {.name = this_thread().call,
+          .extents = {{.address = address, .width = sizeof(cuuint32_t), .write = write}}};
+}
+
+std::atomic_ref<cuuint32_t> word_at(CUdeviceptr address) {
+  return std::atomic_ref(*reinterpret_cast<cuuint32_t*>(address));
+}
+
+bool passes(cuuint32_t word, cuuint32_t value, unsigned test) {
+  switch (test) {
+    case CU_STREAM_WAIT_VALUE_GEQ:
+      return static_cast<std::int32_t>(word - value) >= 0;
+    case CU_STREAM_WAIT_VALUE_EQ:
+      return word == value;
+    case CU_STREAM_WAIT_VALUE_AND:
+      return (word & value) != 0;
+    default:
+      return ~(word | value) != 0;
+  }
+}
+
+template <bool PerThread>
+CUresult wait_value(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned test) {
+  return driver_call("cuStreamWaitValue32", [&] {
+    require(test <= CU_STREAM_WAIT_VALUE_NOR);
+    Work work = work_on_word(address, false);
+    work.gate = [=](const std::vector<Span>& spans) {
+      return !spans[0].is_intact() ||
+             passes(word_at(address).load(std::memory_order_acquire), value, test);
+    };
+    submit(*find_stream(meaning<PerThread>(stream)), std::move(work));
+  });
+}
+
+template <bool PerThread>
+CUresult write_value(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned flags) {
+  return driver_call("cuStreamWriteValue32", [&] {
+    require(flags <= CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER);
+    Work work = work_on_word(address, true);
+    work.host_polls = true;
+    work.run = [=](const std::vector<Span>& spans) {
+      if (spans[0].is_intact()) word_at(address).store(value, std::memory_order_release);
+    };
+    submit(*find_stream(meaning<PerThread>(stream)), std::move(work));
+  });
+}
+
 CUresult exchange_mode(CUstreamCaptureMode* mode) {
   return driver_call("cuThreadExchangeStreamCaptureMode", [&] {
     auto swapped = static_cast<cudaStreamCaptureMode>(output(mode));
@@ -114,6 +170,8 @@ std::vector<EntryPoint> stream_entry_points() {
       SIM_ENTRY_POINT(cuMemAllocAsync, allocate<false>, allocate<true>),
       SIM_ENTRY_POINT(cuMemAllocFromPoolAsync, allocate_from<false>, allocate_from<true>),
       SIM_ENTRY_POINT(cuMemFreeAsync, deallocate<false>, deallocate<true>),
+      SIM_ENTRY_POINT(cuStreamWaitValue32, wait_value<false>, wait_value<true>),
+      SIM_ENTRY_POINT(cuStreamWriteValue32, write_value<false>, write_value<true>),
       SIM_ENTRY_POINT(cuThreadExchangeStreamCaptureMode, exchange_mode)};
 }
 

@@ -5,17 +5,10 @@
 
 #include "driver.hpp"
 #include "handles.hpp"
-#include "region.hpp"
+#include "physical_memory.hpp"
 
 namespace gpubuf::sim::detail {
 namespace {
-
-// Mappings share both members, so the memory lasts until it is released and unmapped.
-struct Physical {
-  std::shared_ptr<const Charge> charge;
-  std::shared_ptr<Storage> storage;
-  bool rdma;
-};
 
 auto& physical_memory() { return immortal<HandleTable<Physical*, Physical>>(); }
 
@@ -23,6 +16,10 @@ auto& reservations() { return immortal<std::map<CUdeviceptr, std::shared_ptr<Add
 
 Physical* as_key(CUmemGenericAllocationHandle handle) {
   return reinterpret_cast<Physical*>(handle);
+}
+
+CUmemGenericAllocationHandle add_handle(Physical physical) {
+  return address_of(physical_memory().add(std::make_shared<Physical>(std::move(physical))));
 }
 
 void require_whole_pages(CUdeviceptr address, std::size_t bytes) {
@@ -93,8 +90,13 @@ CUresult create(CUmemGenericAllocationHandle* handle, std::size_t bytes,
     require_healthy(device);
     const bool rdma = properties->allocFlags.gpuDirectRDMACapable != 0;
     require(!rdma || device_at(device).features.rdma, cudaErrorInvalidDevice);
-    *handle = address_of(physical_memory().add(std::make_shared<Physical>(Physical{
-        std::make_shared<Charge>(device, bytes), std::make_shared<Storage>(bytes), rdma})));
+    const bool exportable = properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE;
+    require(!exportable ||
+                (properties->requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
+                 device_at(device).features.shareable_memory),
+            cudaErrorNotSupported);
+    *handle = add_handle({std::make_shared<Charge>(device, bytes), std::make_shared<Storage>(bytes),
+                          rdma, exportable});
   });
 }
 
@@ -102,6 +104,31 @@ CUresult release_handle(CUmemGenericAllocationHandle handle) {
   return driver_call("cuMemRelease", [&] {
     physical_memory().find(as_key(handle), "memory handle");
     physical_memory().live.erase(as_key(handle));
+  });
+}
+
+CUresult retain_handle(CUmemGenericAllocationHandle* handle, void* address) {
+  return driver_call("cuMemRetainAllocationHandle", [&] {
+    const auto region = region_at(address_of(address));
+    require(handle != nullptr && region && region->kind == Region::Kind::mapped);
+    *handle = add_handle({region->charge, region->storage, region->rdma, region->exportable});
+  });
+}
+
+CUresult export_handle(void* file, CUmemGenericAllocationHandle handle,
+                       CUmemAllocationHandleType type, unsigned long long flags) {
+  return driver_call("cuMemExportToShareableHandle", [&] {
+    require(file != nullptr && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && flags == 0);
+    *static_cast<int*>(file) =
+        export_to_file(*physical_memory().find(as_key(handle), "memory handle"));
+  });
+}
+
+CUresult import_handle(CUmemGenericAllocationHandle* handle, void* file,
+                       CUmemAllocationHandleType type) {
+  return driver_call("cuMemImportFromShareableHandle", [&] {
+    require(handle != nullptr && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    *handle = add_handle(import_from_file(static_cast<int>(address_of(file))));
   });
 }
 
@@ -123,7 +150,8 @@ CUresult map(CUdeviceptr address, std::size_t bytes, std::size_t offset,
                 .storage = physical->storage,
                 .range = entry->second,
                 .charge = physical->charge,
-                .rdma = physical->rdma});
+                .rdma = physical->rdma,
+                .exportable = physical->exportable});
   });
 }
 
@@ -168,6 +196,9 @@ std::vector<EntryPoint> virtual_memory_entry_points() {
           SIM_ENTRY_POINT(cuMemAddressFree, address_free),
           SIM_ENTRY_POINT(cuMemCreate, create),
           SIM_ENTRY_POINT(cuMemRelease, release_handle),
+          SIM_ENTRY_POINT(cuMemRetainAllocationHandle, retain_handle),
+          SIM_ENTRY_POINT(cuMemExportToShareableHandle, export_handle),
+          SIM_ENTRY_POINT(cuMemImportFromShareableHandle, import_handle),
           SIM_ENTRY_POINT(cuMemMap, map),
           SIM_ENTRY_POINT(cuMemUnmap, unmap),
           SIM_ENTRY_POINT(cuMemSetAccess, set_access)};

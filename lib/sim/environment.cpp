@@ -32,7 +32,7 @@ void limit_everywhere(std::uint64_t bytes) {
 
 using Number = std::uint64_t;
 
-constexpr std::array<Setting, 14> settings{{
+constexpr std::array<Setting, 16> settings{{
     {"devices", 0, max_devices, [](Number n) { set_device_count(static_cast<int>(n)); }},
     {"memory_limit", 0, UINT64_MAX, limit_everywhere},
     {"virtual_memory", 0, 1, [](Number n) { set_everywhere(&Features::virtual_memory, n); }},
@@ -42,6 +42,9 @@ constexpr std::array<Setting, 14> settings{{
     {"rdma", 0, 1, [](Number n) { set_everywhere(&Features::rdma, n); }},
     {"wsl2", 0, 1, [](Number n) { set_everywhere(&Features::wsl2, n); }},
     {"host_page_tables", 0, 1, [](Number n) { set_everywhere(&Features::host_page_tables, n); }},
+    {"shareable_memory", 0, 1, [](Number n) { set_everywhere(&Features::shareable_memory, n); }},
+    {"concurrent_managed_access", 0, 1,
+     [](Number n) { set_everywhere(&Features::concurrent_managed_access, n); }},
     {"driver", 0, 1, [](Number n) { set_driver_present(n != 0); }},
     {"seed", 0, UINT64_MAX, [](Number n) { set_seed(n); }},
     {"race_detection", 0, 1, [](Number n) { set_race_detection(n != 0); }},

@@ -37,7 +37,8 @@ struct Region {
   std::shared_ptr<Pool> pool{};
   DeviceSet readers = 0;  // these two are for mapped memory
   DeviceSet writers = 0;
-  bool rdma = false;  // so is this
+  bool rdma = false;  // so are these two
+  bool exportable = false;
   std::uint64_t id = 0;
   Stamp allocated{};
   std::vector<Use> uses{};

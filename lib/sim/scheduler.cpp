@@ -19,6 +19,13 @@ constexpr std::chrono::milliseconds query_patience{2};
 // A host function that nobody asks about starts after one to two of these.
 constexpr std::chrono::milliseconds nudge_period{25};
 
+// Host threads open a gate with no call, so it is polled: less and less often while nothing moves.
+constexpr std::chrono::microseconds shortest_watch{50};
+constexpr std::chrono::microseconds longest_watch{2000};
+
+// Behind a wait on a value, an H200 took 768 operations without blocking, but not 3,072.
+constexpr std::uint64_t queue_depth = 1024;
+
 struct Timeline {
   // known <= done <= started <= issued, and started > done only while a host function runs.
   std::uint64_t known = 0;
@@ -26,6 +33,8 @@ struct Timeline {
   std::uint64_t started = 0;
   std::uint64_t issued = 0;
   std::uint64_t stuck_in_pass = 0;
+  std::uint64_t last_gate = 0;
+  std::uint64_t watched_gate = 0;
   std::list<Operation> pending;
   int device = 0;
   bool closing = false;
@@ -46,7 +55,14 @@ struct Scheduler {
   std::vector<Stamp> to_nudge;
   std::condition_variable nudge_wanted;
   bool nudger_started = false;
+
+  std::vector<Stamp> watched;  // what the host polls for, and closed gates that were run into
+  std::condition_variable watch_wanted;
+  bool watcher_started = false;
 };
+
+// What has to be done before this thread's call may return.
+constinit thread_local Stamp queue_space;
 
 Scheduler& scheduler() { return immortal<Scheduler>(); }
 
@@ -67,6 +83,24 @@ void recycle_if_finished(Slot slot) {
   scheduler().free_slots.push_back(slot);
 }
 
+void watch_forever();
+
+void watch(Stamp stamp) {
+  auto& state = scheduler();
+  if (!std::exchange(state.watcher_started, true)) std::thread(watch_forever).detach();
+  state.watched.push_back(stamp);
+  state.watch_wanted.notify_one();
+}
+
+bool is_at_closed_gate(Slot slot) {
+  auto& line = timeline(slot);
+  const auto& gate = line.pending.front().gate;
+  if (!gate || gate()) return false;
+  const std::uint64_t tick = line.started + 1;
+  if (std::exchange(line.watched_gate, tick) != tick) watch({slot, tick});
+  return true;
+}
+
 void start_next(Timeline& line) {
   Operation operation = std::move(line.pending.front());
   line.pending.pop_front();
@@ -74,6 +108,7 @@ void start_next(Timeline& line) {
   if (!operation.host_function) {
     line.done = tick;
     if (operation.device_work) operation.device_work();
+    if (operation.gate) scheduler().progress.notify_all();
     return;
   }
   ++scheduler().host_functions_started;
@@ -84,7 +119,7 @@ void start_next(Timeline& line) {
                 });
 }
 
-// Runs what the goals depend on and nothing else, as far as running host functions allow. The
+// Runs what the goals depend on and nothing else, as far as host functions and gates allow. The
 // stack is explicit because a chain of waits can be as long as there are streams.
 bool advance(std::span<const Stamp> goals) {
   const std::uint64_t pass = ++scheduler().pass;
@@ -106,7 +141,7 @@ bool advance(std::span<const Stamp> goals) {
     std::erase_if(waits, is_done);
     const std::size_t depth = stack.size();
     std::ranges::copy_if(waits, std::back_inserter(stack), can_move);
-    if (waits.empty()) {
+    if (waits.empty() && !is_at_closed_gate(stack.back().slot)) {
       start_next(line);
     } else if (stack.size() == depth) {
       line.stuck_in_pass = pass;
@@ -148,6 +183,18 @@ void nudge_forever() {
   }
 }
 
+void watch_forever() {
+  auto& state = scheduler();
+  for (auto pause = shortest_watch;;) {
+    const Lock lock;
+    while (state.watched.empty()) sleep_on(state.watch_wanted);
+    advance(std::vector(state.watched));  // a copy, since running into a gate adds to it
+    const bool moved = std::erase_if(state.watched, is_done) != 0;
+    pause = moved ? shortest_watch : std::min(2 * pause, longest_watch);
+    if (sleep_on(state.watch_wanted, steady_clock::now() + pause)) pause = shortest_watch;
+  }
+}
+
 void nudge_later(Stamp stamp) {
   auto& state = scheduler();
   if (!std::exchange(state.nudger_started, true)) std::thread(nudge_forever).detach();
@@ -182,15 +229,21 @@ Stamp enqueue(Slot slot, Operation operation) {
   auto& line = timeline(slot);
   std::erase_if(operation.waits, is_done);
   if (line.done == line.issued && operation.waits.empty() && !operation.device_work &&
-      !operation.host_function) {
+      !operation.host_function && !operation.gate) {
     line.done = line.started = ++line.issued;
     return {slot, line.issued};
   }
   const bool noticeable = operation.host_can_notice;
+  const bool polled = operation.host_polls;
   line.pending.push_back(std::move(operation));
   const Stamp stamp{slot, ++line.issued};
+  if (line.pending.back().gate) line.last_gate = stamp.tick;
+  if (line.last_gate > line.done && line.issued - line.done > queue_depth) {
+    queue_space = {slot, line.issued - queue_depth};
+  }
   if (!std::exchange(line.listed_busy, true)) scheduler().busy.push_back(slot);
   if (noticeable) nudge_later(stamp);
+  if (polled) watch(stamp);
   return stamp;
 }
 
@@ -232,6 +285,11 @@ void wait_until_done(std::span<const Stamp> stamps, int device) {
   while (!advance(stamps)) sleep_on(scheduler().progress);
   require_healthy(device);
   require(device_at(device).context_id == context, cudaErrorContextIsDestroyed);
+}
+
+void wait_for_queue_space() {
+  const Stamp stamp = std::exchange(queue_space, {});
+  if (!is_done(stamp)) wait_until_done({&stamp, 1}, device_of(stamp.slot));
 }
 
 void drop_work(int device) {

@@ -26,6 +26,8 @@ struct Operation {
   std::function<void(cudaError_t)> host_function{};  // runs on a worker
   bool runs_after_error = false;
   bool host_can_notice = false;  // without a CUDA call, so it must run even if nobody asks
+  bool host_polls = false;       // the same, and without delay
+  std::function<bool()> gate{};  // polled under the lock; the timeline stops until it is true
 };
 
 Stamp open_timeline(int device);
@@ -41,8 +43,12 @@ void learn(Stamp stamp);
 // Whether the work was done. If not, it is moved along for the next time.
 bool poll(Stamp stamp);
 
-// Lets go of the lock while a host function is in the way. Fails if `device` faults meanwhile.
+// Lets go of the lock while a host function or a gate is in the way. Fails if `device` faults
+// meanwhile.
 void wait_until_done(std::span<const Stamp> stamps, int device);
+
+// Ends a call: blocks if the call has overfilled the queue of a timeline that has a gate.
+void wait_for_queue_space();
 
 void drop_work(int device);
 

@@ -1,6 +1,8 @@
 #include "storage.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -17,7 +19,19 @@ constexpr std::size_t largest_on_heap = std::size_t{64} << 10;
 
 }  // namespace
 
+Storage::Storage(std::size_t size, int file)
+    : size_(size), exposed_(true), file_(fcntl(file, F_DUPFD_CLOEXEC, 0)) {
+  require(file_ >= 0, cudaErrorOperatingSystem);
+  void* const memory = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_SHARED, file_, 0);
+  if (memory == MAP_FAILED) {
+    close(file_);
+    fail(cudaErrorOperatingSystem);
+  }
+  data_ = static_cast<std::byte*>(memory);
+}
+
 Storage::~Storage() {
+  if (file_ >= 0) close(file_);
   if (data_ == nullptr) return;
   if (size_ > largest_on_heap) {
     munmap(data_, size_);
@@ -59,6 +73,26 @@ std::byte* Storage::expose() {
   touch(0, std::min(size_, largest_on_heap));
   exposed_ = true;
   return data_;
+}
+
+int Storage::share() {
+  if (file_ >= 0) return file_;
+  require(size_ > largest_on_heap && size_ % chunk_bytes == 0, cudaErrorNotSupported);
+  allocate();
+  const int file = memfd_create("gpubuf-sim", MFD_CLOEXEC);
+  require(file >= 0, cudaErrorOperatingSystem);
+  bool moved = ftruncate(file, static_cast<off_t>(size_)) == 0;
+  for (std::size_t at = 0; moved && at < size_; at += chunk_bytes) {
+    if (!exposed_ && !touched_[at / chunk_bytes]) continue;
+    moved = pwrite(file, data_ + at, chunk_bytes, static_cast<off_t>(at)) == ssize_t{chunk_bytes};
+  }
+  if (!moved ||
+      mmap(data_, size_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED) {
+    close(file);
+    fail(cudaErrorOperatingSystem);
+  }
+  exposed_ = true;
+  return file_ = file;
 }
 
 }  // namespace gpubuf::sim::detail

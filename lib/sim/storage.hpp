@@ -15,6 +15,8 @@ inline constexpr int freed_byte = 0xdd;
 class Storage {
 public:
   explicit Storage(std::size_t size) : size_(size) {}
+  // The first `size` bytes of a file that share() made, in any process.
+  Storage(std::size_t size, int file);
   ~Storage();
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
@@ -25,6 +27,9 @@ public:
   // For a caller that does not say what it will touch. Bytes not touched yet may read as zero.
   std::byte* expose();
 
+  // Moves the bytes into a file in memory, which it owns. Those not touched yet read as zero.
+  int share();
+
   RaceHistory history;
 
 private:
@@ -34,6 +39,7 @@ private:
   std::byte* data_ = nullptr;
   std::vector<bool> touched_;
   bool exposed_ = false;
+  int file_ = -1;
 };
 
 }  // namespace gpubuf::sim::detail

@@ -98,7 +98,15 @@ void issue(const std::shared_ptr<const Work>& work, Stream& stream) {
   for (const Extent& extent : work->extents) {
     spans->push_back(resolve(*work, extent, stream.device));
   }
-  append(stream, {.device_work = [work, spans] { work->run(*spans); }});
+  const auto told = work->host_polls ? std::make_shared<Marker>() : nullptr;
+  Operation operation{.host_polls = work->host_polls};
+  operation.device_work = [work, spans, told] {
+    if (work->run) work->run(*spans);
+    if (told) learn(*told);
+  };
+  if (work->gate) operation.gate = [work, spans] { return work->gate(*spans); };
+  append(stream, std::move(operation));
+  if (told) *told = stream.head;
   for (const Span& span : *spans) note_access(*work, span, stream.head);
 }
 

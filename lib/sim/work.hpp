@@ -38,8 +38,10 @@ enum class Engine { kernel, copy, peer_copy };
 struct Work {
   const char* name = "";
   Engine engine = Engine::kernel;
-  std::vector<Extent> extents{};                        // none is empty
-  std::function<void(const std::vector<Span>&)> run{};  // gets a span for each extent
+  std::vector<Extent> extents{};                         // none is empty
+  std::function<void(const std::vector<Span>&)> run{};   // gets a span for each extent
+  std::function<bool(const std::vector<Span>&)> gate{};  // as in an Operation
+  bool host_polls = false;  // so once it has run, the host knows all that came before it
 };
 
 bool is_pageable(std::uintptr_t address);
