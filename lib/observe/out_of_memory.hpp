@@ -1,0 +1,67 @@
+// What a pool does when it has run out: it asks the user's handler, and then says who holds what.
+#pragma once
+
+#include <atomic>
+#include <concepts>
+#include <gpubuf/error.hpp>
+#include <gpubuf/snapshot_data.hpp>
+#include <memory>
+
+#include "base/mutex.hpp"
+
+namespace gpubuf::detail {
+
+/// Has been through a pool's hook already. So a pool whose attempt needs another pool's memory
+/// does not take that one's shortage for its own.
+class ExplainedOutOfMemory final : public OutOfMemory {
+public:
+  using OutOfMemory::OutOfMemory;
+};
+
+/// Throws `error` again with the snapshot's summary, and writes the `snapshot=FILE` file if this is
+/// the first time.
+[[noreturn]] void throw_explained(const OutOfMemory& error, const Snapshot& snapshot);
+
+/// A pool owns one. It holds the user's handler, so destroy it outside every lock. Thread-safe.
+class OutOfMemoryHook {
+public:
+  /// Returns the previous one, which calls in progress go on with.
+  OutOfMemoryHandler set(OutOfMemoryHandler handler);
+
+  /// Repeats `attempt` while it throws OutOfMemory and the handler returns true, and then throws
+  /// through throw_explained. A failed attempt must have changed nothing. Call it outside a
+  /// CallScope. Under a lock it only makes the attempt.
+  template <std::invocable Attempt, std::invocable Look>
+  requires std::same_as<std::invoke_result_t<Look>, Snapshot>
+  decltype(auto) retrying(Attempt attempt, Look take_snapshot) {
+    while (true) {
+      const std::uint64_t rescues = rescues_.load();
+      try {
+        return attempt();
+      } catch (const ExplainedOutOfMemory&) {
+        throw;
+      } catch (const OutOfMemory& error) {
+        if (holds_a_lock()) throw;
+        // Another thread's call may have freed all that there was to free, for both.
+        if (ask(error.requested_bytes()) || rescues_.load() != rescues) continue;
+        Snapshot snapshot;
+        try {
+          snapshot = take_snapshot();
+        } catch (const std::bad_alloc&) {
+          throw error;
+        }
+        throw_explained(error, snapshot);
+      }
+    }
+  }
+
+private:
+  /// False if there is no handler, or this thread is already inside it.
+  [[nodiscard]] bool ask(std::size_t bytes);
+
+  Mutex<LockRank::out_of_memory_handlers> mutex_;  // guards handler_
+  std::shared_ptr<const OutOfMemoryHandler> handler_;
+  std::atomic<std::uint64_t> rescues_{0};  // how often the handler has returned true
+};
+
+}  // namespace gpubuf::detail
