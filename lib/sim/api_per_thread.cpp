@@ -63,6 +63,10 @@ SIM_PER_THREAD(cudaStreamGetDevice, (cudaStream_t stream, int* device), stream, 
 #endif
 
 #if CUDART_VERSION >= 13000
+SIM_PER_THREAD(cudaMemPrefetchAsync,
+               (const void* pointer, size_t bytes, cudaMemLocation location, unsigned flags,
+                cudaStream_t stream),
+               pointer, bytes, location, flags, stream)
 SIM_PER_THREAD(cudaStreamGetCaptureInfo,
                (cudaStream_t stream, cudaStreamCaptureStatus* status, unsigned long long* id,
                 cudaGraph_t* graph, const cudaGraphNode_t** nodes, const cudaGraphEdgeData** edges,
@@ -73,6 +77,9 @@ SIM_PER_THREAD(cudaMemcpyBatchAsync,
                 cudaMemcpyAttributes* attributes, size_t* starts, size_t runs, cudaStream_t stream),
                to, from, sizes, count, attributes, starts, runs, stream)
 #else
+SIM_PER_THREAD(cudaMemPrefetchAsync,
+               (const void* pointer, size_t bytes, int device, cudaStream_t stream),
+               pointer, bytes, device, stream)
 SIM_PER_THREAD(cudaStreamGetCaptureInfo,
                (cudaStream_t stream, cudaStreamCaptureStatus* status, unsigned long long* id,
                 cudaGraph_t* graph, const cudaGraphNode_t** nodes, size_t* count),

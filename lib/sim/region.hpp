@@ -39,6 +39,7 @@ struct Region {
   DeviceSet writers = 0;
   bool rdma = false;  // so are these two
   bool exportable = false;
+  int prefetched_to = cudaInvalidDeviceId;  // for managed memory
   std::uint64_t id = 0;
   Stamp allocated{};
   std::vector<Use> uses{};

@@ -174,7 +174,7 @@ TEMPLATE_LIST_TEST_CASE("a size that overflows is refused, and the owner stays a
 }
 
 TEMPLATE_TEST_CASE("more than any device has is OutOfMemory, and the owner stays as it was", "",
-                   Pooled, MallocAsync, Malloc) {
+                   Pooled, MallocAsync, Malloc, Shareable) {
   const Stream stream = Stream::create();
   const auto values = pattern<std::byte>(10);
   auto buffer = to_device(values, stream, TestType());

@@ -3,7 +3,9 @@
 
 #include <atomic>
 #include <cstddef>
+#include <gpubuf/managed.hpp>
 #include <gpubuf/policies.hpp>
+#include <gpubuf/shareable.hpp>
 #include <memory>
 #include <tuple>
 
@@ -36,7 +38,7 @@ struct CountingPolicy {
 };
 
 /// For TEMPLATE_LIST_TEST_CASE.
-using AllPolicies = std::tuple<Pooled, MallocAsync, Malloc, CountingPolicy>;
+using AllPolicies = std::tuple<Pooled, MallocAsync, Malloc, Managed, Shareable, CountingPolicy>;
 using NonBlockingPolicies = std::tuple<Pooled, MallocAsync, CountingPolicy>;
 using AdoptingPolicies = std::tuple<MallocAsync, Malloc, CountingPolicy>;
 
