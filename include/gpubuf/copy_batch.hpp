@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstddef>
+#include <gpubuf/detail/file_span.hpp>
 #include <gpubuf/detail/operand.hpp>
 #include <gpubuf/stream.hpp>
+#include <utility>
 #include <vector>
 
 #pragma GCC visibility push(default)
@@ -34,16 +36,36 @@ public:
     members_.push_back(member);
   }
 
+  /// With a FileRange, from <gpubuf/file.hpp>. The batch keeps the file open.
+  template <detail::DeviceDestination Destination>
+  void add(const detail::FileSpan& source, Destination&& destination) {
+    add_file({source, detail::operand(destination), true});
+  }
+  template <DeviceRange Source>
+  requires detail::Lasting<Source>
+  void add(Source&& source, const detail::FileSpan& destination) {
+    add_file({destination, detail::operand(source), false});
+  }
+
   /// Acts like copy_async on each member. The batch is unchanged and can be submitted again.
   void submit(const Stream& stream) const;
 
-  [[nodiscard]] std::size_t size() const noexcept { return members_.size(); }
-  [[nodiscard]] bool empty() const noexcept { return members_.empty(); }
+  [[nodiscard]] std::size_t size() const noexcept { return members_.size() + files_.size(); }
+  [[nodiscard]] bool empty() const noexcept { return size() == 0; }
   void reserve(std::size_t count) { members_.reserve(count); }
-  void clear() noexcept { members_.clear(); }
+  void clear() noexcept {
+    members_.clear();
+    files_.clear();
+  }
 
 private:
+  void add_file(detail::FileCopy copy) {
+    detail::check_file_copy(copy);
+    files_.push_back(std::move(copy));
+  }
+
   std::vector<detail::BatchMember> members_;
+  std::vector<detail::FileCopy> files_;
 };
 
 }  // namespace gpubuf

@@ -6,6 +6,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/backoff.hpp"
 #include "base/mutex.hpp"
 #include "base/process.hpp"
 #include "base/spin_lock.hpp"
@@ -37,15 +38,20 @@ public:
     {
       const std::lock_guard lock(lock_);
       offer.next_ = std::exchange(offers_, &offer);
-      ++callers_;
+      callers_ += offer.has_caller_ ? 1 : 0;
       cpus_.store(cpus, std::memory_order_relaxed);
     }
+    call(offer.wanted_);
+  }
+
+  /// Makes workers look at the offers again, and sees to it that `wanted` are awake for that.
+  void call(unsigned wanted) noexcept {
     ++offers_made_;
-    if (awake_.load() >= offer.wanted_) return;
+    if (awake_.load() >= wanted) return;
     const std::lock_guard lock(sleep_mutex_);
-    wake_sleepers(offer.wanted_);
+    wake_sleepers(wanted);
     try {
-      for (; workers_ < offer.wanted_; ++workers_, ++awake_)
+      for (; workers_ < wanted + on_disk_.load(); ++workers_, ++awake_)
         std::thread([this] { work(); }).detach();
     } catch (const std::exception&) {  // fewer helpers only make the job slower
     }
@@ -56,7 +62,7 @@ public:
     WorkerOffer** link = &offers_;
     while (*link != &offer) link = &(*link)->next_;
     *link = offer.next_;
-    --callers_;
+    callers_ -= offer.has_caller_ ? 1 : 0;
   }
 
 private:
@@ -65,7 +71,7 @@ private:
   void wake_sleepers(unsigned wanted) noexcept {
     const unsigned awake = awake_.load();
     const unsigned missing = wanted - std::min(wanted, awake);
-    if (2 * missing > workers_ - awake) return wake_.notify_all();
+    if (2 * missing + awake + on_disk_.load() > workers_) return wake_.notify_all();
     for (unsigned i = 0; i < missing; ++i) wake_.notify_one();
   }
 
@@ -75,16 +81,26 @@ private:
            cpus_.load(std::memory_order_relaxed);
   }
 
+  [[nodiscard]] bool can_use_another(const WorkerOffer& offer) const noexcept {
+    if (offer.inside_ >= offer.wanted_) return false;
+    if (offer.pace_ == Pace::waiting ? on_disk_ >= most_threads : crowded(1)) return false;
+    return offer.pace_ == Pace::steady ? !offer.job_.all_taken() : offer.job_.has_open_piece();
+  }
+
   // The job with the fewest helpers, if one wants more and there is a CPU to spare.
   WorkerOffer* join() noexcept {
     const std::lock_guard lock(lock_);
     WorkerOffer* best = nullptr;
-    for (WorkerOffer* offer = crowded(1) ? nullptr : offers_; offer; offer = offer->next_) {
-      if (offer->inside_ >= offer->wanted_ || offer->job_.all_taken()) continue;
+    for (WorkerOffer* offer = offers_; offer != nullptr; offer = offer->next_) {
+      if (!can_use_another(*offer)) continue;
       if (best == nullptr || offer->inside_ < best->inside_) best = offer;
     }
-    if (best != nullptr) {
-      ++best->inside_;
+    if (best == nullptr) return nullptr;
+    ++best->inside_;
+    if (best->pace_ == Pace::waiting) {
+      ++on_disk_;
+      --awake_;
+    } else {
       ++helping_;
     }
     return best;
@@ -95,14 +111,30 @@ private:
       own_cpus = offer.cpus_;
       own_cpus.apply_to_this_thread();
     }
+    offer.pace_ == Pace::steady ? stay_with(offer) : visit(offer);
+    if (offer.pace_ == Pace::waiting) {
+      ++awake_;
+      --on_disk_;
+    } else {
+      --helping_;
+    }
+    --offer.inside_;  // the last touch: the caller may return now
+  }
+
+  void stay_with(WorkerOffer& offer) noexcept {
     constexpr unsigned spins_per_yield = 256;
     for (unsigned idle = 0; !offer.job_.all_taken() && !offer.closed_.load() && !crowded(0);) {
       if (offer.job_.step()) continue;
       cpu_relax();
       if (++idle % spins_per_yield == 0) std::this_thread::yield();
     }
-    --helping_;
-    --offer.inside_;  // the last touch: the caller may return now
+  }
+
+  // Any call ends a visit, so that the workers spread over the jobs anew.
+  void visit(WorkerOffer& offer) noexcept {
+    const unsigned seen = offers_made_.load();
+    while (!offer.closed_.load() && offer.job_.step() && offers_made_.load() == seen) {
+    }
   }
 
   void work() noexcept {
@@ -127,6 +159,7 @@ private:
   WorkerOffer* offers_ = nullptr;
   alignas(64) std::atomic<unsigned> callers_{0};
   std::atomic<unsigned> helping_{0};
+  std::atomic<unsigned> on_disk_{0};  // count as neither helping nor awake
   std::atomic<unsigned> cpus_{0};
   alignas(64) std::atomic<unsigned> offers_made_{0};
 
@@ -145,22 +178,34 @@ bool ParallelJob::step() noexcept {
   return true;
 }
 
-WorkerOffer::WorkerOffer(ParallelJob& job, unsigned helpers) : job_(job), wanted_(0) {
+WorkerOffer::WorkerOffer(ParallelJob& job, unsigned helpers, Pace pace)
+    : job_(job), pace_(pace), has_caller_(true) {
   if (helpers == 0) return;
   cpus_ = CpuMask::of_this_thread();
+  post(helpers);
+}
+
+WorkerOffer::WorkerOffer(ParallelJob& job, unsigned helpers, Pace pace, const CpuMask& cpus)
+    : job_(job), pace_(pace), has_caller_(false), cpus_(cpus) {
+  post(helpers);
+}
+
+void WorkerOffer::post(unsigned helpers) {
   const unsigned cpus = cpus_.usable_cpus();
-  wanted_ = std::min(helpers, helpers_for(cpus));
+  wanted_ = std::min(helpers, helpers_for(pace_ == Pace::waiting ? most_threads + 1 : cpus));
   if (wanted_ != 0) immortal<WorkerPool>().add(*this, cpus);
+}
+
+void WorkerOffer::call_back() noexcept {
+  if (pace_ == Pace::steady || helping() >= wanted_ || !job_.has_open_piece()) return;
+  immortal<WorkerPool>().call(pace_ == Pace::waiting ? wanted_ - helping() : wanted_);
 }
 
 WorkerOffer::~WorkerOffer() {
   if (wanted_ == 0) return;
   closed_.store(true);
   immortal<WorkerPool>().remove(*this);
-  for (unsigned spins = 1; inside_.load() != 0; ++spins) {
-    cpu_relax();
-    if (spins % 256 == 0) std::this_thread::yield();
-  }
+  for (Backoff backoff; inside_.load() != 0;) backoff.pause();
 }
 
 unsigned most_helpers() noexcept { return helpers_for(CpuMask::of_this_thread().usable_cpus()); }

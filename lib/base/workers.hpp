@@ -1,6 +1,7 @@
 // Worker threads that help a caller through a list of pieces. They never call CUDA.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <concepts>
 #include <cstddef>
@@ -26,6 +27,9 @@ public:
   [[nodiscard]] bool all_taken() const noexcept {
     return next_.load(std::memory_order_relaxed) >= pieces_;
   }
+  [[nodiscard]] bool has_open_piece() const noexcept {
+    return next_.load(std::memory_order_relaxed) < std::min(pieces_, open_.load());
+  }
 
 protected:
   ~ParallelJob() = default;
@@ -38,15 +42,27 @@ private:
   alignas(64) std::atomic<std::size_t> open_{0};
 };
 
+/// What a job's workers should expect.
+enum class Pace {
+  steady,   ///< the next piece is never far off, so they stay and spin
+  fitful,   ///< they leave when no piece is open, until they are called back
+  waiting,  ///< fitful, and its pieces wait for a disk, so they need no CPU each
+};
+
 /// Offers a job to the workers for as long as it lives. The destructor waits for the pieces that
 /// they have taken.
 class WorkerOffer {
 public:
   /// Asks for up to `helpers` workers; the CPUs and limit_job_threads() may allow fewer.
-  WorkerOffer(ParallelJob& job, unsigned helpers);
+  WorkerOffer(ParallelJob& job, unsigned helpers, Pace pace = Pace::steady);
+  /// For a job that runs in the background: on `cpus`, and with no thread of its own beside them.
+  WorkerOffer(ParallelJob& job, unsigned helpers, Pace pace, const CpuMask& cpus);
   WorkerOffer(const WorkerOffer&) = delete;
   WorkerOffer& operator=(const WorkerOffer&) = delete;
   ~WorkerOffer();
+
+  /// Call after opening more pieces.
+  void call_back() noexcept;
 
   /// The workers that are on the job at this moment.
   [[nodiscard]] unsigned helping() const noexcept {
@@ -56,8 +72,12 @@ public:
 private:
   friend class WorkerPool;
 
+  void post(unsigned helpers);
+
   ParallelJob& job_;
-  unsigned wanted_;
+  const Pace pace_;
+  const bool has_caller_;
+  unsigned wanted_ = 0;
   CpuMask cpus_;  // the caller's, which its helpers take on
   WorkerOffer* next_ = nullptr;
   std::atomic<unsigned> inside_{0};

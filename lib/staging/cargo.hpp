@@ -14,8 +14,11 @@ enum class Direction : bool { upload, download };
 /// What touches the ring on the device's side.
 enum class DeviceSide : bool { copy_engine, kernel };
 
+/// Where the bytes are on the host's side. A file is on `disk` if it has direct I/O.
+enum class Medium { memory, page_cache, disk };
+
 /// What is copied, seen as one run of bytes. `slot` is where the part at `offset` lies in the ring.
-/// The first exception from either call ends the copy, and reaches whoever polls the ring.
+/// The first exception from any call ends the copy, and reaches whoever polls the ring.
 class Cargo {
 public:
   /// Between the caller's memory and the ring, on any thread.
@@ -23,7 +26,10 @@ public:
   /// Between the ring and the device, in rising order.
   virtual void queue(std::size_t offset, std::size_t bytes, std::byte* slot,
                      cudaStream_t stream) = 0;
+  /// The first `bytes` have all been moved. On the thread that polls the ring.
+  virtual void note_moved([[maybe_unused]] std::size_t bytes) {}
   [[nodiscard]] virtual DeviceSide device_side() const noexcept = 0;
+  [[nodiscard]] virtual Medium medium() const noexcept { return Medium::memory; }
 
 protected:
   ~Cargo() = default;

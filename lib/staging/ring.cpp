@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <memory>
+#include <utility>
 
 #include "base/spin_lock.hpp"
 #include "cuda/errors.hpp"
@@ -12,23 +14,21 @@ namespace gpubuf::detail {
 
 Ring::Ring(Cargo& cargo, std::size_t bytes, Direction direction, std::byte* memory,
            std::size_t ring_bytes, const RingShape& shape, const ActiveStream& stream)
-    : ParallelJob(divide_up(bytes, shape.piece)),
-      cargo_(cargo),
-      bytes_(bytes),
+    : cargo_(cargo),
       direction_(direction),
-      memory_(memory),
       slots_(divide_up(ring_bytes, shape.piece)),
       shape_(shape),
-      stream_(stream) {
-  GPUBUF_ASSERT(slots_ <= most_slots && shape.longest_run <= slots_);
+      stream_(stream),
+      mover_(cargo, bytes, memory, slots_, shape.piece, shape.caching) {
+  GPUBUF_ASSERT(shape.longest_run <= slots_);
   if (direction == Direction::download) return;  // its workers come once there is something queued
-  open(slots_);
-  workers_.emplace(static_cast<ParallelJob&>(*this), shape_.helpers);
+  mover_.open(slots_);
+  workers_.emplace(mover_, shape_.helpers, shape_.pace);
 }
 
 bool Ring::poll() {
-  while (done_[moved_ % slots_].load(std::memory_order_acquire) == moved_ + 1) ++moved_;
-  if (has_failed_.load(std::memory_order_acquire)) std::rethrow_exception(failure_);
+  if (const std::size_t moved = mover_.poll(); std::exchange(moved_, moved) != moved)
+    backoff_.reset();
   const std::size_t& finished = direction_ == Direction::upload ? queued_ : moved_;
   if (finished < pieces()) direction_ == Direction::upload ? step_upload() : step_download();
   return finished == pieces();
@@ -60,7 +60,7 @@ void Ring::step_download() {
     open(landed_);
   } else if (can_queue) {
     queue_until(end, true);
-    if (!workers_) workers_.emplace(static_cast<ParallelJob&>(*this), shape_.helpers);
+    if (!workers_) workers_.emplace(mover_, shape_.helpers, shape_.pace);
   } else if (land()) {
     open(landed_);
   } else {
@@ -68,12 +68,9 @@ void Ring::step_download() {
   }
 }
 
-std::byte* Ring::slot(std::size_t piece) const noexcept {
-  return memory_ + piece % slots_ * shape_.piece;
-}
-
-std::size_t Ring::offset(std::size_t piece) const noexcept {
-  return std::min(piece * shape_.piece, bytes_);
+void Ring::open(std::size_t end) noexcept {
+  mover_.open(end);
+  workers_->call_back();
 }
 
 // A run cannot pass the end of the ring.
@@ -81,17 +78,9 @@ std::size_t Ring::run_limit() const noexcept {
   return std::min({queued_ + shape_.longest_run, (queued_ / slots_ + 1) * slots_, pieces()});
 }
 
-void Ring::run(std::size_t piece) noexcept try {
-  cargo_.move(offset(piece), offset(piece + 1) - offset(piece), slot(piece), shape_.caching);
-  done_[piece % slots_].store(piece + 1, std::memory_order_release);
-} catch (...) {
-  if (is_failing_.test_and_set()) return;
-  failure_ = std::current_exception();
-  has_failed_.store(true, std::memory_order_release);
-}
-
 void Ring::queue_until(std::size_t end, bool tracked) {
-  cargo_.queue(offset(queued_), offset(end) - offset(queued_), slot(queued_), stream_.handle());
+  const std::size_t offset = mover_.offset(queued_);
+  cargo_.queue(offset, mover_.offset(end) - offset, mover_.slot(queued_), stream_.handle());
   queued_ = end;
   if (!tracked) return;
   Flight& flight = flights_[(oldest_ + in_flight_) % most_in_flight];
@@ -115,7 +104,8 @@ bool Ring::land() {
 
 // With enough helpers this thread is of more use watching the link.
 void Ring::help_or_pause(bool moves) noexcept {
-  if (moves && step()) return;
+  if (moves && mover_.step()) return;
+  if (shape_.pace != Pace::steady) return backoff_.pause();
   for (int i = 0; i < 8; ++i) cpu_relax();
 }
 
@@ -123,14 +113,14 @@ bool run_ring(Cargo& cargo, std::size_t bytes, Direction direction, const Active
               Completion completion) {
   const RingShare share;
   std::optional<StagingLease> lease;
-  std::size_t ring_bytes = share.ring_bytes(direction);
+  std::size_t ring_bytes = share.ring_bytes(direction, cargo.medium());
   while (!lease.emplace(std::min(bytes, ring_bytes), stream)) {
     ring_bytes = std::bit_floor(std::min(bytes, ring_bytes) - 1);
     if (ring_bytes < smallest_ring) return false;
   }
   {
     Ring ring(cargo, bytes, direction, lease->data(), ring_bytes,
-              share.shape(bytes, ring_bytes, direction, cargo.device_side()), stream);
+              share.shape(bytes, ring_bytes, direction, cargo), stream);
     while (!ring.poll()) {
     }
   }
@@ -138,6 +128,31 @@ bool run_ring(Cargo& cargo, std::size_t bytes, Direction direction, const Active
   if (is_upload && completion == Completion::finished) stream.synchronize();
   lease->done_after(is_upload && completion == Completion::queued ? stream.record() : nullptr);
   return true;
+}
+
+void run_unpinned(Cargo& cargo, std::size_t bytes, Direction direction,
+                  const ActiveStream& stream) {
+  // Whole pages, so that it shares none with a registered range.
+  struct alignas(64 * kib) Bounce {
+    std::array<std::byte, mib> bytes;
+  };
+  const std::unique_ptr<Bounce> bounce(new Bounce);
+  std::byte* const slot = bounce->bytes.data();
+  const bool uploads = direction == Direction::upload;
+  stream.synchronize();
+  for (std::size_t at = 0, size = 0; at < bytes; at += size) {
+    size = std::min(bytes - at, sizeof(Bounce));
+    if (uploads) cargo.move(at, size, slot, Caching::plain);
+    try {
+      cargo.queue(at, size, slot, stream.handle());
+    } catch (...) {
+      consume_error(cudaStreamSynchronize(stream.handle()));  // a part may have been queued
+      throw;
+    }
+    stream.synchronize();
+    if (!uploads) cargo.move(at, size, slot, Caching::plain);
+    cargo.note_moved(at + size);
+  }
 }
 
 }  // namespace gpubuf::detail

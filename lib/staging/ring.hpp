@@ -3,22 +3,22 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <cstddef>
-#include <exception>
 #include <gpubuf/detail/completion.hpp>
 #include <optional>
 
+#include "base/backoff.hpp"
 #include "base/workers.hpp"
 #include "order/active_stream.hpp"
 #include "staging/cargo.hpp"
+#include "staging/piece_mover.hpp"
 #include "staging/ring_shape.hpp"
 
 namespace gpubuf::detail {
 
-/// One copy through given pinned memory. Piece k uses slot k modulo the slot count, and the counts
-/// below are in pieces. The destructor waits for the pieces that workers have taken.
-class Ring final : ParallelJob {
+/// One copy through given pinned memory. The counts below are in pieces. The destructor waits for
+/// the pieces that workers have taken.
+class Ring {
 public:
   Ring(Cargo& cargo, std::size_t bytes, Direction direction, std::byte* memory,
        std::size_t ring_bytes, const RingShape& shape, const ActiveStream& stream);
@@ -28,7 +28,6 @@ public:
   [[nodiscard]] bool poll();
 
 private:
-  static constexpr std::size_t most_slots = largest_ring / smallest_piece;
   static constexpr std::size_t most_in_flight = 8;
 
   /// A run of pieces that the device is working on.
@@ -37,30 +36,23 @@ private:
     std::size_t end = 0;
   };
 
-  void run(std::size_t piece) noexcept override;
   void step_upload();
   void step_download();
-  [[nodiscard]] std::byte* slot(std::size_t piece) const noexcept;
-  [[nodiscard]] std::size_t offset(std::size_t piece) const noexcept;
+  void open(std::size_t end) noexcept;
+  [[nodiscard]] std::size_t pieces() const noexcept { return mover_.pieces(); }
   [[nodiscard]] std::size_t run_limit() const noexcept;
   void queue_until(std::size_t end, bool tracked);
   [[nodiscard]] bool land();
   void help_or_pause(bool moves) noexcept;
 
   Cargo& cargo_;
-  const std::size_t bytes_;
   const Direction direction_;
-  std::byte* const memory_;
   const std::size_t slots_;
   const RingShape shape_;
   const ActiveStream& stream_;
-  std::atomic_flag is_failing_;  // whoever sets it writes failure_, and then has_failed_
-  std::exception_ptr failure_;
-  std::atomic<bool> has_failed_{false};
-  alignas(64) std::array<std::atomic<std::size_t>, most_slots> done_{};  // 1 + the last piece moved
-
-  // The polling thread's alone.
-  alignas(64) std::size_t moved_ = 0;
+  PieceMover mover_;
+  Backoff backoff_;
+  std::size_t moved_ = 0;
   std::size_t queued_ = 0;
   std::size_t landed_ = 0;
   std::array<Flight, most_in_flight> flights_;
@@ -73,5 +65,9 @@ private:
 /// is held up takes no staging memory from others. False if there is none, and nothing was done.
 [[nodiscard]] bool run_ring(Cargo& cargo, std::size_t bytes, Direction direction,
                             const ActiveStream& stream, Completion completion);
+
+/// For when there is no staging memory: one piece at a time through ordinary memory, on this
+/// thread. Complete on return.
+void run_unpinned(Cargo& cargo, std::size_t bytes, Direction direction, const ActiveStream& stream);
 
 }  // namespace gpubuf::detail

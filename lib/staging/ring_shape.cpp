@@ -29,19 +29,40 @@ Caching caching_for(std::size_t bytes, std::size_t ring_bytes, Direction directi
   return demotes ? Caching::stream_demote_source : Caching::stream;
 }
 
+RingShape shape_for_file(std::size_t bytes, std::size_t ring_bytes, Direction direction,
+                         Medium medium) {
+  // Two slots for each thread: one that it works on, and one on the link.
+  const std::size_t piece =
+      std::clamp(std::bit_floor(std::min(bytes, ring_bytes) / (2 * tuning::file_helpers)),
+                 std::min(tuning::smallest_file_piece, std::bit_floor(ring_bytes / 4)),
+                 tuning::largest_file_piece);
+  const std::size_t longest =
+      std::max<std::size_t>(std::min(tuning::longest_run, ring_bytes / 4) / piece, 1);
+  const bool is_serial = direction == Direction::download && medium == Medium::page_cache;
+  const std::size_t helpers = std::min(
+      (bytes - 1) / piece, is_serial ? tuning::cached_write_helpers : tuning::file_helpers);
+  return {piece,          1,
+          longest,        static_cast<unsigned>(helpers),
+          Caching::plain, medium == Medium::disk ? Pace::waiting : Pace::fitful};
+}
+
 }  // namespace
 
 RingShare::RingShare() noexcept : place_(++copies_in_progress) {}
 
 RingShare::~RingShare() { --copies_in_progress; }
 
-std::size_t RingShare::ring_bytes(Direction direction) const noexcept {
+std::size_t RingShare::ring_bytes(Direction direction, Medium medium) const noexcept {
+  const std::size_t upload_ring =
+      medium == Medium::memory ? tuning::upload_ring : tuning::file_read_ring;
   return std::clamp(std::bit_floor(staging_limit() / (2 * place_)), smallest_ring,
-                    direction == Direction::upload ? tuning::upload_ring : tuning::download_ring);
+                    direction == Direction::upload ? upload_ring : tuning::download_ring);
 }
 
 RingShape RingShare::shape(std::size_t bytes, std::size_t ring_bytes, Direction direction,
-                           DeviceSide side) const noexcept {
+                           const Cargo& cargo) const noexcept {
+  if (cargo.medium() != Medium::memory)
+    return shape_for_file(bytes, ring_bytes, direction, cargo.medium());
   const std::size_t piece = std::clamp(std::bit_floor(std::min(bytes / 32, ring_bytes / 16)),
                                        smallest_piece, tuning::largest_piece);
   const std::size_t longest =
@@ -51,10 +72,13 @@ RingShape RingShare::shape(std::size_t bytes, std::size_t ring_bytes, Direction 
   const std::size_t helpers =
       std::min(bytes / tuning::bytes_per_helper,
                is_long_download ? tuning::long_download_helpers : tuning::most_copy_helpers);
-  return {piece, std::clamp<std::size_t>(shortest, 1, longest), longest,
+  return {piece,
+          std::clamp<std::size_t>(shortest, 1, longest),
+          longest,
           static_cast<unsigned>(helpers),
-          caching_for(bytes, ring_bytes, direction, side,
-                      std::min<std::size_t>(helpers, most_helpers() / place_))};
+          caching_for(bytes, ring_bytes, direction, cargo.device_side(),
+                      std::min<std::size_t>(helpers, most_helpers() / place_)),
+          Pace::steady};
 }
 
 }  // namespace gpubuf::detail

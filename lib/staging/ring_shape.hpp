@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "base/bytes.hpp"
+#include "base/workers.hpp"
 #include "staging/cargo.hpp"
 
 namespace gpubuf::detail {
@@ -19,6 +20,7 @@ struct RingShape {
   std::size_t longest_run;
   unsigned helpers;
   Caching caching;
+  Pace pace;
 };
 
 /// Counts the staged copies in progress, so that each leaves memory and workers for more.
@@ -29,9 +31,9 @@ public:
   RingShare& operator=(const RingShare&) = delete;
   ~RingShare();
 
-  [[nodiscard]] std::size_t ring_bytes(Direction direction) const noexcept;
+  [[nodiscard]] std::size_t ring_bytes(Direction direction, Medium medium) const noexcept;
   [[nodiscard]] RingShape shape(std::size_t bytes, std::size_t ring_bytes, Direction direction,
-                                DeviceSide side) const noexcept;
+                                const Cargo& cargo) const noexcept;
 
 private:
   std::size_t place_;  // 1 for the only one

@@ -37,7 +37,11 @@ std::size_t staging_limit() noexcept { return limit.load(std::memory_order_relax
 
 StagingLease::StagingLease(std::size_t bytes, const ActiveStream& stream)
     : stream_(stream), pool_(staging_pool()) {
-  if (pool_) data_ = static_cast<std::byte*>(pool_->try_allocate(bytes, stream.context()));
+  if (!pool_) return;
+  // Since every lease is whole pages, each starts at a page, as direct I/O needs.
+  data_ = static_cast<std::byte*>(
+      pool_->try_allocate(round_up(bytes, small_page_bytes), stream.context()));
+  GPUBUF_ASSERT(detail::to_address(data_) % small_page_bytes == 0);
 }
 
 StagingLease::~StagingLease() {

@@ -34,6 +34,15 @@ inline constexpr std::size_t longest_run = 4 * mib;
 // With this many helpers, the caller stops moving bytes and only watches the link.
 inline constexpr std::size_t enough_helpers = 6;
 
+// Files, on an H200. From the page cache, 15 threads with two slots each read at 48 GB/s in pieces
+// of 2 MiB, and at 29 in pieces of 512 KiB.
+inline constexpr std::size_t file_read_ring = 64 * mib;
+inline constexpr std::size_t file_helpers = 16;
+inline constexpr std::size_t largest_file_piece = 2 * mib;
+inline constexpr std::size_t smallest_file_piece = 128 * kib;
+// Writes into the page cache take the file's lock, so eight threads were no faster than one.
+inline constexpr std::size_t cached_write_helpers = 1;
+
 // to_host makes the pages of a result this large first, each on one thread.
 inline constexpr std::size_t touched_from = 4 * mib;
 

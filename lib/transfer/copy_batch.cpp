@@ -6,6 +6,7 @@
 #include "base/bytes.hpp"
 #include "cuda/pointers.hpp"
 #include "pinned/region_index.hpp"
+#include "transfer/copy_file.hpp"
 #include "transfer/route.hpp"
 #include "transfer/segments.hpp"
 
@@ -97,12 +98,14 @@ void copy_each(const std::vector<const BatchMember*>& members, StreamCall& call)
 }  // namespace
 
 void CopyBatch::submit(const Stream& stream) const {
-  if (members_.empty()) return;
+  if (empty()) return;
   StreamCall call(stream);
   const Plan plan = make_plan(members_, call);
+  const FilePlan files(files_, call);
   for (AllocationRecord* const record : plan.records) call.touch(record);
 
   // What blocks comes first, so that it does not wait for the rest.
+  files.run(call, stream);
   copy_pageable(plan.downloads, Direction::download, call);
   copy_pageable(plan.uploads, Direction::upload, call);
   copy_each(plan.alone, call);

@@ -6,6 +6,7 @@
 #include "base/bytes.hpp"
 #include "cuda/errors.hpp"
 #include "staging/staging_memory.hpp"
+#include "transfer/piece_table.hpp"
 #include "transfer/route.hpp"
 
 namespace gpubuf::detail {
@@ -33,34 +34,6 @@ void copy_singly(std::span<const Segment> segments, const StreamCall& call) {
           "cudaMemcpyAsync", each.bytes);
   }
 }
-
-/// The kernel's work list, in pinned memory. Each launch takes what was added since the last.
-class PieceTable {
-public:
-  PieceTable(std::size_t capacity, const ActiveStream& stream)
-      : lease_(capacity * sizeof(CopyPiece), stream) {}
-
-  [[nodiscard]] StagingLease& lease() noexcept { return lease_; }
-
-  void add(const Segment& segment) noexcept {
-    for (std::size_t at = 0; at < segment.bytes; at += CopyPiece::max_bytes) {
-      pieces()[added_++] = {segment.from + at, segment.to + at,
-                            std::min(CopyPiece::max_bytes, segment.bytes - at)};
-    }
-  }
-  void launch(cudaStream_t stream) {
-    if (added_ == launched_) return;
-    check(launch_copy(pieces() + launched_, added_ - launched_, stream), "cudaLaunchKernel");
-    launched_ = added_;
-  }
-
-private:
-  CopyPiece* pieces() noexcept { return reinterpret_cast<CopyPiece*>(lease_.data()); }
-
-  StagingLease lease_;
-  std::size_t added_ = 0;
-  std::size_t launched_ = 0;
-};
 
 class PackedCargo final : public Cargo {
 public:

@@ -1,0 +1,136 @@
+#include "transfer/copy_file.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <stdexcept>
+
+#include "base/text.hpp"
+#include "staging/ring.hpp"
+#include "transfer/file_cargo.hpp"
+#include "transfer/open_file.hpp"
+#include "transfer/route.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+// Bounds a round's table to about 1 MiB.
+constexpr std::size_t copies_per_round = 8192;
+
+void require_file(const FileSpan& span) {
+  if (!span.file) throw std::invalid_argument("gpubuf: the file range has been moved from");
+}
+
+void run_round(std::span<const FileCopy* const> copies, const ActiveStream& stream,
+               Completion completion) {
+  const Direction direction = copies[0]->reads_file ? Direction::upload : Direction::download;
+  stream.synchronize();
+  FileCargo cargo(copies);
+  std::optional<PieceTable> table;
+  if (const std::size_t pieces = cargo.table_pieces();
+      pieces != 0 && table.emplace(pieces, stream).lease()) {
+    cargo.use(&*table);
+  }
+  if (!run_ring(cargo, cargo.bytes(), direction, stream, completion)) {
+    cargo.use(nullptr);  // a kernel cannot reach ordinary memory
+    run_unpinned(cargo, cargo.bytes(), direction, stream);
+  }
+  if (table && table->lease()) table->lease().done_after(stream.record());
+}
+
+void run_all(std::span<const FileCopy* const> copies, StreamCall& call, Completion completion) {
+  for (const FileCopy* const copy : copies) call.touch(copy->device.ticket.record);
+  for (std::size_t at = 0; at < copies.size(); at += copies_per_round) {
+    run_round(copies.subspan(at, std::min(copies_per_round, copies.size() - at)), call.stream(),
+              completion);
+  }
+}
+
+void sort_by_place(std::vector<const FileCopy*>& copies) {
+  std::ranges::sort(copies, {}, [](const FileCopy* copy) {
+    return std::pair(to_address(copy->span.file.get()), copy->span.offset);
+  });
+}
+
+// `reads` is sorted, so one look at a file's size serves most of its ranges.
+void require_present(const std::vector<const FileCopy*>& reads) {
+  const OpenFile* file = nullptr;
+  std::uint64_t size = 0;
+  for (const FileCopy* const copy : reads) {
+    const FileSpan& span = copy->span;
+    if (std::exchange(file, span.file.get()) != span.file.get()) size = file->size();
+    if (span.offset + span.bytes > size) file->require_present(span.offset, span.bytes);
+  }
+}
+
+}  // namespace
+
+void check_file_copy(const FileCopy& copy) {
+  const FileSpan& span = copy.span;
+  require_file(span);
+  if (span.bytes != copy.device.bytes) {
+    throw std::invalid_argument(formatted(
+        "gpubuf: a copy needs equal sizes, but the range at offset {} of '{}' has {} bytes and the "
+        "buffer {}",
+        span.offset, span.file->path(), span.bytes, copy.device.bytes));
+  }
+  check_ticket(copy.device.ticket);
+  check_array(copy.device.data, copy.device.bytes, 1, 1);
+  copy.reads_file ? span.file->require_readable(span.offset, span.bytes)
+                  : span.file->require_writable(span.offset, span.bytes);
+}
+
+std::size_t elements_to_read(const FileSpan& span, std::size_t element_bytes) {
+  require_file(span);
+  if (span.bytes % element_bytes != 0) {
+    throw std::invalid_argument(formatted(
+        "gpubuf: the {} bytes at offset {} of '{}' are not a whole number of {}-byte elements",
+        span.bytes, span.offset, span.file->path(), element_bytes));
+  }
+  span.file->require_readable(span.offset, span.bytes);
+  span.file->require_present(span.offset, span.bytes);
+  return span.bytes / element_bytes;
+}
+
+void copy_file(const FileCopy& copy, const Stream& stream, Completion completion) {
+  check_file_copy(copy);
+  if (copy.span.bytes == 0) {
+    if (completion == Completion::finished) stream.synchronize();
+    return;
+  }
+  call_on(copy.device.ticket.device, stream, [&](StreamCall& call) {
+    call.stream().require_live("a copy to or from a file");
+    if (copy.reads_file) {
+      call.stream().synchronize();  // earlier work may be writing the file
+      copy.span.file->require_present(copy.span.offset, copy.span.bytes);
+    }
+    run_all(std::array{&copy}, call, completion);
+  });
+}
+
+FilePlan::FilePlan(const std::vector<FileCopy>& copies, const StreamCall& call) {
+  for (const FileCopy& copy : copies) {
+    check_ticket(copy.device.ticket);
+    if (copy.span.bytes == 0) continue;
+    call.stream().require_live("a copy to or from a file");
+    (copy.reads_file ? reads_ : writes_).push_back(&copy);
+  }
+  if (!reads_.empty()) call.stream().synchronize();  // earlier work may be writing the files
+  sort_by_place(reads_);
+  sort_by_place(writes_);
+  require_present(reads_);
+  for (std::vector<const FileCopy*>* const list : {&reads_, &writes_}) {
+    std::erase_if(*list, [&](const FileCopy* copy) {
+      if (copy->device.ticket.device == call.device()) return false;
+      elsewhere_.push_back(copy);
+      return true;
+    });
+  }
+}
+
+void FilePlan::run(StreamCall& call, const Stream& stream) const {
+  run_all(writes_, call, Completion::queued);
+  run_all(reads_, call, Completion::queued);
+  for (const FileCopy* const copy : elsewhere_) copy_file(*copy, stream, Completion::queued);
+}
+
+}  // namespace gpubuf::detail

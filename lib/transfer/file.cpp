@@ -1,0 +1,94 @@
+#include <fcntl.h>
+
+#include <gpubuf/file.hpp>
+#include <limits>
+#include <stdexcept>
+
+#include "base/text.hpp"
+#include "transfer/file_cargo.hpp"
+#include "transfer/open_file.hpp"
+
+namespace gpubuf {
+
+using namespace detail;
+
+namespace {
+
+void check_extent(const OpenFile& file, std::uint64_t offset, std::size_t bytes) {
+  constexpr std::uint64_t largest = std::numeric_limits<off_t>::max();
+  if (offset <= largest && bytes <= largest - offset) return;
+  throw std::out_of_range(
+      formatted("gpubuf: {} bytes at offset {} of '{}' end past the largest offset, {}", bytes,
+                offset, file.path(), largest));
+}
+
+}  // namespace
+
+FileRange FileRange::subrange(std::size_t offset, std::size_t bytes) const {
+  if (offset > span_.bytes || bytes > span_.bytes - offset) {
+    throw std::out_of_range(
+        formatted("gpubuf: {} bytes at offset {} are outside a file range of {} bytes", bytes,
+                  offset, span_.bytes));
+  }
+  FileRange result = *this;
+  result.span_.offset += offset;
+  result.span_.bytes = bytes;
+  return result;
+}
+
+FileRange FileRange::with_io_mode(IoMode mode) const {
+  FileRange result = *this;
+  result.span_.mode = mode;
+  return result;
+}
+
+FileRange FileRange::with_progress(ProgressCallback callback) const {
+  FileRange result = *this;
+  result.span_.progress =
+      callback ? std::make_shared<ProgressReport>(ProgressReport{std::move(callback)}) : nullptr;
+  return result;
+}
+
+File File::open(const std::filesystem::path& path, const FileOptions& options) {
+  return {OpenFile::open(path.native(), O_RDONLY), options};
+}
+
+File File::create(const std::filesystem::path& path, const FileOptions& options) {
+  return {OpenFile::open(path.native(), O_RDWR | O_CREAT | O_TRUNC), options};
+}
+
+File File::open_for_update(const std::filesystem::path& path, const FileOptions& options) {
+  return {OpenFile::open(path.native(), O_RDWR), options};
+}
+
+File File::from_descriptor(int descriptor, const FileOptions& options) {
+  return {OpenFile::duplicate(descriptor), options};
+}
+
+std::uint64_t File::size() const { return file_->size(); }
+
+const std::string& File::path() const noexcept { return file_->path(); }
+
+int File::descriptor() const noexcept { return file_->descriptor(); }
+
+FileRange File::range(std::uint64_t offset, std::size_t bytes) const {
+  check_extent(*file_, offset, bytes);
+  return FileRange({file_, offset, bytes, options_.io_mode, nullptr});
+}
+
+void File::read(std::uint64_t offset, std::span<std::byte> bytes) const {
+  check_extent(*file_, offset, bytes.size());
+  file_->require_readable(offset, bytes.size());
+  file_->require_present(offset, bytes.size());
+  file_->read(offset, bytes);
+}
+
+void File::write(std::uint64_t offset, std::span<const std::byte> bytes) const {
+  check_extent(*file_, offset, bytes.size());
+  file_->require_writable(offset, bytes.size());
+  file_->write(offset, bytes);
+}
+
+void File::sync() const { file_->sync(); }
+
+}  // namespace gpubuf

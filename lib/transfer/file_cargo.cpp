@@ -1,0 +1,145 @@
+#include "transfer/file_cargo.hpp"
+
+#include <algorithm>
+#include <concepts>
+
+#include "cuda/errors.hpp"
+#include "staging/ring_shape.hpp"
+#include "transfer/open_file.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+// Reading this much that nobody wants costs about as much as another system call.
+constexpr std::size_t widest_gap = 4 * kib;
+// A shorter read gains more from the kernel's read-ahead than it loses to the page cache.
+constexpr std::size_t shortest_direct_read = 4 * mib;
+// The page cache reads a disk at about 3/4 of the speed of direct I/O, and so wins from this share.
+constexpr double least_cached_share = 0.25;
+// The link carries several times this much in the time that it takes to queue one copy.
+constexpr std::size_t largest_by_kernel = 64 * kib;
+constexpr std::size_t fewest_by_kernel = 16;
+
+std::uint64_t end_of(const FileCopy& copy) noexcept { return copy.span.offset + copy.span.bytes; }
+
+bool follows(const FileCopy& next, const FileCopy& last) noexcept {
+  return next.span.file == last.span.file && next.span.mode == last.span.mode &&
+         next.span.offset >= end_of(last) &&
+         next.span.offset - end_of(last) <= (next.reads_file ? widest_gap : 0);
+}
+
+bool goes_direct(const FileCopy& first, std::size_t bytes) {
+  const FileSpan& span = first.span;
+  const bool is_wanted =
+      span.mode == IoMode::direct ||
+      (span.mode == IoMode::automatic && first.reads_file && bytes >= shortest_direct_read &&
+       span.file->cached_share(span.offset, bytes) < least_cached_share);
+  return is_wanted && span.file->allows_direct_io();
+}
+
+template <class T>
+concept Placed = requires(T item) {
+  item.end - item.start;
+};
+
+// Those of `items`, which are in order and apart, that have a byte from `start` to `end`.
+template <Placed Item>
+std::span<const Item> overlapping(const std::vector<Item>& items, std::size_t start,
+                                  std::size_t end) {
+  return {std::ranges::upper_bound(items, start, {}, &Item::end),
+          std::ranges::lower_bound(items, end, {}, &Item::start)};
+}
+
+}  // namespace
+
+FileCargo::FileCargo(std::span<const FileCopy* const> copies) : reads_(copies[0]->reads_file) {
+  parts_.reserve(copies.size());
+  while (!copies.empty()) {
+    std::size_t count = 1;
+    while (count < copies.size() && follows(*copies[count], *copies[count - 1])) ++count;
+    add_stretch(copies.first(count));
+    copies = copies.subspan(count);
+  }
+}
+
+void FileCargo::add_stretch(std::span<const FileCopy* const> copies) {
+  const FileCopy& first = *copies.front();
+  const std::uint64_t offset = first.span.offset;
+  const std::size_t bytes = end_of(*copies.back()) - offset;
+  const bool is_direct = goes_direct(first, bytes);
+  // Otherwise it has the alignment of the device's side, so that a kernel can move whole words.
+  const std::size_t start =
+      is_direct ? round_up(bytes_, direct_alignment) + offset % direct_alignment
+                : bytes_ + (detail::to_address(first.device.data) - bytes_) % sizeof(Word16);
+  stretches_.push_back({start, start + bytes, first.span.file.get(), offset, is_direct});
+  for (const FileCopy* const copy : copies) {
+    parts_.push_back(
+        {start + (copy->span.offset - offset), start + (end_of(*copy) - offset), copy});
+  }
+  bytes_ = round_up(start + bytes, is_direct ? direct_alignment : 1);
+  if (is_direct) medium_ = Medium::disk;
+  if (is_direct && !reads_) first.span.file->reserve(offset, bytes);
+}
+
+std::size_t FileCargo::table_pieces() const noexcept {
+  std::size_t count = 0;
+  std::size_t pieces = 0;
+  for (const Part& part : parts_) {
+    if (part.copy->span.bytes > largest_by_kernel) continue;
+    ++count;
+    // The ring can cut it wherever one of its own pieces ends.
+    pieces += divide_up(part.copy->span.bytes, CopyPiece::max_bytes) +
+              (part.end / smallest_piece - part.start / smallest_piece);
+  }
+  return count >= fewest_by_kernel ? pieces : 0;
+}
+
+void FileCargo::move(std::size_t offset, std::size_t bytes, std::byte* slot, Caching) {
+  GPUBUF_ASSERT(offset % direct_alignment == 0);
+  for (const Stretch& stretch : overlapping(stretches_, offset, offset + bytes)) {
+    const std::size_t start = std::max(stretch.start, offset);
+    const std::span data(slot + (start - offset), std::min(stretch.end, offset + bytes) - start);
+    const std::uint64_t at = stretch.offset + (start - stretch.start);
+    const OpenFile& file = *stretch.file;
+    if (!stretch.is_direct) {
+      reads_ ? file.read(at, data) : file.write(at, data);
+    } else if (reads_) {
+      const std::size_t lead = at % direct_alignment;
+      const std::size_t needed = lead + data.size();
+      file.read_direct(at - lead, {data.data() - lead, round_up(needed, direct_alignment)}, needed);
+    } else {
+      file.write_direct(at, data);
+    }
+  }
+}
+
+void FileCargo::queue(std::size_t offset, std::size_t bytes, std::byte* slot, cudaStream_t stream) {
+  for (const Part& part : overlapping(parts_, offset, offset + bytes)) {
+    const std::size_t start = std::max(part.start, offset);
+    std::byte* const staged = slot + (start - offset);
+    std::byte* const device = part.copy->device.data + (start - part.start);
+    const CopyPiece piece{reads_ ? staged : device, reads_ ? device : staged,
+                          std::min(part.end, offset + bytes) - start};
+    if (table_ != nullptr && part.copy->span.bytes <= largest_by_kernel) {
+      table_->add(piece);
+    } else {
+      check(cudaMemcpyAsync(piece.to, piece.from, piece.bytes, cudaMemcpyDefault, stream),
+            "cudaMemcpyAsync", piece.bytes);
+    }
+  }
+  if (table_ != nullptr) table_->launch(stream);
+}
+
+void FileCargo::note_moved(std::size_t bytes) {
+  for (; parts_reported_ < parts_.size(); ++parts_reported_) {
+    const Part& part = parts_[parts_reported_];
+    if (bytes <= part.start) return;
+    if (const auto& progress = part.copy->span.progress) {
+      assert_may_run_user_code();
+      progress->callback(std::min(bytes, part.end) - part.start, part.copy->span.bytes);
+    }
+    if (bytes < part.end) return;
+  }
+}
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,65 @@
+// Ranges of files as the cargo of a ring.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <gpubuf/file.hpp>
+#include <span>
+#include <vector>
+
+#include "staging/cargo.hpp"
+#include "transfer/piece_table.hpp"
+
+namespace gpubuf::detail {
+
+struct ProgressReport {
+  ProgressCallback callback;
+};
+
+/// Lays copies of one direction out as one run of bytes. Those that follow each other in a file
+/// form a *stretch*, which is read or written as a whole, whatever its parts are on the device.
+class FileCargo final : public Cargo {
+public:
+  /// None is empty, and they outlive the cargo. Chooses between the page cache and direct I/O.
+  explicit FileCargo(std::span<const FileCopy* const> copies);
+
+  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
+
+  /// How large a table the short copies need; 0 if they are too few to be worth a kernel.
+  [[nodiscard]] std::size_t table_pieces() const noexcept;
+  /// With null, which is the default, each copy is queued on its own.
+  void use(PieceTable* table) noexcept { table_ = table; }
+
+  void move(std::size_t offset, std::size_t bytes, std::byte* slot, Caching caching) override;
+  void queue(std::size_t offset, std::size_t bytes, std::byte* slot, cudaStream_t stream) override;
+  void note_moved(std::size_t bytes) override;
+  [[nodiscard]] DeviceSide device_side() const noexcept override { return DeviceSide::copy_engine; }
+  [[nodiscard]] Medium medium() const noexcept override { return medium_; }
+
+private:
+  // In both, `start` and `end` are places in the cargo.
+  struct Stretch {
+    std::size_t start;
+    std::size_t end;
+    const OpenFile* file;
+    std::uint64_t offset;
+    bool is_direct;  // then it has whole blocks of the cargo to itself, in step with the file's
+  };
+  struct Part {
+    std::size_t start;
+    std::size_t end;
+    const FileCopy* copy;
+  };
+
+  void add_stretch(std::span<const FileCopy* const> copies);
+
+  const bool reads_;
+  std::vector<Stretch> stretches_;
+  std::vector<Part> parts_;
+  std::size_t bytes_ = 0;
+  Medium medium_ = Medium::page_cache;
+  PieceTable* table_ = nullptr;
+  std::size_t parts_reported_ = 0;
+};
+
+}  // namespace gpubuf::detail
