@@ -69,6 +69,14 @@ provide_python_linters() {
   conda_install "$deps/python-linters" ruff mypy || die "ruff and mypy are needed"
 }
 
+# For the test against Python's safetensors, which is skipped without them.
+provide_safetensors() {
+  if python3 -c 'import numpy, safetensors' 2>/dev/null; then return; fi
+  export GPUBUF_TEST_PYTHON=$deps/python-tests/bin/python
+  [[ -x $GPUBUF_TEST_PYTHON ]] || conda_install "$deps/python-tests" safetensors numpy ||
+    die "Python's safetensors and NumPy are needed"
+}
+
 provide_dependencies() {
   have "${CXX:-c++}" || die "a C++20 compiler is needed: g++ 12 or later"
   provide_nvcc

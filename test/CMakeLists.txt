@@ -17,6 +17,23 @@ include(cmake/compile_fail.cmake)
 include(packaging/command_lines.cmake)
 include(structure/toolchain.cmake)
 
+# GPUBUF_TEST_PYTHON, in the environment of ctest, names a Python that has safetensors and NumPy.
+if(TARGET program-safetensors_tool-sim)
+  foreach(runtime sim gpu)
+    set(name "${runtime}: Python's safetensors and gpubuf read each other's files")
+    set(command sh -c [[exec "${GPUBUF_TEST_PYTHON:-python3}" "$@"]] python
+      "${CMAKE_CURRENT_SOURCE_DIR}/interop/safetensors_test.py"
+      $<TARGET_FILE:program-safetensors_tool-${runtime}>)
+    if(runtime STREQUAL "gpu")
+      list(PREPEND command "${CMAKE_CURRENT_SOURCE_DIR}/cmake/with-gpu")
+      set(lock RESOURCE_LOCK gpu)
+    endif()
+    add_test(NAME "${name}" COMMAND ${command})
+    set_tests_properties("${name}" PROPERTIES
+      LABELS ${runtime} TIMEOUT 300 SKIP_RETURN_CODE 77 ${lock})
+  endforeach()
+endif()
+
 if(BUILD_SHARED_LIBS)
   add_test(NAME "sim: the library exports only what the headers need"
     COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/structure/exports" $<TARGET_FILE:gpubuf_sim>)

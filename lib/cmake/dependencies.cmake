@@ -27,7 +27,7 @@ if(gpubuf_testing)
     gpubuf_fetch(Catch2 https://github.com/catchorg/Catch2.git v3.7.1)
   endif()
 
-  # For the benchmark and its tests.
+  # For the benchmark, and for <gpubuf/safetensors.hpp>.
   find_package(nlohmann_json 3.11 CONFIG QUIET)
   if(NOT nlohmann_json_FOUND)
     gpubuf_fetch(nlohmann_json https://github.com/nlohmann/json.git v3.12.0)
@@ -40,7 +40,8 @@ if(gpubuf_testing)
   # What the opt-in headers include. DLPack may be missing. CUDA 13 keeps CCCL in a folder that
   # only nvcc searches by itself.
   add_library(gpubuf_interop_dependencies INTERFACE)
-  target_link_libraries(gpubuf_interop_dependencies INTERFACE fmt::fmt-header-only)
+  target_link_libraries(gpubuf_interop_dependencies INTERFACE
+    fmt::fmt-header-only nlohmann_json::nlohmann_json)
   find_path(GPUBUF_DLPACK_INCLUDE_DIR dlpack/dlpack.h)
   find_path(GPUBUF_CCCL_INCLUDE_DIR thrust/version.h
     HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl)

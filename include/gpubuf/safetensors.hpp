@@ -1,0 +1,45 @@
+// Loading and saving safetensors files. You bring nlohmann/json.
+//
+// A path that ends in .json is an index, which spreads its tensors over the files beside it. An I/O
+// error is a std::system_error, and a file that breaks the format a std::runtime_error.
+#pragma once
+
+#include <gpubuf/detail/cxx20.hpp>
+
+#include <filesystem>
+#include <gpubuf/detail/safetensors_json.hpp>
+#include <gpubuf/detail/safetensors_types.hpp>
+
+namespace gpubuf {
+
+/// Reads and checks only the headers, and needs no GPU.
+[[nodiscard]] inline TensorInfos list_safetensors(const std::filesystem::path& path) {
+  return detail::list_tensors(path, detail::nlohmann_json);
+}
+
+/// Each tensor gets a buffer of its own on `stream`, and is ready in that stream's order. Blocks
+/// until the files have been read. Every header is checked before any buffer is made.
+[[nodiscard]] inline Tensors load_safetensors(const std::filesystem::path& path,
+                                              const Stream& stream,
+                                              const LoadOptions& options = {}) {
+  return detail::load_tensors(path, stream, options, detail::nlohmann_json);
+}
+
+/// Reads the tensors in the order of `stream`, and blocks until one file of them is on the disk. If
+/// it throws, what was at `path` is as it was.
+inline void save_safetensors(const std::filesystem::path& path, const TensorViews& tensors,
+                             const Stream& stream) {
+  detail::save_tensors(path, tensors, stream, detail::nlohmann_json);
+}
+
+inline void save_safetensors(const std::filesystem::path& path, const Tensors& tensors,
+                             const Stream& stream) {
+  TensorViews views;
+  views.metadata = tensors.metadata;
+  for (const auto& [name, tensor] : tensors) {
+    views.emplace_hint(views.end(), name, TensorView{tensor.dtype, tensor.shape, tensor.data});
+  }
+  save_safetensors(path, views, stream);
+}
+
+}  // namespace gpubuf

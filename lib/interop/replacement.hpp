@@ -1,0 +1,38 @@
+// A file that takes another's place only once it is complete.
+#pragma once
+
+#include <filesystem>
+#include <gpubuf/file.hpp>
+#include <optional>
+#include <string>
+
+namespace gpubuf::detail {
+
+/// Lies beside its target under a temporary name, and is removed unless it is committed. A target
+/// that is a symbolic link is replaced itself, and what it points to stays. Failures are
+/// std::system_error.
+class Replacement {
+public:
+  explicit Replacement(std::filesystem::path target);
+  Replacement(const Replacement&) = delete;
+  Replacement& operator=(const Replacement&) = delete;
+  ~Replacement();
+
+  [[nodiscard]] const File& file() const noexcept { return *file_; }
+
+  /// Waits for the disk, and then renames.
+  void commit();
+
+private:
+  Replacement() = default;  // delegated to, so that the destructor runs if the rest throws
+
+  void create();
+  [[noreturn]] void fail(int code) const;
+
+  std::filesystem::path target_;
+  std::string temporary_;  // empty unless there is a file to remove
+  int descriptor_ = -1;
+  std::optional<File> file_;
+};
+
+}  // namespace gpubuf::detail
