@@ -21,6 +21,8 @@ set(common_headers <algorithm> <array> <atomic> <chrono> <condition_variable> <f
   <map> <memory> <mutex> <optional> <ranges> <span> <stdexcept> <string> <thread> <unordered_map>
   <vector> <cuda_runtime_api.h>)
 
+include(observe/page/embed.cmake)
+
 # gpubuf_add_core(TARGET CHECKS): all that does not depend on the runtime, as objects.
 function(gpubuf_add_core target checks)
   gpubuf_glob(sources */*.cpp)
@@ -28,6 +30,7 @@ function(gpubuf_add_core target checks)
   gpubuf_add_objects(${target} ${sources})
   target_compile_definitions(${target} PUBLIC $<$<BOOL:${checks}>:GPUBUF_CHECKS>)
   target_precompile_headers(${target} PRIVATE ${common_headers})
+  target_include_directories(${target} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
   # fmt is compiled in, by text.cpp alone, so nobody needs it after the build.
   target_include_directories(${target} SYSTEM PUBLIC
     "$<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>")

@@ -23,6 +23,10 @@ struct DebugOptions {
   bool leaks = false;    ///< lists on stderr, at exit, the blocks made since and still live
   bool log = false;      ///< prints a line on stderr for each allocation and free
   std::string trace{};   ///< a file that receives device allocations, for gpubuf-bench --trace
+  bool history = false;  ///< keeps each pool's latest allocations and frees, for its snapshots
+  /// A file that receives a snapshot when a pool first throws OutOfMemory: a page if the name ends
+  /// in ".html", and JSON otherwise.
+  std::string snapshot{};
 
   friend bool operator==(const DebugOptions&, const DebugOptions&) = default;
 };

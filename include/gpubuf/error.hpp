@@ -29,7 +29,8 @@ private:
   const char* call_;
 };
 
-/// Device or pinned memory ran out, even after the library gave up what it held idle.
+/// Device or pinned memory ran out, even after the library gave up what it held idle. From a
+/// pool, what() goes on for several lines, with who holds the memory.
 class OutOfMemory : public std::bad_alloc {
 public:
   OutOfMemory(std::size_t requested_bytes, const std::string& message);

@@ -23,8 +23,9 @@ struct MemoryUsage {
 };
 
 /// Counts what every thread takes from pools and gives back while it lives, and is an NVTX range.
-/// Scopes may nest or overlap, and leave the pools' own peaks alone. While one is open, every
-/// allocation and free takes one shared lock.
+/// It also labels its own thread's allocations, as a Label does. Scopes may nest or overlap, and
+/// leave the pools' own peaks alone. While one is open, every allocation and free takes one shared
+/// lock.
 class MemoryScope {
 public:
   explicit MemoryScope(std::string label);

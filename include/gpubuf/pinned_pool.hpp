@@ -54,13 +54,14 @@ public:
   [[nodiscard]] PoolStats stats() const;
   void reset_peaks() const;
 
-  /// Gives unused regions back until at most `keep_bytes` are reserved. If there is one to give
-  /// back, this waits for the device.
+  /// Gives unused regions back until at most `keep_bytes` are reserved, and also those that the
+  /// pool has set aside to be unpinned. If there is one to give back, this waits for the device.
   void trim(std::size_t keep_bytes = 0) const;
 
   friend bool operator==(const PinnedPool&, const PinnedPool&) = default;
 
 private:
+  friend class detail::PinnedPoolState;
   struct Default {};
   explicit PinnedPool(Default) noexcept {}
 

@@ -87,6 +87,16 @@ struct Snapshot {
   std::uint64_t dropped_events = 0;  ///< older ones, which the history had no room for
 };
 
+/// The "version" in to_json's text. It goes up when a field is removed or changes its meaning.
+inline constexpr int snapshot_json_version = 1;
+
+/// Valid UTF-8, whatever the labels hold. docs/snapshots.md has the format.
+[[nodiscard]] std::string to_json(const Snapshot& snapshot);
+
+/// One file that needs no network: the holders, a map of the pages, and memory over time if there
+/// is a history.
+[[nodiscard]] std::string to_html(const Snapshot& snapshot);
+
 /// Is given the bytes that were asked for, and returns whether to try again.
 using OutOfMemoryHandler = std::function<bool(std::size_t)>;
 

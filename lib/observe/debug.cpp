@@ -6,6 +6,7 @@
 #include <gpubuf/debug.hpp>
 #include <memory>
 #include <stdexcept>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -16,6 +17,7 @@
 #include "observe/debug_observer.hpp"
 #include "observe/debug_trace.hpp"
 #include "observe/debug_words.hpp"
+#include "observe/history.hpp"
 #include "observe/hooks.hpp"
 
 namespace gpubuf {
@@ -34,9 +36,12 @@ struct Aids {
   std::atomic<bool> poison{false};
   std::atomic<bool> streams{false};
   std::atomic<bool> log{false};
+  std::atomic<bool> notes{false};  // `log` or `history`
   std::unique_ptr<LeakList> leaks;
   std::unique_ptr<TraceRecorder> trace;
   std::vector<BlockObserver*> others;
+  std::unordered_map<const void*, LabelPath> labels;  // of live blocks, for `log` and `history`
+  bool snapshot_claimed = false;
 
   DebugOptions replace(DebugOptions wanted) {
     auto fresh_leaks = wanted.leaks && !leaks ? std::make_unique<LeakList>() : nullptr;
@@ -44,6 +49,10 @@ struct Aids {
       trace = wanted.trace.empty() ? nullptr : std::make_unique<TraceRecorder>(wanted.trace);
     }
     if (wanted.leaks != options.leaks) leaks = std::move(fresh_leaks);
+    notes = wanted.log || wanted.history;
+    if (!notes) labels.clear();
+    if (!wanted.history) PoolHistory::forget_all();
+    if (wanted.snapshot != options.snapshot) snapshot_claimed = false;
     poison = wanted.poison;
     streams = wanted.streams;
     log = wanted.log;
@@ -52,7 +61,19 @@ struct Aids {
     return wanted;
   }
 
-  void publish() const noexcept { hooks_wanted = options != DebugOptions{} || !others.empty(); }
+  void publish() const noexcept {
+    hooks_wanted = poison || streams || notes || leaks || trace || !others.empty();
+  }
+
+  /// Returns the block's label, if an aid needs it.
+  LabelPath note(const BlockEvent& block, bool is_free) {
+    if (!notes) return nullptr;
+    const auto earlier = labels.extract(block.data);
+    LabelPath label = !is_free ? current_label_path() : earlier ? earlier.mapped() : nullptr;
+    if (!is_free && label) labels.emplace(block.data, label);
+    if (options.history) PoolHistory::record(block, label, is_free);
+    return label;
+  }
 
   /// Applies all that is valid in `words`, and throws about the rest.
   void start_with(const char* words) {
@@ -93,10 +114,15 @@ void poison_device(const BlockEvent& block, unsigned char pattern) {
         block.bytes);
 }
 
-void log_block(const char* verb, const BlockEvent& block) {
+void note_and_log(const BlockEvent& block, bool is_free) {
+  std::unique_lock lock(aids().mutex);
+  const LabelPath label = aids().note(block, is_free);
+  lock.unlock();
+  if (!logging()) return;
   const void* const stream = block.stream;
   const std::string order = stream != nullptr ? formatted(" on stream {}", stream) : "";
-  std::fprintf(stderr, "gpubuf: %s %s%s\n", verb, describe(block).c_str(), order.c_str());
+  std::fprintf(stderr, "gpubuf: %s %s%s\n", is_free ? "free" : "allocate",
+               describe(block, label).c_str(), order.c_str());
 }
 
 void tell_observers(void (BlockObserver::*event)(const BlockEvent&), const BlockEvent& block) {
@@ -124,7 +150,7 @@ void on_allocate(const BlockEvent& block) noexcept {
       run_or_report([&] { poison_device(block, poison_new); });
     }
   }
-  if (logging()) run_or_report([&] { log_block("allocate", block); });
+  if (aids().notes) run_or_report([&] { note_and_log(block, false); });
   run_or_report([&] { tell_observers(&BlockObserver::allocated, block); });
 }
 
@@ -133,7 +159,7 @@ void on_free(const BlockEvent& block) noexcept {
   // Not pinned memory: a queued upload may still have to read it.
   if (aids().poison && block.device >= 0)
     run_or_report([&] { poison_device(block, poison_freed); });
-  if (logging()) run_or_report([&] { log_block("free", block); });
+  if (aids().notes) run_or_report([&] { note_and_log(block, true); });
   run_or_report([&] { tell_observers(&BlockObserver::freed, block); });
 }
 
@@ -168,6 +194,11 @@ void remove_observer(BlockObserver& observer) noexcept {
 bool poisoning() noexcept { return hooks_on() && aids().poison; }
 
 bool logging() noexcept { return aids().log; }
+
+std::string claim_snapshot_file() {
+  const auto lock = lock_observers();
+  return std::exchange(aids().snapshot_claimed, true) ? std::string() : aids().options.snapshot;
+}
 
 }  // namespace detail
 

@@ -4,16 +4,18 @@
 #include <vector>
 
 #include "base/text.hpp"
+#include "observe/user_text.hpp"
 
 namespace gpubuf::detail {
 
-std::string describe(const BlockEvent& block) {
+std::string describe(const BlockEvent& block, const LabelPath& label) {
   const std::string place = block.device < 0 ? "host" : formatted("device {}", block.device);
-  return formatted("{} bytes at {} ({}, {})", block.bytes, block.data, block.source, place);
+  return formatted("{} bytes at {} ({}, {}){}", block.bytes, block.data, block.source, place,
+                   label ? " for " + in_quotes(*label) : "");
 }
 
 void LeakList::allocated(const BlockEvent& block) {
-  live_.insert_or_assign(block.data, Entry{++allocations_, block});
+  live_.insert_or_assign(block.data, Entry{++allocations_, block, current_label_path()});
 }
 
 void LeakList::freed(const BlockEvent& block) { live_.erase(block.data); }
@@ -31,7 +33,7 @@ std::string LeakList::text() const {
   std::string text = formatted("gpubuf: {} bytes still live in {} block{}\n", bytes, entries.size(),
                                entries.size() == 1 ? "" : "s");
   for (const Entry& entry : entries) {
-    text += formatted("  allocation {}: {}\n", entry.number, describe(entry.block));
+    text += formatted("  allocation {}: {}\n", entry.number, describe(entry.block, entry.label));
   }
   return text;
 }

@@ -6,11 +6,12 @@
 #include <unordered_map>
 
 #include "observe/debug_observer.hpp"
+#include "observe/label_table.hpp"
 
 namespace gpubuf::detail {
 
-/// As in "4096 bytes at 0x7f00 (pool, device 0)".
-std::string describe(const BlockEvent& block);
+/// As in `4096 bytes at 0x7f00 (pool, device 0) for "weights"`.
+std::string describe(const BlockEvent& block, const LabelPath& label);
 
 class LeakList final : public BlockObserver {
 public:
@@ -24,6 +25,7 @@ private:
   struct Entry {
     std::uint64_t number;
     BlockEvent block;
+    LabelPath label;
   };
 
   std::uint64_t allocations_ = 0;

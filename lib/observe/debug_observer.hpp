@@ -2,6 +2,7 @@
 #pragma once
 
 #include <mutex>
+#include <string>
 
 #include "base/mutex.hpp"
 #include "observe/hooks.hpp"
@@ -29,5 +30,8 @@ void remove_observer(BlockObserver& observer) noexcept;
 
 /// Whether `log` is on.
 bool logging() noexcept;
+
+/// The file that `snapshot=` names, the first time that this is called for it; otherwise empty.
+[[nodiscard]] std::string claim_snapshot_file();
 
 }  // namespace gpubuf::detail

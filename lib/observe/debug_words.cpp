@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <stdexcept>
+#include <utility>
 
 #include "base/text.hpp"
 #include "base/words.hpp"
@@ -11,24 +12,32 @@ namespace gpubuf {
 namespace detail {
 namespace {
 
-struct Switch {
-  std::string_view word;
-  bool DebugOptions::*option;
+struct Word {
+  std::string_view name;
+  bool DebugOptions::*flag = nullptr;
+  std::string DebugOptions::*file = nullptr;  // in place of a flag: the name is followed by one
 };
 
-constexpr std::array switches{
-    Switch{"poison", &DebugOptions::poison}, Switch{"streams", &DebugOptions::streams},
-    Switch{"leaks", &DebugOptions::leaks}, Switch{"log", &DebugOptions::log}};
-constexpr std::string_view trace_prefix = "trace=";
+constexpr std::array known_words{Word{"poison", &DebugOptions::poison},
+                                 Word{"streams", &DebugOptions::streams},
+                                 Word{"leaks", &DebugOptions::leaks},
+                                 Word{"log", &DebugOptions::log},
+                                 Word{"trace=", nullptr, &DebugOptions::trace},
+                                 Word{"history", &DebugOptions::history},
+                                 Word{"snapshot=", nullptr, &DebugOptions::snapshot}};
 
 bool apply(std::string_view word, DebugOptions& options) {
-  if (word.starts_with(trace_prefix) && word != trace_prefix) {
-    options.trace = word.substr(trace_prefix.size());
-    return true;
+  const auto known = std::ranges::find_if(known_words, [&](const Word& each) {
+    return each.flag != nullptr ? word == each.name
+                                : word.starts_with(each.name) && word != each.name;
+  });
+  if (known == known_words.end()) return false;
+  if (known->flag != nullptr) {
+    options.*(known->flag) = true;
+  } else {
+    options.*(known->file) = word.substr(known->name.size());
   }
-  const auto found = std::ranges::find(switches, word, &Switch::word);
-  if (found != switches.end()) options.*(found->option) = true;
-  return found != switches.end();
+  return true;
 }
 
 }  // namespace
@@ -44,9 +53,11 @@ DebugWords read_debug_words(std::string_view words) {
   }
   if (result.complaint.empty()) return result;
 
-  result.complaint += "the known ones are ";
-  for (const Switch& known : switches) result.complaint += formatted("{}, ", known.word);
-  result.complaint += formatted("{}FILE", trace_prefix);
+  std::string_view before = "the known ones are ";
+  for (const Word& known : known_words) {
+    result.complaint += formatted("{}{}{}", std::exchange(before, ", "), known.name,
+                                  known.file != nullptr ? "FILE" : "");
+  }
   return result;
 }
 

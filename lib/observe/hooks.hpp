@@ -32,7 +32,8 @@ struct BlockEvent {
   std::uint64_t stream_serial = 0;
 };
 
-/// Called outside the library's locks: after an allocation, and before memory can be reused.
+/// Called outside the library's locks: after an allocation, on its thread, and before memory can be
+/// reused.
 void on_allocate(const BlockEvent& block) noexcept;
 void on_free(const BlockEvent& block) noexcept;
 

@@ -1,9 +1,14 @@
 #include "observe/out_of_memory.hpp"
 
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
 #include <utility>
 
 #include "cuda/errors.hpp"
+#include "observe/debug_observer.hpp"
 #include "observe/snapshot_summary.hpp"
+#include "observe/user_text.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -30,11 +35,27 @@ private:
   const HandlerCall* outer_;
 };
 
+void write_snapshot(const Snapshot& snapshot, const std::string& path) {
+  const std::string text = path.ends_with(".html") ? to_html(snapshot) : to_json(snapshot);
+  std::FILE* const file = std::fopen(path.c_str(), "we");
+  const bool is_written = file != nullptr && std::fputs(text.c_str(), file) >= 0;
+  if (file != nullptr && std::fclose(file) == 0 && is_written) return;
+  const int cause = errno;
+  throw std::system_error(cause, std::generic_category(),
+                          "gpubuf: cannot write the snapshot " + in_quotes(path));
+}
+
 }  // namespace
 
 void throw_explained(const OutOfMemory& error, const Snapshot& snapshot) {
   std::string message = error.what();
   run_or_report([&] { message += summary(snapshot); });
+  run_or_report([&] {
+    const std::string path = claim_snapshot_file();
+    if (path.empty()) return;
+    write_snapshot(snapshot, path);
+    message += "\n  A snapshot is in " + in_quotes(path) + ".";
+  });
   throw ExplainedOutOfMemory(error.requested_bytes(), message);
 }
 

@@ -114,7 +114,7 @@ std::vector<std::string> findings(const Snapshot& snapshot,
   const std::size_t total = split.live_bytes + split.graph_bytes + split.waiting_bytes +
                             split.idle_bytes + split.stranded_bytes;
   const auto is_notable = [&](std::size_t bytes) {
-    return bytes != 0 && bytes >= total / notable_part;
+    return total != 0 && bytes >= total / notable_part;
   };
   const auto percent = [&](std::size_t bytes) { return (100 * bytes + total / 2) / total; };
 
@@ -139,15 +139,15 @@ std::vector<std::string> findings(const Snapshot& snapshot,
     found.push_back(formatted("Graphs hold {}% of the pool, until they are destroyed.",
                               percent(split.graph_bytes)));
   }
-  const auto piled = std::ranges::find_if(groups, [&](const HolderGroup& group) {
-    return is_notable(group.bytes) && group.blocks >= many_blocks;
-  });
-  if (piled != groups.end() && piled->bytes > split.stranded_bytes &&
-      piled->bytes > split.graph_bytes) {
-    found.push_back(
-        formatted("{} holds {}% of the pool in {}. If that is more than it should "
-                  "have at once, it leaks.",
-                  name_of(*piled), percent(piled->bytes), counted(piled->blocks, "block")));
+  for (const HolderGroup& group : groups) {
+    if (!is_notable(group.bytes) ||
+        group.bytes <= std::max(split.stranded_bytes, split.graph_bytes))
+      break;
+    if (group.blocks < many_blocks) continue;
+    found.push_back(formatted(
+        "{} holds {}% of the pool in {} blocks. If that is more than it should have at once, it "
+        "leaks.",
+        name_of(group), percent(group.bytes), group.blocks));
   }
   return found;
 }

@@ -91,6 +91,11 @@ void* PinnedPoolState::try_allocate(std::size_t bytes, Context& context) {
 }
 
 [[gnu::noinline]] PoolBlock& PinnedPoolState::allocate_slow(const PinnedRequest& request) {
+  return out_of_memory_.retrying([&]() -> PoolBlock& { return take_or_wait(request); },
+                                 [&] { return snapshot(); });
+}
+
+PoolBlock& PinnedPoolState::take_or_wait(const PinnedRequest& request) {
   if (request.bytes > settings_.max_bytes) throw_out_of_memory(request);
   if (waiters_.is_empty()) {
     if (PoolBlock* const block = take(request, nullptr, streams_per_miss)) return *block;
@@ -184,7 +189,9 @@ void PinnedPoolState::deallocate(void* data, const FencePtr& fence) noexcept {
     if (uses.only_events() && !in_callback(uses)) {
       return uses.fences.empty() ? shard.put_back(block) : pending_.add(shard, block, uses.fences);
     }
-    const auto counted = uses.waits_for_graph() ? nullptr : deferred_.add(block.size);
+    const bool is_in_graph = uses.waits_for_graph();
+    if (is_in_graph) shard.keep_for_graph(block);
+    const auto counted = is_in_graph ? nullptr : deferred_.add(block.size);
     defer(std::move(uses),
           [self = shared_from_this(), &shard, &block, counted] { shard.put_back(block); });
   });
@@ -202,6 +209,21 @@ PoolStats PinnedPoolState::stats() {
   return stats;
 }
 
+// The regions come from the index, since RegionSet's lock is held while unpinning waits for the
+// device. A region enters the index before it has a block, and leaves it after.
+Snapshot PinnedPoolState::snapshot() {
+  refuse_if_forked();
+  if (!regions_.in_callback()) pending_.collect(PendingBlocks::every_stream);
+  const PoolStats before = stats();
+  SnapshotBuilder builder(-1, history_);
+  builder.expect_blocks(before.live_blocks);
+  RegionIndex::instance().with_regions_of(*this, [&](const std::vector<PinnedRegion>& regions) {
+    for (const PinnedRegion& region : regions) builder.add_page(region.address(), region.size());
+    shards_.report(builder);
+  });
+  return std::move(builder).finish(before);
+}
+
 void PinnedPoolState::reset_peaks() {
   refuse_if_forked();
   shards_.totals(true);
@@ -214,6 +236,7 @@ void PinnedPoolState::trim(std::size_t keep_bytes) {
   hurry_deferred(Lane::prompt);  // for the blocks of graphs that have just gone
   pending_.collect(PendingBlocks::every_stream);
   regions_.release_unused(keep_bytes);
+  regions_.release_retired(keep_bytes);
 }
 
 }  // namespace gpubuf::detail

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/turn_queue.hpp"
+#include "observe/out_of_memory.hpp"
 #include "order/deferred.hpp"
 #include "pinned/pending_blocks.hpp"
 #include "pinned/region_set.hpp"
@@ -15,6 +16,7 @@ namespace gpubuf::detail {
 class PinnedPoolState : public std::enable_shared_from_this<PinnedPoolState> {
 public:
   static std::shared_ptr<PinnedPoolState> create(const PinnedSettings& settings);
+  static PinnedPoolState& of(const PinnedPool& pool) { return pool.state(); }
 
   /// The live block, of any pool, that holds all of a range; or null.
   static PoolBlock* find(const void* data, std::size_t bytes);
@@ -28,6 +30,8 @@ public:
   [[nodiscard]] PoolStats stats();
   void reset_peaks();
   void trim(std::size_t keep_bytes);
+  [[nodiscard]] Snapshot snapshot();
+  [[nodiscard]] OutOfMemoryHook& out_of_memory_handler() noexcept { return out_of_memory_; }
 
 private:
   explicit PinnedPoolState(const PinnedSettings& settings)
@@ -38,6 +42,7 @@ private:
   [[nodiscard]] PoolBlock* take(const PinnedRequest& request, Context* context,
                                 std::size_t busy_streams);
   [[nodiscard]] PoolBlock& allocate_slow(const PinnedRequest& request);
+  [[nodiscard]] PoolBlock& take_or_wait(const PinnedRequest& request);
   [[noreturn]] void throw_out_of_memory(const PinnedRequest& request);
   void finish_free(PinnedShard& shard, PoolBlock& block, const FencePtr& fence) noexcept;
   [[nodiscard]] bool announces() const noexcept;
@@ -50,6 +55,8 @@ private:
   PendingBlocks pending_;
   DeferredBytes deferred_;
   std::atomic<unsigned> ending_{0};  // frees that are no longer live, and not yet pending
+  PoolHistory history_{this};
+  OutOfMemoryHook out_of_memory_;
 };
 
 }  // namespace gpubuf::detail

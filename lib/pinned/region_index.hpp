@@ -7,6 +7,7 @@
 #include <gpubuf/detail/opaque.hpp>
 #include <map>
 #include <set>
+#include <vector>
 
 #include "base/mutex.hpp"
 #include "pinned/region.hpp"
@@ -37,6 +38,16 @@ public:
     const std::shared_lock lock(mutex_);
     auto entry = entries_.upper_bound(address);
     if (entry != entries_.begin() && address < end_of((--entry)->second)) use(entry->second);
+  }
+  /// Calls `use` on the regions of a pool. None comes or goes meanwhile.
+  template <std::invocable<const std::vector<PinnedRegion>&> Use>
+  void with_regions_of(const PinnedPoolState& pool, Use use) {
+    const std::shared_lock lock(mutex_);
+    std::vector<PinnedRegion> regions;
+    for (const auto& [address, entry] : entries_) {
+      if (entry.pool == &pool) regions.push_back(entry.region);
+    }
+    use(regions);
   }
   [[nodiscard]] bool overlaps(std::uintptr_t address, std::size_t bytes);
 

@@ -20,14 +20,22 @@ constexpr std::size_t always_kept_bytes = 64 * mib;
 
 constexpr auto thorough = heap::Heap::Search::thorough;
 
+}  // namespace
+
 // Unpins at once only if the region cannot even be retired.
-void retire(const PinnedRegion& region) noexcept {
-  if (!retry_or_report([&] { RetiredRegions::instance().add(region); })) {
+void RegionSet::retire(const PinnedRegion& region) const noexcept {
+  if (!retry_or_report([&] { RetiredRegions::instance().add(region, this); })) {
     retry_or_report([&] { region.unpin(); });
   }
 }
 
-}  // namespace
+bool RegionSet::in_callback() const noexcept {
+  for (std::uint64_t devices = devices_.load(); devices != 0; devices &= devices - 1) {
+    Context* const context = Context::living(std::countr_zero(devices));
+    if (context != nullptr && context->status() == Context::Status::in_callback) return true;
+  }
+  return false;
+}
 
 PoolBlock* RegionSet::take(const PinnedRequest& request, Context* context) {
   PinnedShard& own = shards_.of_this_thread();
@@ -91,7 +99,7 @@ bool RegionSet::grow(PinnedShard& shard, const PinnedRequest& request, Context* 
     const std::size_t peak =
         std::min(std::max(totals.peak_live_bytes, totals.live_bytes + room), max_object_bytes / 4);
     remove_unused(excess(std::max(reserved_per_peak_byte * peak, always_kept_bytes), wanted),
-                  retire);
+                  [this](const PinnedRegion& region) { retire(region); });
   }
   const std::size_t least = std::min(round_up(room, huge_page_bytes), allowed());
   const std::size_t most =
@@ -164,6 +172,10 @@ void RegionSet::release_unused(std::size_t keep_bytes) {
                 [](const PinnedRegion& region) { retry_or_report([&] { region.unpin(); }); });
 }
 
+void RegionSet::release_retired(std::size_t keep_bytes) noexcept {
+  RetiredRegions::instance().unpin_those_of(this, excess(keep_bytes, reserved()));
+}
+
 std::size_t RegionSet::unused_bytes() {
   const std::lock_guard lock(mutex_);
   std::size_t bytes = 0;
@@ -174,9 +186,10 @@ std::size_t RegionSet::unused_bytes() {
 }
 
 void RegionSet::retire_all() {
+  RetiredRegions::instance().disown(this);
   for (; !regions_.empty(); regions_.erase(regions_.begin())) {
     index_.remove(regions_.begin()->first);
-    RetiredRegions::instance().add(regions_.begin()->second.region);
+    RetiredRegions::instance().add(regions_.begin()->second.region, nullptr);
   }
 }
 

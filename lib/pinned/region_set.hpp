@@ -44,6 +44,8 @@ public:
     }
     return losses_seen_.load(std::memory_order_relaxed) == Context::losses();
   }
+  /// Whether this thread is in a CUDA callback, as far as the regions' devices can tell.
+  [[nodiscard]] bool in_callback() const noexcept;
   /// Pins the regions again. Those that went with the device are dropped, and their blocks lost.
   void recover_from_reset();
 
@@ -53,6 +55,9 @@ public:
 
   /// Unpins wholly free regions until at most `keep_bytes` are reserved.
   void release_unused(std::size_t keep_bytes);
+  /// Unpins the regions that this pool has retired, until those and the reserved ones are within
+  /// `keep_bytes`.
+  void release_retired(std::size_t keep_bytes) noexcept;
   [[nodiscard]] std::size_t unused_bytes();
 
   /// For the end of the pool, once the GPU is done with it and no other thread can be here.
@@ -75,6 +80,7 @@ private:
   void add(const PinnedRegion& region, PinnedShard& shard, std::size_t tier);
   template <std::invocable<const PinnedRegion&> Dispose>
   void remove_unused(std::size_t keep_bytes, Dispose dispose);
+  void retire(const PinnedRegion& region) const noexcept;
   void forget(const Held& held);
 
   PinnedPoolState& pool_;

@@ -14,7 +14,7 @@ constexpr std::size_t most_retired_bytes = 256 * mib;
 
 RetiredRegions& RetiredRegions::instance() { return immortal<RetiredRegions>(); }
 
-void RetiredRegions::add(const PinnedRegion& region) {
+void RetiredRegions::add(const PinnedRegion& region, const RegionSet* from) {
   const std::lock_guard lock(mutex_);
   // A job of its own, if this is one, so that whoever drains that also waits for the unpinning.
   if (!has_job_ || DeferredQueue::running_serial() != 0) {
@@ -22,9 +22,16 @@ void RetiredRegions::add(const PinnedRegion& region) {
         {}, [this] { unpin_all(); }, Lane::blocking);
     has_job_ = true;
   }
-  by_size_.emplace(region.size(), region);
+  by_size_.emplace(region.size(), Retired{region, from});
   bytes_ += region.size();
   region.set_inherited(false);
+}
+
+void RetiredRegions::disown(const RegionSet* from) noexcept {
+  const std::lock_guard lock(mutex_);
+  for (auto& [size, retired] : by_size_) {
+    if (retired.from == from) retired.from = nullptr;
+  }
 }
 
 std::optional<PinnedRegion> RetiredRegions::take(std::size_t bytes) {
@@ -33,8 +40,9 @@ std::optional<PinnedRegion> RetiredRegions::take(std::size_t bytes) {
   if (!node) return std::nullopt;
   bytes_ -= bytes;
   lock.unlock();
-  if (node.mapped().context().alive()) return node.mapped();
-  retry_or_report([&] { node.mapped().unpin(); });
+  const PinnedRegion& region = node.mapped().region;
+  if (region.context().alive()) return region;
+  retry_or_report([&] { region.unpin(); });
   return std::nullopt;
 }
 
@@ -54,10 +62,26 @@ bool RetiredRegions::unpin_all() noexcept {
     const auto node = by_size_.extract(by_size_.begin());
     bytes_ -= node.key();
     lock.unlock();
-    retry_or_report([&] { node.mapped().unpin(); });
+    retry_or_report([&] { node.mapped().region.unpin(); });
     lock.lock();
   }
   return any;
+}
+
+void RetiredRegions::unpin_those_of(const RegionSet* from, std::size_t keep_bytes) noexcept {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    std::size_t bytes = 0;
+    auto largest = by_size_.end();
+    for (auto entry = by_size_.begin(); entry != by_size_.end(); ++entry) {
+      if (entry->second.from == from) bytes += (largest = entry)->first;
+    }
+    if (bytes <= keep_bytes) return;
+    const auto node = by_size_.extract(largest);
+    bytes_ -= node.key();
+    lock.unlock();
+    retry_or_report([&] { node.mapped().region.unpin(); });
+  }
 }
 
 }  // namespace gpubuf::detail

@@ -10,24 +10,35 @@
 
 namespace gpubuf::detail {
 
+class RegionSet;
+
 /// Unpinning waits for the whole device, so it is done in a lull. Until then any pool can have
 /// them. One for the process. Thread-safe.
 class RetiredRegions {
 public:
   static RetiredRegions& instance();
 
-  /// Makes no CUDA call. If this throws, the region is still the caller's.
-  void add(const PinnedRegion& region);
+  /// Makes no CUDA call. If this throws, the region is still the caller's. `from` is null for a
+  /// pool that is ending, which must also disown what it added before.
+  void add(const PinnedRegion& region, const RegionSet* from);
+  void disown(const RegionSet* from) noexcept;
   [[nodiscard]] std::optional<PinnedRegion> take(std::size_t bytes);
 
   /// Unpins them now if they are piling up, as they do on a GPU that never has a lull.
   void bound();
   /// False if there was none.
   bool unpin_all() noexcept;
+  /// Until at most `keep_bytes` of them are left.
+  void unpin_those_of(const RegionSet* from, std::size_t keep_bytes) noexcept;
 
 private:
+  struct Retired {
+    PinnedRegion region;
+    const RegionSet* from;
+  };
+
   Mutex<LockRank::retired_regions> mutex_;
-  std::multimap<std::size_t, PinnedRegion> by_size_;
+  std::multimap<std::size_t, Retired> by_size_;
   std::size_t bytes_ = 0;
   bool has_job_ = false;
 };

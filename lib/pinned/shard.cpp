@@ -8,6 +8,26 @@
 
 namespace gpubuf::detail {
 
+/// The locks are all of one rank, so they are taken in the order of their addresses.
+class PinnedShard::AllLocked {
+public:
+  explicit AllLocked(std::span<PinnedShard> shards) noexcept : shards_(shards) {
+    for (PinnedShard& shard : shards_) {
+      shard.lock_.lock();
+      note_unlocked(LockRank::pinned_shard);
+      shard.was_counted_ = true;
+    }
+  }
+  AllLocked(const AllLocked&) = delete;
+  AllLocked& operator=(const AllLocked&) = delete;
+  ~AllLocked() {
+    for (PinnedShard& shard : shards_) shard.lock_.unlock();
+  }
+
+private:
+  std::span<PinnedShard> shards_;
+};
+
 PinnedShard::~PinnedShard() {
   for (const auto& [address, block] : live_) const Retirement ended(*block);
 }
@@ -33,6 +53,7 @@ PinnedShard::Taken PinnedShard::take(const PinnedRequest& request, Tiers tiers,
   block.data = to_pointer(block.address);
   block.bytes = request.bytes;
   block.capture = 0;
+  set_label(block.label);
   LiveBlocks::node_type& node = spare_nodes_[--spare_count_];
   node.key() = block.address;
   node.mapped() = &block;
@@ -67,9 +88,15 @@ PinnedShard::Ended PinnedShard::end(const void* data, bool keep,
   return {true, nullptr};
 }
 
+void PinnedShard::keep_for_graph(const PoolBlock& block) {
+  const std::lock_guard lock(lock_);
+  kept_for_graphs_.insert(&block);
+}
+
 void PinnedShard::put_back(PoolBlock& block) noexcept {
   GPUBUF_ASSERT(block.uses.load() == nullptr);
   const std::lock_guard lock(lock_);
+  kept_for_graphs_.erase(&block);
   if (block.owner != nullptr) block.owner->free_lazily(block);
 }
 
@@ -155,17 +182,12 @@ std::uintptr_t PinnedShard::unused_region_for(std::size_t room, Tiers tiers) noe
 
 void PinnedShard::raise_peak(std::span<PinnedShard> shards, PoolStats& totals,
                              bool resets) noexcept {
-  // All of one rank, so they are taken in the order of their addresses.
-  for (PinnedShard& shard : shards) {
-    shard.lock_.lock();
-    note_unlocked(LockRank::pinned_shard);
-  }
+  const AllLocked locks(shards);
   totals.live_bytes = totals.allocations = totals.frees = 0;
   for (PinnedShard& shard : shards) {
     totals.live_bytes += shard.live_bytes_;
     totals.allocations += shard.allocations_;
     totals.frees += shard.frees_;
-    shard.was_counted_ = true;
   }
   totals.live_blocks = totals.allocations - totals.frees;
   totals.peak_live_bytes = std::max(resets ? 0 : totals.peak_live_bytes, totals.live_bytes);
@@ -182,7 +204,28 @@ void PinnedShard::raise_peak(std::span<PinnedShard> shards, PoolStats& totals,
     spare -= kept;
   }
   if (over != nullptr) over->allowance_ += spare;
-  for (PinnedShard& shard : shards) shard.lock_.unlock();
+}
+
+void PinnedShard::report(std::span<PinnedShard> shards, SnapshotBuilder& builder) {
+  const AllLocked locks(shards);
+  for (PinnedShard& shard : shards) {
+    for (const auto& [address, block] : shard.live_) {
+      builder.add_block(
+          {.address = address, .size = block->size, .bytes = block->bytes, .label = block->label});
+    }
+    for (const PoolBlock* const block : shard.kept_for_graphs_) {
+      if (block->owner != nullptr)
+        builder.add_free(block->address, block->size, Snapshot::State::graph);
+    }
+    for (const auto& heap : shard.heaps_) {
+      if (!heap) continue;
+      heap->merge_delayed();
+      heap->for_each_free(heap::granule, [&](const heap::Block& block) {
+        builder.add_free(block.address, block.size, Snapshot::State::idle);
+        return true;
+      });
+    }
+  }
 }
 
 std::size_t PinnedShard::largest_free() noexcept {

@@ -11,11 +11,13 @@
 #include <gpubuf/pool_stats.hpp>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 
 #include "base/bytes.hpp"
 #include "base/spin_lock.hpp"
 #include "lifetime/pool_block.hpp"
+#include "observe/snapshot_builder.hpp"
 
 namespace gpubuf::detail {
 
@@ -67,6 +69,8 @@ public:
   /// Ends the life of the block at `data`. One that nothing has used is put back, unless `keep`.
   /// Any other is counted in `kept` at the same instant.
   [[nodiscard]] Ended end(const void* data, bool keep, std::atomic<unsigned>& kept) noexcept;
+  /// Notes, for snapshots, that it is a graph which an ended block waits for.
+  void keep_for_graph(const PoolBlock& block);
   void put_back(PoolBlock& block) noexcept;
 
   [[nodiscard]] PoolBlock* live_block_over(std::uintptr_t address, std::size_t bytes) noexcept;
@@ -93,9 +97,12 @@ public:
   /// the peak to that, or sets it if `resets`, and shares the allowances out again.
   static void raise_peak(std::span<PinnedShard> shards, PoolStats& totals, bool resets) noexcept;
   [[nodiscard]] std::size_t largest_free() noexcept;
+  static void report(std::span<PinnedShard> shards, SnapshotBuilder& builder);
 
 private:
   using LiveBlocks = std::map<std::uintptr_t, PoolBlock*>;
+
+  class AllLocked;
 
   // These need lock_.
   PoolBlock& end(LiveBlocks::iterator entry) noexcept;
@@ -105,13 +112,14 @@ private:
   SpinLock<LockRank::pinned_shard> lock_;  // guards all below
   std::size_t live_bytes_ = 0;
   std::size_t allowance_ = 0;
-  bool was_counted_ = false;  // a wait for raise_peak is no reason to change shards
+  bool was_counted_ = false;  // a wait for AllLocked is no reason to change shards
   std::uint64_t allocations_ = 0;
   std::uint64_t frees_ = 0;
   LiveBlocks live_;
   std::size_t spare_count_ = 0;
   std::array<std::unique_ptr<heap::Heap>, Tiers::count> heaps_;
   std::array<LiveBlocks::node_type, 16> spare_nodes_;
+  std::set<const PoolBlock*> kept_for_graphs_;
   std::forward_list<heap::Bundle> discarded_;  // keeps the nodes of blocks that may yet be put back
 };
 

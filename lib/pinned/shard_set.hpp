@@ -47,6 +47,12 @@ public:
     return totals_;
   }
 
+  /// Every block and free range, at one instant.
+  void report(SnapshotBuilder& builder) {
+    const std::lock_guard lock(lock_);
+    PinnedShard::report(in_use(), builder);
+  }
+
 private:
   static inline constinit thread_local std::size_t thread_shard = 0;
   static inline constinit std::atomic<std::size_t> next_shard{1};

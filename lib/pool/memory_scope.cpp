@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <cstdio>
+#include <gpubuf/label.hpp>
 #include <gpubuf/memory_scope.hpp>
 #include <optional>
 #include <utility>
 
 #include "base/process.hpp"
 #include "observe/debug_observer.hpp"
+#include "observe/user_text.hpp"
 #include "pool/device_pool_state.hpp"
 
 #if __has_include(<nvtx3/nvToolsExt.h>)
@@ -37,16 +39,18 @@ private:
 class detail::ScopeState final : public BlockObserver {
 public:
   ScopeState(std::string label, std::optional<DevicePool> pool)
-      : label_(std::move(label)), pool_(std::move(pool)), range_(label_.c_str()) {
+      : label_(std::move(label)), pool_(std::move(pool)), range_(label_.c_str()), tag_(label_) {
     add_observer(*this);
   }
   ~ScopeState() {
     remove_observer(*this);
     if (forked() || !logging()) return;
-    std::fprintf(stderr,
-                 "gpubuf: scope \"%s\": device %+td bytes, peak %zu; pinned %+td bytes, peak %zu\n",
-                 label_.c_str(), device_.change_bytes, device_.peak_bytes, pinned_.change_bytes,
-                 pinned_.peak_bytes);
+    run_or_report([&] {
+      std::fprintf(stderr,
+                   "gpubuf: scope %s: device %+td bytes, peak %zu; pinned %+td bytes, peak %zu\n",
+                   in_quotes(label_).c_str(), device_.change_bytes, device_.peak_bytes,
+                   pinned_.change_bytes, pinned_.peak_bytes);
+    });
   }
 
   void allocated(const BlockEvent& block) override {
@@ -77,6 +81,7 @@ private:
   std::string label_;
   std::optional<DevicePool> pool_;  // held, so that no other pool gets its address
   ProfilerRange range_;
+  Label tag_;
   MemoryUsage device_;  // this and the next are guarded by lock_observers()
   MemoryUsage pinned_;
 };

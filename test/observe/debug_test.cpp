@@ -1,13 +1,9 @@
-#include <unistd.h>
-
 #include <catch2/catch_template_test_macros.hpp>
 #include <catch2/catch_test_macros.hpp>
-#include <filesystem>
-#include <fstream>
 #include <gpubuf/gpubuf.hpp>
-#include <iterator>
 
 #include "lifetime/process.hpp"
+#include "observe/helpers.hpp"
 #include "support/data.hpp"
 #include "support/hold.hpp"
 #include "support/messages.hpp"
@@ -17,27 +13,6 @@ namespace gpubuf::test {
 namespace {
 
 using Bytes = std::vector<unsigned char>;
-
-class Debugging {
-public:
-  explicit Debugging(const DebugOptions& options) : previous_(set_debug(options)) {}
-  ~Debugging() { set_debug(previous_); }
-
-private:
-  DebugOptions previous_;
-};
-
-struct TraceFile {
-  ~TraceFile() { std::filesystem::remove(path); }
-
-  [[nodiscard]] std::string text() const {
-    std::ifstream file(path);
-    return {std::istreambuf_iterator<char>(file), {}};
-  }
-
-  std::string path =
-      std::filesystem::temp_directory_path() / ("gpubuf-" + std::to_string(getpid()) + ".trace");
-};
 
 std::string output_with(const std::string& words, const std::string& argument = "") {
   return lifetime::complaints_of("env GPUBUF_DEBUG='" + words + "' " +
@@ -55,11 +30,15 @@ TEST_CASE("debugging words are read in any order, and an unknown one lists the k
                 Mentions("\"leak\"", "poison, streams, leaks, log, trace=FILE"),
                 parse_debug_options("log,leak"));
   CHECK_THROWS_AS(parse_debug_options("trace="), std::invalid_argument);
+  CHECK(parse_debug_options("snapshot=a.html,history") ==
+        DebugOptions{.history = true, .snapshot = "a.html"});
+  CHECK_REFUSED(std::invalid_argument, Mentions("history, snapshot=FILE"),
+                parse_debug_options("snapshot="));
 }
 
 TEST_CASE("a trace that cannot be created changes no setting") {
   const Debugging debugging({.streams = true});
-  const TraceFile absent;
+  const ScratchPath absent(".trace");
   CHECK_REFUSED(std::invalid_argument, Mentions(absent.path, "No such file"),
                 set_debug({.poison = true, .trace = absent.path + "/file"}));
   CHECK(debug_options() == DebugOptions{.streams = true});
@@ -164,6 +143,15 @@ TEMPLATE_LIST_TEST_CASE("the leak report has the live blocks made since it was t
   CHECK(leak_report() == "");
 }
 
+TEMPLATE_LIST_TEST_CASE("the leak report gives labels, on one line each", "", AllPolicies) {
+  const Debugging off({});
+  const Debugging debugging({.leaks = true});
+  const MemoryScope scope("step");
+  const Label label("a\nb");
+  const DeviceBuffer<char, Owning, TestType> kept(100, Stream::create());
+  CHECK_THAT(leak_report(), Mentions("device 0) for \"step/a\\u000ab\"\n"));
+}
+
 TEST_CASE("the list at exit names lost blocks, and no buffer with static storage") {
   lifetime::require_child_processes();
   CHECK(output_with("leaks,poison") == "");
@@ -179,11 +167,14 @@ TEST_CASE("log prints a line for each allocation and free") {
   for (const char* size : {"100 bytes", "200 bytes", "300 bytes", "400 bytes"}) {
     CHECK_THAT(output, Mentions(std::string("allocate ") + size, std::string("free ") + size));
   }
+  // The label has ended by the time of the free.
+  CHECK_THAT(output, Mentions("(pinned, host) for \"inputs\"\ngpubuf: allocate 400",
+                              "(pinned, host) for \"inputs\"\ngpubuf: free 200"));
 }
 
 TEST_CASE("what is wrong in GPUBUF_DEBUG is reported, and the rest applies") {
   lifetime::require_child_processes();
-  const TraceFile absent;
+  const ScratchPath absent(".trace");
   CHECK_THAT(
       output_with("posion,leaks,trace=" + absent.path + "/file", "leak"),
       Mentions("GPUBUF_DEBUG", "\"posion\"", "poison, streams", "cannot write", "still live"));
@@ -191,7 +182,7 @@ TEST_CASE("what is wrong in GPUBUF_DEBUG is reported, and the rest applies") {
 
 TEST_CASE("a trace has the device blocks made while it runs, and reuses slots") {
   const Stream stream = Stream::create();
-  const TraceFile file;
+  const ScratchPath file(".trace");
   DeviceBuffer<char> earlier(1, stream);
   {
     const Debugging debugging({.trace = file.path});
@@ -211,7 +202,7 @@ TEST_CASE("a trace has the device blocks made while it runs, and reuses slots") 
 
 TEST_CASE("a trace numbers streams as they appear, and tells a new one from one that has ended") {
   const Stream first = Stream::create();
-  const TraceFile file;
+  const ScratchPath file(".trace");
   {
     const Debugging debugging({.trace = file.path});
     DeviceBuffer<char>(1, first).reset();
