@@ -1,5 +1,7 @@
 #include "interop/safetensors_index.hpp"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <climits>
 
@@ -52,6 +54,10 @@ private:
 };
 
 }  // namespace
+
+bool is_index(const std::filesystem::path& path) {
+  return strcasecmp(path.extension().c_str(), ".json") == 0;
+}
 
 WeightMap read_index(const File& file, const JsonLibrary& json) {
   return IndexReader(file).read(json);

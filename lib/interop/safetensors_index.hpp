@@ -11,9 +11,8 @@ namespace gpubuf::detail {
 /// From a tensor's name to its shard's, which is relative to the index's folder and stays in it.
 using WeightMap = std::map<std::string, std::string, std::less<>>;
 
-[[nodiscard]] inline bool is_index(const std::filesystem::path& path) {
-  return path.extension() == ".json";
-}
+/// By its name alone.
+[[nodiscard]] bool is_index(const std::filesystem::path& path);
 
 [[nodiscard]] WeightMap read_index(const File& file, const JsonLibrary& json);
 

@@ -301,7 +301,7 @@ TEST_CASE_METHOD(Scratch, "a bad index is refused before any allocation", "[safe
   CHECK_THAT(with(R"({"a":"good","b":"good"})"), Mentions("'b'", "sub/good", "does not have it"));
   CHECK_THAT(with(R"({"a":"good","z":"short"})"), Mentions("sub/short", "4 bytes"));
   CHECK_THAT(with("[]"), Mentions("weight_map is not an object"));
-  CHECK_THAT(refusal("config.json", "{}"), Mentions("no weight_map"));
+  CHECK_THAT(refusal("CONFIG.JSON", "{}"), Mentions("no weight_map"));
   const fs::path huge = write("huge.json", "{}");
   fs::resize_file(huge, max_safetensors_header + 1);
   CHECK_REFUSED(std::runtime_error, Mentions(max_safetensors_header), list_safetensors(huge));

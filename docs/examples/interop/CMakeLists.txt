@@ -27,6 +27,7 @@ endforeach()
 
 gpubuf_add_interop_example(ipc.cpp)
 gpubuf_add_interop_example(sanitizer.cu)
+gpubuf_add_interop_example(share.cpp)
 gpubuf_add_interop_example(thrust_sort.cu)
 
 gpubuf_add_python_example(torch_allocator)
