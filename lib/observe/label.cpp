@@ -46,6 +46,7 @@ public:
     if (open.size() == open.capacity()) open.reserve(2 * open.size() + 1);
     nest_at(open.size());
     open.push_back(this);
+    if (!any_label_made) any_label_made = true;  // written once, so that all cores keep it cached
     publish();
   }
   OpenLabel(const OpenLabel&) = delete;

@@ -13,7 +13,13 @@ using LabelId = std::uint32_t;
 /// Atomic, since a label may end on another thread.
 inline constinit thread_local std::atomic<LabelId> thread_label{0};
 
-inline LabelId current_label() noexcept { return thread_label.load(std::memory_order_relaxed); }
+/// In a shared library a thread-local costs a call, which a program with no label is spared.
+inline constinit std::atomic<bool> any_label_made{false};
+
+inline LabelId current_label() noexcept {
+  if (!any_label_made.load(std::memory_order_relaxed)) return 0;
+  return thread_label.load(std::memory_order_relaxed);
+}
 
 // A block does not count its label, which would cost an allocation an atomic update. Instead the
 // table looks through all pools' blocks now and then, with no lock, and forgets the other paths.

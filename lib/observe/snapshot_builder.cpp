@@ -91,6 +91,7 @@ Snapshot SnapshotBuilder::finish(const PoolStats& stats, bool asleep) && {
   std::ranges::sort(reported_, {}, &Snapshot::FreeRange::address);
   name_labels_and_add_history();
   snapshot_.holders.resize(snapshot_.labels.size());  // by label, until sum_up
+  mark_blocks_of_graphs();
   cover_pages();
   sum_up(stats);
   return std::move(snapshot_);
@@ -123,6 +124,17 @@ void SnapshotBuilder::name_labels_and_add_history() {
                                  reinterpret_cast<std::uintptr_t>(event.data), event.bytes,
                                  reinterpret_cast<std::uintptr_t>(event.stream),
                                  index_of(event.label), event.is_free});
+  }
+}
+
+void SnapshotBuilder::mark_blocks_of_graphs() {
+  auto range = reported_.begin();
+  std::uintptr_t covered_to = 0;
+  for (Snapshot::Block& block : snapshot_.blocks) {
+    for (; range != reported_.end() && range->address <= block.address; ++range) {
+      if (range->state == State::graph) covered_to = std::max(covered_to, end_of(*range));
+    }
+    block.in_graph |= block.address < covered_to;
   }
 }
 

@@ -29,7 +29,8 @@ public:
   }
   /// Its `label` is a LabelId. It must not be empty.
   void add_block(const Snapshot::Block& block) { snapshot_.blocks.push_back(block); }
-  /// Any state but `stranded`, which is derived.
+  /// Any state but `stranded`, which is derived. A block that starts in a range for graphs is
+  /// theirs.
   void add_free(std::uintptr_t address, std::size_t size, Snapshot::State state) {
     reported_.push_back({address, size, state});
   }
@@ -40,6 +41,7 @@ public:
 
 private:
   void name_labels_and_add_history();
+  void mark_blocks_of_graphs();
   void cover_pages();
   void sum_up(const PoolStats& stats);
 
