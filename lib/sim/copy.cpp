@@ -122,6 +122,12 @@ void move_bytes(const Span& source, const Span& destination) {
 }
 
 void fill_bytes(const Span& span, std::span<const std::byte> pattern) {
+  const Extent& extent = span.extent;
+  const bool zeroes = pattern.size() == 1 && pattern[0] == std::byte{0} && extent.rows == 1;
+  if (zeroes && span.regions.size() == 1 && span.is_intact()) {
+    const Region& region = *span.regions[0];
+    if (region.storage) return region.storage->clear(extent.address - region.begin, extent.width);
+  }
   const auto fill_part = [&](std::byte* part, std::size_t size) {
     if (!part) return;
     std::memcpy(part, pattern.data(), pattern.size());

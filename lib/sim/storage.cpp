@@ -69,6 +69,19 @@ std::byte* Storage::touch(std::size_t offset, std::size_t bytes) {
   return data_ + offset;
 }
 
+void Storage::clear(std::size_t offset, std::size_t bytes) {
+  allocate();
+  const bool starts_as_zero = size_ > largest_on_heap && !exposed_;
+  for (const std::size_t end = offset + bytes; offset < end; offset += bytes) {
+    bytes = std::min(end - offset, chunk_bytes - offset % chunk_bytes);
+    if (starts_as_zero && bytes == chunk_bytes && !touched_[offset / chunk_bytes]) {
+      touched_[offset / chunk_bytes] = true;
+    } else {
+      std::memset(touch(offset, bytes), 0, bytes);
+    }
+  }
+}
+
 std::byte* Storage::expose() {
   touch(0, std::min(size_, largest_on_heap));
   exposed_ = true;

@@ -24,6 +24,9 @@ public:
   // Bytes that were never written read as uninitialized_byte.
   std::byte* touch(std::size_t offset, std::size_t bytes);
 
+  // Zeroes a range. Whole pages of it that were never touched still cost nothing.
+  void clear(std::size_t offset, std::size_t bytes);
+
   // For a caller that does not say what it will touch. Bytes not touched yet may read as zero.
   std::byte* expose();
 
