@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/backoff.hpp"
+#include "base/contention.hpp"
 #include "base/mutex.hpp"
 #include "base/process.hpp"
 #include "base/spin_lock.hpp"
@@ -123,7 +124,9 @@ private:
 
   void stay_with(WorkerOffer& offer) noexcept {
     constexpr unsigned spins_per_yield = 256;
-    for (unsigned idle = 0; !offer.job_.all_taken() && !offer.closed_.load() && !crowded(0);) {
+    StallWatch watch;
+    for (unsigned idle = 0; !offer.job_.all_taken() && !offer.closed_.load() && !crowded(0);
+         watch.tick()) {
       if (offer.job_.step()) continue;
       cpu_relax();
       if (++idle % spins_per_yield == 0) std::this_thread::yield();

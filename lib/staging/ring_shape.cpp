@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 
+#include "base/contention.hpp"
 #include "base/workers.hpp"
 #include "staging/staging_memory.hpp"
 #include "staging/tuning.hpp"
@@ -48,6 +49,11 @@ RingShape shape_for_file(std::size_t bytes, std::size_t ring_bytes, Direction di
 
 }  // namespace
 
+bool cpus_are_too_busy(std::size_t bytes) noexcept {
+  return bytes < tuning::smallest_on_busy_cpus &&
+         worker_contention().is_high(Contention::Clock::now());
+}
+
 RingShare::RingShare() noexcept : place_(++copies_in_progress) {}
 
 RingShare::~RingShare() { --copies_in_progress; }
@@ -70,7 +76,7 @@ RingShape RingShare::shape(std::size_t bytes, std::size_t ring_bytes, Direction 
   const std::size_t shortest = std::min(bytes / 2, tuning::shortest_run) / piece;
   const bool is_long_download = direction == Direction::download && bytes >= tuning::download_ring;
   const std::size_t helpers =
-      std::min(bytes / tuning::bytes_per_helper,
+      std::min(cpus_are_too_busy(bytes) ? 0 : bytes / tuning::bytes_per_helper,
                is_long_download ? tuning::long_download_helpers : tuning::most_copy_helpers);
   return {piece,
           std::clamp<std::size_t>(shortest, 1, longest),

@@ -23,6 +23,9 @@ struct RingShape {
   Pace pace;
 };
 
+/// Whether a copy of this size should do without workers for now.
+[[nodiscard]] bool cpus_are_too_busy(std::size_t bytes) noexcept;
+
 /// Counts the staged copies in progress, so that each leaves memory and workers for more.
 class RingShare {
 public:

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <stdexcept>
 
+#include "base/contention.hpp"
 #include "base/mutex.hpp"
 #include "base/workers.hpp"
 #include "cuda/errors.hpp"
@@ -71,6 +72,7 @@ void set_staging_options(const StagingOptions& options) {
   const std::lock_guard lock(settings.mutex);
   settings.options = options;
   detail::limit_job_threads(options.max_threads);
+  detail::worker_contention().forget();
   const std::size_t limit = options.enabled ? options.max_bytes : 0;
   if (detail::limit.exchange(limit) != limit) old.swap(settings.pool);
 }

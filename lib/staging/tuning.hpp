@@ -12,6 +12,9 @@ inline constexpr std::size_t smallest_upload = 512 * kib;
 inline constexpr std::size_t smallest_download = 1024 * kib;
 // CUDA's own copy is already what one core can do.
 inline constexpr std::size_t fewest_helpers = 1;
+// One thread copies this much in a few time slices. On busy CPUs, a shorter copy would lose more by
+// waiting for a worker than the workers gain.
+inline constexpr std::size_t smallest_on_busy_cpus = 32 * mib;
 
 // The upload ring stays in the shared cache. The download ring is larger than the own caches of a
 // long download's helpers together, so that a line has left them before the device writes it again.

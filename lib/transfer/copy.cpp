@@ -9,43 +9,29 @@
 #include "staging/ring.hpp"
 #include "staging/staging_memory.hpp"
 #include "staging/tuning.hpp"
+#include "transfer/contiguous_cargo.hpp"
 #include "transfer/route.hpp"
+#include "transfer/upload_ahead.hpp"
 
 namespace gpubuf::detail {
 namespace {
 
-class ContiguousCargo final : public Cargo {
-public:
-  ContiguousCargo(const Operand& source, const Operand& destination)
-      : from_(source.data), to_(destination.data), uploads_(destination.on_device) {}
-
-  void move(std::size_t offset, std::size_t bytes, std::byte* slot, Caching caching) override {
-    move_bytes(uploads_ ? slot : to_ + offset, uploads_ ? from_ + offset : slot, bytes, caching);
-  }
-  void queue(std::size_t offset, std::size_t bytes, std::byte* slot, cudaStream_t stream) override {
-    check(cudaMemcpyAsync(uploads_ ? to_ + offset : slot, uploads_ ? slot : from_ + offset, bytes,
-                          cudaMemcpyDefault, stream),
-          "cudaMemcpyAsync", bytes);
-  }
-  [[nodiscard]] DeviceSide device_side() const noexcept override { return DeviceSide::copy_engine; }
-
-private:
-  const std::byte* from_;
-  std::byte* to_;
-  bool uploads_;
-};
-
 [[nodiscard]] bool try_stage(const Operand& source, const Operand& destination, Direction direction,
                              const ActiveStream& stream, Completion completion) {
+  ContiguousCargo cargo(source.data, destination.data, direction);
+  if (direction == Direction::upload && completion == Completion::queued &&
+      should_upload_ahead(std::array{CopyPiece{source.data, destination.data, source.bytes}},
+                          source.bytes, stream)) {
+    return upload_ahead(cargo, source.bytes, 0, stream);
+  }
   stream.synchronize();
-  ContiguousCargo cargo(source, destination);
   return run_ring(cargo, source.bytes, direction, stream, completion);
 }
 
 bool worth_staging(std::size_t bytes, bool uploads) noexcept {
   return staging_limit() != 0 &&
          bytes >= (uploads ? tuning::smallest_upload : tuning::smallest_download) &&
-         most_helpers() >= tuning::fewest_helpers;
+         most_helpers() >= tuning::fewest_helpers && !cpus_are_too_busy(bytes);
 }
 
 // A small copy that is waited for goes the same way from every kind of host memory.
@@ -103,9 +89,9 @@ void queue_copy(const Operand& source, const Operand& destination, StreamCall& c
              !route.has_host()) {
     check(result, "cudaMemcpyAsync", source.bytes);
   } else if (!check_copy_result(result, "cudaMemcpyAsync", source.bytes, stream)) {
-    if (!staged())
-      copy_through_bounce(source.data, destination.data, source.bytes, route.direction, stream);
-    return;
+    if (staged()) return;
+    ContiguousCargo cargo(source.data, destination.data, route.direction);
+    return run_unpinned(cargo, source.bytes, route.direction, stream);
   }
   if (completion == Completion::finished) {
     call.finish();

@@ -5,6 +5,7 @@
 
 #include "base/bytes.hpp"
 #include "cuda/pointers.hpp"
+#include "pinned/pinned_pool_state.hpp"
 #include "pinned/region_index.hpp"
 #include "transfer/copy_file.hpp"
 #include "transfer/route.hpp"
@@ -20,24 +21,49 @@ namespace {
 constexpr std::size_t largest_packed = 2 * mib;
 constexpr std::size_t largest_by_kernel = 256 * kib;
 
-/// Asking CUDA about a pointer costs more than copying a small member. In its unit, the
-/// neighbours of pageable memory are at worst pinned, and unless they need a pool's protection it
-/// is still right to pack them.
+/// Classifying a member costs more than copying a small one, so what is learnt from one serves the
+/// next. In its unit, the neighbours of pageable memory are at worst pinned, and unless they need a
+/// pool's protection it is still right to pack them.
 class Classifier {
 public:
   HostSide operator()(const Operand& host) {
+    const std::uintptr_t address = detail::to_address(host.data);
+    if (address >= block_start_ && address + host.bytes <= block_end_) return {false, block_};
     const std::uintptr_t unit = unit_of(host.data);
-    std::uintptr_t& known = pageable_units_[unit % pageable_units_.size()];
-    if (known == unit) return {true, nullptr};
-    const HostSide side = classify(host);
-    if (side.pageable &&
-        !RegionIndex::instance().overlaps((unit - 1) * huge_page_bytes, huge_page_bytes)) {
-      known = unit;
-    }
-    return side;
+    if (pageable_units_[unit % pageable_units_.size()] == unit) return {true, nullptr};
+    return classify_slow(host);
   }
 
 private:
+  HostSide classify_slow(const Operand& host) {
+    const std::uintptr_t address = detail::to_address(host.data);
+    PinnedPoolState* pool = nullptr;
+    PoolBlock* block = nullptr;
+    RegionIndex::instance().with(address, [&](const RegionIndex::Entry& entry) {
+      pool = entry.pool;
+      if (pool == intact_pool_) block = entry.shard->live_block_over(address, host.bytes);
+    });
+    if (pool != nullptr && block == nullptr) block = PinnedPoolState::find(host.data, host.bytes);
+    if (block != nullptr) {
+      intact_pool_ = pool;
+      block_ = block;
+      block_start_ = detail::to_address(block->data);
+      block_end_ = block->end();
+      return {false, block};
+    }
+    const bool pageable = kind_of_host_memory(host.data, host.bytes) == PointerKind::pageable;
+    const std::uintptr_t unit = unit_of(host.data);
+    if (pageable &&
+        !RegionIndex::instance().overlaps((unit - 1) * huge_page_bytes, huge_page_bytes)) {
+      pageable_units_[unit % pageable_units_.size()] = unit;
+    }
+    return {pageable, nullptr};
+  }
+
+  const PinnedPoolState* intact_pool_ = nullptr;  // has been checked for a reset of its device
+  AllocationRecord* block_ = nullptr;             // the last that was found
+  std::uintptr_t block_start_ = 0;
+  std::uintptr_t block_end_ = 0;
   std::array<std::uintptr_t, 512> pageable_units_{};
 };
 

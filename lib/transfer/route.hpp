@@ -87,10 +87,6 @@ void finish_with_pageable(Direction direction, const ActiveStream& stream);
 [[nodiscard]] bool check_copy_result(cudaError_t result, const char* call, std::size_t bytes,
                                      const ActiveStream& stream);
 
-/// Copies a host range of any make-up through ordinary memory, and waits for it.
-void copy_through_bounce(const std::byte* from, std::byte* to, std::size_t bytes,
-                         Direction direction, const ActiveStream& stream);
-
 /// Runs `work` as a call on `stream`, or on a stream that stands in for it on the memory's device.
 template <std::invocable<StreamCall&> Work>
 void call_on(int device, const Stream& stream, Work work) {

@@ -6,8 +6,10 @@
 #include "base/bytes.hpp"
 #include "cuda/errors.hpp"
 #include "staging/staging_memory.hpp"
+#include "transfer/contiguous_cargo.hpp"
 #include "transfer/piece_table.hpp"
 #include "transfer/route.hpp"
+#include "transfer/upload_ahead.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -100,13 +102,21 @@ private:
                               Direction direction, StreamCall& call) {
   if (round.size() < fewest_together && pieces < fewest_together) return false;
   PackedCargo cargo(round, direction);
-  call.stream().synchronize();
+  const ActiveStream& stream = call.stream();
   // Each run of the ring can cut one more piece in two.
-  PieceTable table(pieces + divide_up(cargo.bytes(), smallest_piece), call.stream());
+  pieces += divide_up(cargo.bytes(), smallest_piece);
+  const bool is_ahead =
+      direction == Direction::upload && should_upload_ahead(round, cargo.bytes(), stream);
+  if (!is_ahead) stream.synchronize();
+  PieceTable table(pieces, stream);
   if (!table.lease()) return false;
   cargo.use(table);
-  if (!run_ring(cargo, cargo.bytes(), direction, call.stream(), Completion::queued)) return false;
-  table.lease().done_after(direction == Direction::upload ? call.stream().record() : nullptr);
+  if (!is_ahead || !upload_ahead(cargo, cargo.bytes(),
+                                 round_up(pieces * sizeof(CopyPiece), small_page_bytes), stream)) {
+    if (is_ahead) stream.synchronize();
+    if (!run_ring(cargo, cargo.bytes(), direction, stream, Completion::queued)) return false;
+  }
+  table.lease().done_after(direction == Direction::upload ? stream.record() : nullptr);
   return true;
 }
 
@@ -120,7 +130,8 @@ void copy_pageable(std::span<const Segment> segments, Direction direction, Strea
       const cudaError_t result =
           cudaMemcpyAsync(each.to, each.from, each.bytes, cudaMemcpyDefault, call.handle());
       if (check_copy_result(result, "cudaMemcpyAsync", each.bytes, call.stream())) continue;
-      copy_through_bounce(each.from, each.to, each.bytes, direction, call.stream());
+      ContiguousCargo cargo(each.from, each.to, direction);
+      run_unpinned(cargo, each.bytes, direction, call.stream());
     }
     finish_with_pageable(direction, call.stream());
   }

@@ -152,6 +152,52 @@ TEST_CASE("a range that is only partly registered, or in two parts, is copied wh
   REQUIRE_CUDA(cudaGetLastError());
 }
 
+TEST_CASE("a short upload behind a busy stream returns once its bytes are staged") {
+  skip_without_workers();
+  const FreshStaging staging;
+  const Stream stream = Stream::create();
+  const auto [size, members] = GENERATE(std::pair(512 * kib, 1UL), std::pair(2 * mib, 1UL),
+                                        std::pair(4 * kib, 4UL), std::pair(mib, 1024UL));
+  CAPTURE(size, members);
+  auto values = pattern<std::byte>(size);
+  DeviceBuffer<std::byte> device(size, stream);
+  CopyBatch batch;
+  for (std::size_t at = 0, part = size / members; at < size; at += part)
+    batch.add(std::span(values).subspan(at, part), device.subview(at, part));
+
+  Hold hold(stream);
+  fill_bytes_async(device, 0, stream);
+  members == 1 ? copy_async(values, device, stream) : batch.submit(stream);
+  write_pattern(values, 2);
+  hold.release();
+  CHECK(same_bytes(to_host(device, stream), pattern<std::byte>(size)));
+  CHECK_FALSE(hold.timed_out());
+}
+
+TEST_CASE("a short upload still waits for earlier work on a registered page of its source") {
+  skip_without_workers();
+  const FreshStaging staging;
+  const Stream stream = Stream::create();
+  const HostMemory host(HostKind::pageable, mib);
+  write_pattern(host.bytes(), 1);
+  const auto page = host.bytes().subspan(mib / 2, HostMemory::page_bytes);
+  REQUIRE_CUDA(cudaHostRegister(page.data(), page.size(), cudaHostRegisterDefault));
+  const std::shared_ptr<void> registration(page.data(),
+                                           [](void* data) { cudaHostUnregister(data); });
+  const auto newer = to_device(pattern<std::byte>(page.size(), 2), stream);
+  DeviceBuffer<std::byte> device(mib, stream);
+
+  Hold hold(stream);
+  const std::jthread releaser([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    hold.release();
+  });
+  copy_async(newer, page, stream);
+  copy_async(host.bytes(), device, stream);
+  CHECK(same_bytes(to_host(device.subview(mib / 2, page.size()), stream),
+                   pattern<std::byte>(page.size(), 2)));
+}
+
 TEST_CASE("a read-only file mapping works as a source") {
   const std::size_t size = GENERATE(std::size_t{1000}, 6 * mib + 5);
   const Stream stream = Stream::create();

@@ -166,7 +166,8 @@ TEST_CASE("a 2D copy moves its rows in every direction, and leaves the gaps alon
   using T = Blob<3>;
   const Stream stream = Stream::create();
   const Shape shape = GENERATE(Shape{5, 4, 7, 6}, Shape{1, 300, 3, 2}, Shape{9, 1, 9, 20},
-                               Shape{8, 8, 8, 8}, Shape{1001, 600, 1024, 1003});
+                               Shape{8, 8, 8, 8}, Shape{1001, 600, 1024, 1003},
+                               Shape{5, 9001, 7, 6}, Shape{4, 5000, 4, 8}, Shape{16, 1500, 32, 16});
   CAPTURE(shape.width, shape.height);
   const auto source = pattern<T>(shape.extent(shape.source_pitch), 1);
   const auto before = pattern<T>(shape.extent(shape.destination_pitch), 2);

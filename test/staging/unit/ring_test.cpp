@@ -2,8 +2,13 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <gpubuf/copy.hpp>
 #include <gpubuf/staging.hpp>
 #include <system_error>
+
+#include "base/contention.hpp"
+#include "support/runtime.hpp"
+#include "support/staging.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -32,6 +37,50 @@ TEST_CASE("a cargo's failure on any thread ends the copy, and gives the staging 
                   std::system_error);
   if (direction == Direction::upload) CHECK(cargo.queued_to <= cargo.fails_at);
   CHECK(staging_stats().live_bytes == 0);
+}
+
+TEST_CASE("a stray stall changes nothing, and stalls that go on are kept to a small share") {
+  using namespace std::chrono_literals;
+  Contention contention;
+  const auto start = Contention::Clock::now();
+  for (int worker = 0; worker < 14; ++worker) contention.note_stall(start, start + 3ms);
+  CHECK_FALSE(contention.is_high(start + 3ms));
+
+  std::chrono::microseconds stalled{0};
+  for (auto now = start + 3ms; now < start + 10s; now += 100us) {
+    if (contention.is_high(now)) continue;
+    contention.note_stall(now, now + 3ms);
+    now += 3ms;
+    stalled += 3ms;
+  }
+  CHECK(stalled < 500ms);
+  CHECK_FALSE(contention.is_high(start + 11s));
+}
+
+TEST_CASE("once workers keep losing their CPUs, short copies do without them") {
+  test::skip_without_workers();
+  const test::FreshStaging staging;
+  std::vector<std::jthread> rivals(CpuMask::of_this_thread().usable_cpus());
+  for (std::jthread& rival : rivals) {
+    rival = std::jthread([](const std::stop_token& stop) {
+      while (!stop.stop_requested()) cpu_relax();
+    });
+  }
+  CHECK(test::eventually([] {
+    parallel_for(20'000, [](std::size_t) {
+      for (int i = 0; i < 100; ++i) cpu_relax();
+    });
+    return cpus_are_too_busy(2 * mib);
+  }));
+  rivals.clear();
+
+  const auto now = Contention::Clock::now();
+  worker_contention().note_stall(now, now + std::chrono::minutes(1));
+  const Stream stream = Stream::create();
+  const DeviceBuffer<std::byte> device(2 * mib, stream);
+  CHECK(to_host(device, stream).size() == 2 * mib);
+  CHECK(staging_stats().reserved_bytes == 0);
+  CHECK_FALSE(cpus_are_too_busy(64 * mib));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <sched.h>
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <filesystem>
 #include <gpubuf/gpubuf.hpp>
 #include <gpubuf/sim.hpp>
@@ -106,6 +107,28 @@ TEST_CASE("a batch of many small pieces takes few copies and kernels, in any dir
     CHECK(operations() - before <= 32);
   }
   CHECK(same_bytes(back, values));
+}
+
+TEST_CASE("a batch asks the driver no more for a thousand pinned members than for ten") {
+  const Stream stream = Stream::create();
+  const std::size_t per_block = GENERATE(1U, 1000U);
+  std::vector<PinnedBuffer<int>> blocks;
+  DeviceBuffer<int> device(1000, stream);
+  CopyBatch batch;
+  const auto calls_for = [&](std::size_t members) {
+    for (std::size_t i = batch.size(); i < members; ++i) {
+      if (i % per_block == 0) blocks.push_back(PinnedBuffer<int>::zeroed(per_block));
+      batch.add(std::span(blocks.back()).subspan(i % per_block, 1), device.subview(i, 1));
+    }
+    batch.submit(stream);
+    stream.synchronize();
+    const auto before = sim::this_thread_call_count();
+    batch.submit(stream);
+    stream.synchronize();
+    return sim::this_thread_call_count() - before;
+  };
+  const auto few = calls_for(10);
+  CHECK(calls_for(1000) <= few + 10);
 }
 
 }  // namespace
