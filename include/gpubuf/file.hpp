@@ -109,7 +109,7 @@ namespace detail {
 void copy_file(const FileCopy& copy, const Stream& stream, Completion completion);
 
 /// How many elements a range holds. Throws if that is no whole number, or they cannot be read.
-std::size_t elements_to_read(const FileSpan& span, std::size_t element_bytes);
+std::size_t elements_to_read(const FileSpan& span, std::size_t element_bytes, const Stream& stream);
 
 }  // namespace detail
 }  // namespace gpubuf
@@ -146,7 +146,7 @@ void copy_sync(Source&& source, const FileRange& destination, const Stream& stre
 template <detail::Element T = std::byte>
 [[nodiscard]] DeviceBuffer<T> to_device(const FileRange& source, const Stream& stream,
                                         const Pooled& pool = {}) {
-  DeviceBuffer<T> buffer(detail::elements_to_read(source, sizeof(T)), stream, pool);
+  DeviceBuffer<T> buffer(detail::elements_to_read(source, sizeof(T), stream), stream, pool);
   copy_async(source, buffer, stream);
   return buffer;
 }
@@ -155,8 +155,8 @@ template <detail::Element T = std::byte, AllocationPolicy Policy>
 requires(!std::same_as<Policy, DevicePool>)
     [[nodiscard]] DeviceBuffer<T, Owning, Policy> to_device(const FileRange& source,
                                                             const Stream& stream, Policy policy) {
-  DeviceBuffer<T, Owning, Policy> buffer(detail::elements_to_read(source, sizeof(T)), stream,
-                                         std::move(policy));
+  DeviceBuffer<T, Owning, Policy> buffer(detail::elements_to_read(source, sizeof(T), stream),
+                                         stream, std::move(policy));
   copy_async(source, buffer, stream);
   return buffer;
 }

@@ -14,13 +14,15 @@ public:
   /// Call when something has happened.
   void reset() noexcept { is_waiting_ = false; }
 
-  /// How long to sleep before the next look: nothing at first, then an eighth of the wait so far.
+  /// How long to sleep before the next look: nothing at first, then a small part of the wait so
+  /// far.
   [[nodiscard]] std::chrono::microseconds next_sleep() noexcept {
     const auto now = std::chrono::steady_clock::now();
     if (!is_waiting_) since_ = now;
     is_waiting_ = true;
     const auto waited = std::chrono::duration_cast<std::chrono::microseconds>(now - since_);
-    return waited < spin_for ? std::chrono::microseconds(0) : std::min(waited / 8, longest_sleep);
+    if (waited < spin_for) return {};
+    return std::min(waited / 8, std::clamp(waited / 256, usual_sleep, longest_sleep));
   }
 
   void pause() noexcept {
@@ -31,8 +33,9 @@ public:
 private:
   // Longer than the link takes over anything that is queued at a time.
   static constexpr std::chrono::microseconds spin_for{400};
-  // Delays a copy of 1 GiB by about 1% on average, and costs about as much of one core.
-  static constexpr std::chrono::microseconds longest_sleep{500};
+  // Delays a copy of 1 GiB by about 1% on average. Only a far longer wait gets longer sleeps.
+  static constexpr std::chrono::microseconds usual_sleep{500};
+  static constexpr std::chrono::microseconds longest_sleep{4000};
 
   std::chrono::steady_clock::time_point since_;
   bool is_waiting_ = false;

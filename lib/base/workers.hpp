@@ -64,6 +64,8 @@ public:
   /// Call after opening more pieces.
   void call_back() noexcept;
 
+  /// The most workers that it may get.
+  [[nodiscard]] unsigned wanted() const noexcept { return wanted_; }
   /// The workers that are on the job at this moment.
   [[nodiscard]] unsigned helping() const noexcept {
     return inside_.load(std::memory_order_relaxed);

@@ -3,6 +3,7 @@
 #include <gpubuf/staging.hpp>
 #include <mutex>
 #include <stdexcept>
+#include <utility>
 
 #include "base/contention.hpp"
 #include "base/mutex.hpp"
@@ -36,22 +37,24 @@ std::shared_ptr<PinnedPoolState> staging_pool() {
 
 std::size_t staging_limit() noexcept { return limit.load(std::memory_order_relaxed); }
 
-StagingLease::StagingLease(std::size_t bytes, const ActiveStream& stream)
-    : stream_(stream), pool_(staging_pool()) {
-  if (!pool_) return;
-  // Since every lease is whole pages, each starts at a page, as direct I/O needs.
-  data_ = static_cast<std::byte*>(
-      pool_->try_allocate(round_up(bytes, small_page_bytes), stream.context()));
+StagingBlock::StagingBlock(std::size_t bytes, Context& context) : pool_(staging_pool()) {
+  if (!pool_ || bytes == 0) return;
+  // Since every block is whole pages, each starts at a page, as direct I/O needs.
+  data_ = static_cast<std::byte*>(pool_->try_allocate(round_up(bytes, small_page_bytes), context));
   GPUBUF_ASSERT(detail::to_address(data_) % small_page_bytes == 0);
 }
 
+void StagingBlock::free_after(const FencePtr& fence) noexcept {
+  if (data_ != nullptr) pool_->deallocate(std::exchange(data_, nullptr), fence);
+}
+
 StagingLease::~StagingLease() {
-  if (data_ == nullptr) return;
+  if (!block_) return;
   const auto wait = [&] {
     unless_faulted(
         [&] { check(cudaStreamSynchronize(stream_.handle()), "cudaStreamSynchronize"); });
   };
-  if (accounted_for_ || retry_or_report(wait)) pool_->deallocate(data_, done_);
+  accounted_for_ || retry_or_report(wait) ? block_.free_after(done_) : block_.leak();
 }
 
 void StagingLease::done_after(FencePtr fence) noexcept {

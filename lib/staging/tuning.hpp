@@ -46,6 +46,18 @@ inline constexpr std::size_t smallest_file_piece = 128 * kib;
 // Writes into the page cache take the file's lock, so eight threads were no faster than one.
 inline constexpr std::size_t cached_write_helpers = 1;
 
+// Queued copies, on an H200. A ring of four runs of 8 MiB carried 1 GiB at 46 GB/s.
+inline constexpr std::size_t queued_ring = 32 * mib;
+// A run is three operations. A stream took 768 without blocking its caller, but not 3,072.
+inline constexpr std::size_t most_runs = 256;
+// For a copy that would have more runs than that, and for reading a file in pieces of 2 MiB.
+inline constexpr std::size_t long_queued_ring = 64 * mib;
+inline constexpr std::size_t long_queued_read = 256 * mib;
+// For a copy that fits its ring: the first run and the last overlap with nothing, but each takes
+// room in the stream's queue, and three calls that cost as much as 200 KiB on the link.
+inline constexpr std::size_t runs_of_short_copy = 4;
+inline constexpr std::size_t shortest_queued_run = 1 * mib;
+
 // to_host makes the pages of a result this large first, each on one thread.
 inline constexpr std::size_t touched_from = 4 * mib;
 

@@ -8,6 +8,7 @@
 #include "staging/ring.hpp"
 #include "transfer/file_cargo.hpp"
 #include "transfer/open_file.hpp"
+#include "transfer/pending_writes.hpp"
 #include "transfer/route.hpp"
 
 namespace gpubuf::detail {
@@ -79,7 +80,8 @@ void check_file_copy(const FileCopy& copy) {
                   : span.file->require_writable(span.offset, span.bytes);
 }
 
-std::size_t elements_to_read(const FileSpan& span, std::size_t element_bytes) {
+std::size_t elements_to_read(const FileSpan& span, std::size_t element_bytes,
+                             const Stream& stream) {
   require_file(span);
   if (span.bytes % element_bytes != 0) {
     throw std::invalid_argument(formatted(
@@ -87,6 +89,10 @@ std::size_t elements_to_read(const FileSpan& span, std::size_t element_bytes) {
         span.bytes, span.offset, span.file->path(), element_bytes));
   }
   span.file->require_readable(span.offset, span.bytes);
+  if (PendingWrite::any_into_files()) {
+    const StreamScope scope(stream);
+    if (scope.stream().is_live()) scope.stream().synchronize();
+  }
   span.file->require_present(span.offset, span.bytes);
   return span.bytes / element_bytes;
 }
@@ -97,14 +103,17 @@ void copy_file(const FileCopy& copy, const Stream& stream, Completion completion
     if (completion == Completion::finished) stream.synchronize();
     return;
   }
-  call_on(copy.device.ticket.device, stream, [&](StreamCall& call) {
-    call.stream().require_live("a copy to or from a file");
-    if (copy.reads_file) {
-      call.stream().synchronize();  // earlier work may be writing the file
-      copy.span.file->require_present(copy.span.offset, copy.span.bytes);
-    }
-    run_all(std::array{&copy}, call, completion);
-  });
+  call_on(copy.device.ticket.device, stream,
+          [&](StreamCall& call) { queue_file_copy(copy, call, completion); });
+}
+
+void queue_file_copy(const FileCopy& copy, StreamCall& call, Completion completion) {
+  call.stream().require_live("a copy to or from a file");
+  if (copy.reads_file) {
+    call.stream().synchronize();  // earlier work may be writing the file
+    copy.span.file->require_present(copy.span.offset, copy.span.bytes);
+  }
+  run_all(std::array{&copy}, call, completion);
 }
 
 FilePlan::FilePlan(const std::vector<FileCopy>& copies, const StreamCall& call) {

@@ -8,6 +8,9 @@
 
 namespace gpubuf::detail {
 
+/// One checked, non-empty copy, on a stream of its memory's device.
+void queue_file_copy(const FileCopy& copy, StreamCall& call, Completion completion);
+
 /// The members of a batch that have a file, checked and sorted.
 class FilePlan {
 public:

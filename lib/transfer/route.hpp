@@ -10,6 +10,7 @@
 #include "lifetime/record.hpp"
 #include "lifetime/stream_call.hpp"
 #include "staging/cargo.hpp"
+#include "transfer/pending_writes.hpp"
 
 namespace gpubuf::detail {
 
@@ -59,7 +60,8 @@ inline bool crosses_devices(const Operand& source, const Operand& destination) n
          source.ticket.device != destination.ticket.device;
 }
 
-/// Throws if the stream is being captured and the route cannot be.
+/// Throws if the stream is being captured and the route cannot be. Waits for the stream if a
+/// transfer has yet to write the source.
 template <std::invocable<const Operand&> Classify>
 Route choose_route(const Operand& source, const Operand& destination, const ActiveStream& stream,
                    Classify&& classify_host) {
@@ -72,6 +74,8 @@ Route choose_route(const Operand& source, const Operand& destination, const Acti
   } else if (!source.on_device || !destination.on_device) {
     const HostSide host = classify_host(source.on_device ? destination : source);
     if (host.pageable) stream.require_live("a copy of pageable host memory");
+    if (!source.on_device && PendingWrite::any_into(source.data, source.bytes) && stream.is_live())
+      stream.synchronize();
     route.kind = host.pageable ? Route::Kind::pageable : Route::Kind::pinned;
     route.records[2] = host.block;
   }

@@ -1,0 +1,101 @@
+#include "staging/courier.hpp"
+
+#include <atomic>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "base/backoff.hpp"
+#include "base/mutex.hpp"
+#include "base/process.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+class Courier {
+public:
+  bool start() noexcept try {
+    const std::lock_guard lock(mutex_);
+    if (!has_thread_) std::thread([this] { serve(); }).detach();
+    return has_thread_ = true;
+  } catch (const std::exception&) {
+    return false;
+  }
+
+  void add(CopyList& copies) noexcept {
+    const std::lock_guard lock(mutex_);
+    GPUBUF_ASSERT(has_thread_);
+    incoming_.splice(incoming_.end(), copies);
+    has_incoming_.store(true);
+    woken_.notify_one();
+  }
+
+private:
+  // It outlasts the start of exit, since only it can let the streams go.
+  [[noreturn]] void serve() noexcept {
+    while (true) {
+      {
+        const std::lock_guard lock(mutex_);
+        while (incoming_.empty()) woken_.wait(mutex_);
+      }
+      const BackgroundWork busy;
+      take_incoming();
+      for (Backoff backoff; !firsts_.empty();) {
+        poll_all() ? backoff.reset() : pause(backoff.next_sleep());
+        if (!has_incoming_.load()) continue;
+        if (take_incoming()) backoff.reset();
+      }
+    }
+  }
+
+  void pause(std::chrono::microseconds sleep) noexcept {
+    if (sleep.count() == 0) return cpu_relax();
+    const std::lock_guard lock(mutex_);
+    woken_.wait_for(mutex_, sleep, [&] { return !incoming_.empty(); });
+  }
+
+  // True if there is a new one to poll.
+  bool take_incoming() noexcept {
+    const std::lock_guard lock(mutex_);
+    has_incoming_.store(false);
+    const std::size_t before = firsts_.size();
+    while (!incoming_.empty()) {
+      Track& track = incoming_.front()->track();
+      CopyList& list = std::exchange(track.has_first, true) ? track.behind_first : firsts_;
+      list.splice(list.end(), incoming_, incoming_.begin());
+    }
+    return firsts_.size() != before;
+  }
+
+  bool poll_all() noexcept {
+    bool has_stepped = false;
+    for (auto copy = firsts_.begin(); copy != firsts_.end();) {
+      const QueuedCopy::Step step = (*copy)->poll();
+      has_stepped |= step != QueuedCopy::Step::none;
+      if (step != QueuedCopy::Step::last) {
+        ++copy;
+        continue;
+      }
+      Track& track = (*copy)->track();
+      track.has_first = !track.behind_first.empty();
+      if (track.has_first) firsts_.splice(copy, track.behind_first, track.behind_first.begin());
+      copy = firsts_.erase(copy);
+    }
+    return has_stepped;
+  }
+
+  Mutex<LockRank::transfer_state> mutex_;  // guards the next three
+  bool has_thread_ = false;
+  CopyList incoming_;
+  Condition woken_;
+  std::atomic<bool> has_incoming_{false};
+  CopyList firsts_;  // of each track; the thread's alone
+};
+
+}  // namespace
+
+bool has_courier() noexcept { return running() && immortal<Courier>().start(); }
+
+void hand_to_courier(CopyList& copies) noexcept { immortal<Courier>().add(copies); }
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,166 @@
+#include "staging/queued_copy.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <mutex>
+#include <stdexcept>
+#include <utility>
+
+#include "base/process.hpp"
+#include "cuda/driver.hpp"
+#include "cuda/errors.hpp"
+#include "staging/tuning.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+static_assert(sizeof(std::atomic<Count>) == sizeof(cuuint32_t));
+
+// Far longer than a worker takes to wake: by then they are all on other jobs.
+constexpr std::chrono::milliseconds longest_unhelped{2};
+
+std::size_t run_bytes_for(std::size_t bytes, std::size_t ring_bytes) noexcept {
+  if (bytes <= ring_bytes) {
+    return std::min(std::max(ring_bytes / tuning::runs_of_short_copy, tuning::shortest_queued_run),
+                    ring_bytes);
+  }
+  // Four runs in the ring keep both sides busy, but two halve what the stream must hold.
+  return ring_bytes / (bytes / (ring_bytes / 4) > tuning::most_runs ? 2 : 4);
+}
+
+void queue_wait(cudaStream_t stream, const std::atomic<Count>& counter, std::size_t value) {
+  check(driver().wait_value(stream, reinterpret_cast<CUdeviceptr>(&counter),
+                            static_cast<Count>(value), CU_STREAM_WAIT_VALUE_GEQ),
+        "cuStreamWaitValue32");
+}
+
+void queue_write(cudaStream_t stream, std::atomic<Count>& counter, std::size_t value) {
+  check(driver().write_value(stream, reinterpret_cast<CUdeviceptr>(&counter),
+                             static_cast<Count>(value), CU_STREAM_WRITE_VALUE_DEFAULT),
+        "cuStreamWriteValue32");
+}
+
+}  // namespace
+
+QueuedCopy::QueuedCopy(Cargo& cargo, std::size_t bytes, Direction direction,
+                       std::shared_ptr<Track> track, Count base) noexcept
+    : cargo_(cargo),
+      bytes_(bytes),
+      direction_(direction),
+      track_(std::move(track)),
+      base_(base),
+      ring_bytes_(std::min(track_->bytes, std::max(std::bit_ceil(bytes), small_page_bytes))),
+      run_bytes_(run_bytes_for(bytes, ring_bytes_)),
+      runs_(divide_up(bytes, run_bytes_)) {
+  GPUBUF_ASSERT(bytes != 0 && run_bytes_ % small_page_bytes == 0);
+}
+
+void QueuedCopy::queue_start(cudaStream_t stream) const {
+  queue_write(stream, track_->counters.device, base_ + 1);
+}
+
+// A stream's queue is short, so what neither side would look at is left out.
+void QueuedCopy::queue_runs(cudaStream_t stream) const {
+  auto& [device, host] = track_->counters;
+  const std::size_t places = ring_bytes_ / run_bytes_;
+  const bool uploads = direction_ == Direction::upload;
+  for (std::size_t run = 0; run < runs_; ++run) {
+    if (uploads || run >= places)
+      queue_wait(stream, host, base_ + run + 1 - (uploads ? 0 : places));
+    const std::size_t offset = run * run_bytes_;
+    cargo_.queue(offset, std::min(run_bytes_, bytes_ - offset),
+                 track_->memory + offset % ring_bytes_, stream);
+    if (!uploads || run + places < runs_) queue_write(stream, device, base_ + run + 2);
+  }
+  if (!uploads) queue_wait(stream, host, base_ + runs_);
+}
+
+RingShape QueuedCopy::shape(const RingShare& share) const noexcept {
+  RingShape shape = share.shape(bytes_, std::max(ring_bytes_, smallest_ring), direction_, cargo_);
+  shape.piece = std::min(shape.piece, run_bytes_);
+  if (shape.pace == Pace::steady) shape.pace = Pace::fitful;  // the stream may stop at any run
+  // The courier serves other copies too, and should not be the one that waits for a file.
+  if (cargo_.medium() != Medium::memory) shape.helpers = std::max(shape.helpers, 1U);
+  // This ring is too large to stay in the shared cache.
+  if (shape.caching == Caching::demote_destination) shape.caching = Caching::stream;
+  return shape;
+}
+
+QueuedCopy::Work::Work(const QueuedCopy& copy, const RingShare& share)
+    : shape(copy.shape(share)),
+      mover(copy.cargo_, copy.bytes_, copy.track_->memory, copy.ring_bytes_ / shape.piece,
+            shape.piece, shape.caching),
+      workers(mover, shape.helpers, shape.pace, copy.cpus_) {}
+
+QueuedCopy::Step QueuedCopy::poll() noexcept try {
+  if (!running()) throw std::runtime_error("gpubuf: the program ended before a transfer had run");
+  if (track_->is_broken.load())
+    throw std::runtime_error("gpubuf: a transfer's device failed, or was reset, before it had run");
+  const auto reached = static_cast<std::int32_t>(track_->counters.device.load() - base_);
+  if (reached <= 0) return Step::none;
+  if (is_abandoned_.load()) throw std::runtime_error("gpubuf: a transfer could not be queued");
+  if (!work_) {
+    if (CpuMask::of_this_thread() != cpus_) cpus_.apply_to_this_thread();
+    work_ = std::make_unique<Work>(*this, share_.emplace());
+  }
+  return advance(static_cast<std::size_t>(reached) - 1);
+} catch (...) {
+  end(std::current_exception());
+  return Step::last;
+}
+
+QueuedCopy::Step QueuedCopy::advance(std::size_t landed_runs) {
+  Work& work = *work_;
+  const std::size_t per_run = run_bytes_ / work.shape.piece;
+  const std::size_t open =
+      landed_runs * per_run + (direction_ == Direction::upload ? work.mover.slots() : 0);
+  bool has_stepped = std::exchange(work.opened, open) != open;
+  if (has_stepped) {
+    work.mover.open(open);
+    work.workers.call_back();
+  }
+  if (should_help()) has_stepped |= work.mover.step();
+
+  const std::size_t moved = work.mover.poll();
+  if (moved == work.mover.pieces()) {
+    end(nullptr);
+    return Step::last;
+  }
+  const std::size_t before = std::exchange(work.moved, moved);
+  if (moved / per_run != before / per_run)
+    track_->counters.host.store(base_ + static_cast<Count>(moved / per_run));
+  return has_stepped || moved != before ? Step::made : Step::none;
+}
+
+bool QueuedCopy::should_help() {
+  Work& work = *work_;
+  const unsigned helping = work.workers.helping();
+  if (cargo_.medium() == Medium::memory) return helping < tuning::enough_helpers;
+  const auto now = std::chrono::steady_clock::now();
+  if (helping != 0 || !work.mover.has_open_piece()) work.last_helped = now;
+  return work.workers.wanted() == 0 || now - work.last_helped > longest_unhelped;
+}
+
+// Whatever has happened, every wait of this copy is then satisfied.
+void QueuedCopy::end(std::exception_ptr failure) noexcept {
+  work_.reset();
+  share_.reset();
+  failure_ = std::move(failure);
+  const std::lock_guard lock(mutex_);
+  has_ended_.store(true);
+  track_->counters.host.store(next_base());
+  ended_.notify_all();
+}
+
+void QueuedCopy::await_end(std::chrono::microseconds limit) noexcept {
+  const std::lock_guard lock(mutex_);
+  ended_.wait_for(mutex_, limit, [&] { return has_ended(); });
+}
+
+void QueuedCopy::await_over() noexcept {
+  const std::lock_guard lock(mutex_);
+  if (!has_ended()) track_->is_broken.store(true);
+  while (!has_ended()) ended_.wait(mutex_);
+}
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,119 @@
+// A staged copy whose whole device side is queued at once, and paced by two pinned counters.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <list>
+#include <memory>
+#include <optional>
+
+#include "base/mutex.hpp"
+#include "base/workers.hpp"
+#include "staging/cargo.hpp"
+#include "staging/piece_mover.hpp"
+#include "staging/ring_shape.hpp"
+
+namespace gpubuf::detail {
+
+/// Rises for as long as its ring lives, and wraps, as CUDA's comparison allows.
+using Count = std::uint32_t;
+
+/// A copy goes over the link in *runs*, and counts them from a *base* of its own.
+struct Counters {
+  /// Written by the stream: base + 1 once it has come to the copy, and one more for each run.
+  alignas(128) std::atomic<Count> device{0};
+  /// Waited for by the stream: base + the runs that the host has filled or emptied.
+  alignas(128) std::atomic<Count> host{0};
+};
+
+class QueuedCopy;
+using CopyList = std::list<std::shared_ptr<QueuedCopy>>;
+
+/// A ring as the courier sees it. It owns no pinned memory, so dropping it makes no CUDA call.
+struct Track {
+  Track(std::byte* slots, std::size_t size, Counters& words) noexcept
+      : memory(slots), bytes(size), counters(words) {}
+
+  std::byte* const memory;
+  const std::size_t bytes;  // a power of two
+  Counters& counters;
+  std::atomic<bool> is_broken{false};  // its stream will never come to another copy
+
+  // The courier's alone. Only the first copy of a track is polled.
+  bool has_first = false;
+  CopyList behind_first;
+};
+
+/// The cargo and the track's memory must live until await_over() has returned.
+class QueuedCopy {
+public:
+  QueuedCopy(Cargo& cargo, std::size_t bytes, Direction direction, std::shared_ptr<Track> track,
+             Count base) noexcept;
+
+  // For the thread that starts it. The first two need a CallScope.
+
+  void queue_start(cudaStream_t stream) const;
+  void queue_runs(cudaStream_t stream) const;
+  [[nodiscard]] Count next_base() const noexcept { return base_ + static_cast<Count>(runs_) + 1; }
+  /// Its runs were not all queued. The stream is let through once it comes to the copy.
+  void abandon() noexcept { is_abandoned_.store(true); }
+
+  // For the courier. None calls CUDA.
+
+  enum class Step { none, made, last };
+  [[nodiscard]] Step poll() noexcept;
+  [[nodiscard]] Track& track() const noexcept { return *track_; }
+
+  // For any thread.
+
+  /// The host's side has ended, well or not. True before the stream can pass the copy.
+  [[nodiscard]] bool has_ended() const noexcept { return has_ended_.load(); }
+  /// Sleeps until then, or for at most `limit`.
+  void await_end(std::chrono::microseconds limit) noexcept;
+  /// Call once the stream is past the copy or dead. Returns when the courier has let go of it.
+  void await_over() noexcept;
+  /// Null if all went well. Needs has_ended().
+  [[nodiscard]] const std::exception_ptr& failure() const noexcept { return failure_; }
+
+private:
+  /// What only a copy that has begun needs.
+  struct Work {
+    Work(const QueuedCopy& copy, const RingShare& share);
+
+    const RingShape shape;
+    PieceMover mover;
+    WorkerOffer workers;
+    std::size_t opened = 0;
+    std::size_t moved = 0;
+    std::chrono::steady_clock::time_point last_helped = std::chrono::steady_clock::now();
+  };
+
+  [[nodiscard]] RingShape shape(const RingShare& share) const noexcept;
+  [[nodiscard]] Step advance(std::size_t landed_runs);
+  [[nodiscard]] bool should_help();
+  void end(std::exception_ptr failure) noexcept;
+
+  Cargo& cargo_;
+  const std::size_t bytes_;
+  const Direction direction_;
+  const std::shared_ptr<Track> track_;
+  const Count base_;
+  const std::size_t ring_bytes_;
+  const std::size_t run_bytes_;
+  const std::size_t runs_;
+  const CpuMask cpus_ = CpuMask::of_this_thread();
+  std::atomic<bool> is_abandoned_{false};
+  Mutex<LockRank::transfer_state> mutex_;  // held from the end until the stream has been let go
+  Condition ended_;
+  std::atomic<bool> has_ended_{false};
+  std::exception_ptr failure_;
+  std::optional<RingShare> share_;
+  std::unique_ptr<Work> work_;
+};
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,117 @@
+#include <concepts>
+#include <gpubuf/copy_batch.hpp>
+#include <gpubuf/transfer.hpp>
+
+#include "cuda/pointers.hpp"
+#include "transfer/contiguous_cargo.hpp"
+#include "transfer/copy_file.hpp"
+#include "transfer/file_cargo.hpp"
+#include "transfer/open_file.hpp"
+#include "transfer/route.hpp"
+#include "transfer/transfer_state.hpp"
+
+namespace gpubuf {
+namespace detail {
+namespace {
+
+constexpr const char* what = "start_copy";
+
+/// Keeps the range, and so its file and its callback, with the cargo.
+struct OwnFileCargo {
+  explicit OwnFileCargo(FileCopy file_copy)
+      : copy(std::move(file_copy)), cargo(std::array{&std::as_const(copy)}) {}
+
+  FileCopy copy;
+  FileCargo cargo;
+};
+
+template <std::invocable<TransferState&, StreamCall&> Queue>
+Transfer start(int device, const Stream& stream, Custody custody, Queue queue) {
+  const auto state = std::make_shared<TransferState>(std::move(custody));
+  Transfer transfer;  // from the moment it is set, an exception waits for the copy
+  call_on(device, stream, [&](StreamCall& call) {
+    call.stream().require_live(what);
+    try {
+      queue(*state, call);
+      state->seal(call.stream());
+    } catch (...) {
+      state->unwind(call.stream());
+      throw;
+    }
+    transfer = Transfer(state);
+  });
+  return transfer;
+}
+
+Transfer start_nothing(const Stream& stream, Custody custody) {
+  return start(stream.device(), stream, std::move(custody), [](TransferState&, StreamCall&) {});
+}
+
+// The ring takes any host memory, but CUDA none that is only partly registered.
+bool needs_ring(const Operand& host) {
+  const HostSide side = classify(host);
+  return side.pageable || (side.block == nullptr &&
+                           pointer_info(host.data + host.bytes - 1).kind == PointerKind::pageable);
+}
+
+}  // namespace
+
+void check_start(const Operand& source, const Operand& destination, std::size_t element_bytes,
+                 const Stream& stream) {
+  check_copy(source, destination, element_bytes);
+  StreamScope(stream).stream().require_live(what);
+}
+
+Transfer start_transfer(const Operand& source, const Operand& destination,
+                        std::size_t element_bytes, const Stream& stream, Custody custody) {
+  check_copy(source, destination, element_bytes);
+  if (source.bytes == 0) return start_nothing(stream, std::move(custody));
+  const Operand& host = source.on_device ? destination : source;
+  const bool uses_ring = !host.on_device && needs_ring(host);
+  const Direction direction = source.on_device ? Direction::download : Direction::upload;
+  const auto queue = [&](TransferState& state, StreamCall& call) {
+    if (uses_ring) {
+      call.touch((source.on_device ? source : destination).ticket.record);
+      auto cargo = std::make_shared<ContiguousCargo>(source.data, destination.data, direction);
+      if (state.try_queue(std::move(cargo), source.bytes, direction, host.data, call.stream()))
+        return;
+      call.stream().synchronize();  // the source may not be read before its turn
+    }
+    queue_copy(source, destination, call, Completion::queued);
+  };
+  return start(device_for(source, destination, stream), stream, std::move(custody), queue);
+}
+
+Transfer start_transfer(const FileCopy& copy, const Stream& stream, Custody custody) {
+  check_file_copy(copy);
+  if (copy.span.bytes == 0) return start_nothing(stream, std::move(custody));
+  if (copy.reads_file && !PendingWrite::any_into_files())
+    copy.span.file->require_present(copy.span.offset, copy.span.bytes);
+  const auto queue = [&](TransferState& state, StreamCall& call) {
+    call.touch(copy.device.ticket.record);
+    const auto own = std::make_shared<OwnFileCargo>(copy);
+    const Direction direction = copy.reads_file ? Direction::upload : Direction::download;
+    if (state.try_queue({own, &own->cargo}, own->cargo.bytes(), direction, nullptr, call.stream()))
+      return;
+    try {
+      queue_file_copy(copy, call, Completion::queued);
+    } catch (...) {  // so that an I/O error comes from wait(), whichever way the copy went
+      state.note_failure(std::current_exception());
+    }
+  };
+  return start(copy.device.ticket.device, stream, std::move(custody), queue);
+}
+
+}  // namespace detail
+
+Transfer::~Transfer() {
+  if (state_) state_->drop();
+}
+
+bool Transfer::ready() const noexcept { return !state_ || state_->ready(); }
+
+void Transfer::wait() const {
+  if (state_) state_->wait();
+}
+
+}  // namespace gpubuf

@@ -1,0 +1,61 @@
+// What stands behind a Transfer: the end of its copy, and all that must live until then.
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <gpubuf/transfer.hpp>
+#include <memory>
+#include <optional>
+
+#include "order/active_stream.hpp"
+#include "staging/stream_ring.hpp"
+#include "transfer/pending_writes.hpp"
+
+namespace gpubuf::detail {
+
+/// One thread queues the copy and calls seal(). From then on it is thread-safe.
+class TransferState : public std::enable_shared_from_this<TransferState> {
+public:
+  explicit TransferState(Custody custody) noexcept
+      : can_be_dropped_(custody.can_be_dropped), source_(std::move(custody.source)) {}
+  TransferState(const TransferState&) = delete;
+  TransferState& operator=(const TransferState&) = delete;
+  /// Reports a failure that nobody has seen.
+  ~TransferState();
+
+  /// Queues a copy through the stream's ring. A download goes to `host`, or to a file if that is
+  /// null. False if there is no ring or no courier, and nothing was done.
+  [[nodiscard]] bool try_queue(std::shared_ptr<Cargo> cargo, std::size_t bytes, Direction direction,
+                               const std::byte* host, const ActiveStream& stream);
+  /// For a copy that was made during the call.
+  void note_failure(std::exception_ptr failure) noexcept { failure_ = std::move(failure); }
+  /// Marks the end of the copy on the stream.
+  void seal(const ActiveStream& stream);
+  /// In place of seal(), or after it has thrown: waits until nothing that was queued is in use.
+  void unwind(const ActiveStream& stream) noexcept;
+
+  [[nodiscard]] bool ready() noexcept;
+  void wait();
+  /// For the end of the Transfer.
+  void drop() noexcept;
+
+private:
+  void await_fence();
+  void retire_later();
+  void retire() noexcept;
+  [[nodiscard]] std::exception_ptr failure() const noexcept;
+
+  const bool can_be_dropped_;
+  FencePtr fence_;
+  std::shared_ptr<QueuedCopy> copy_;  // null if CUDA makes the copy by itself
+  std::exception_ptr failure_;
+  std::atomic<bool> is_outcome_seen_{false};
+
+  std::atomic<bool> is_retired_{false};  // whoever sets it lets go of the rest
+  std::shared_ptr<const void> source_;
+  std::shared_ptr<Cargo> cargo_;
+  std::shared_ptr<StreamRing> ring_;
+  std::optional<PendingWrite> write_;
+};
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,277 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <cstring>
+#include <ctime>
+#include <future>
+#include <gpubuf/gpubuf.hpp>
+#include <gpubuf/transfer.hpp>
+#include <list>
+
+#include "lifetime/process.hpp"
+#include "support/data.hpp"
+#include "support/hold.hpp"
+#include "support/host_memory.hpp"
+#include "support/messages.hpp"
+#include "support/staging.hpp"
+#include "transfer/scratch_file.hpp"
+
+namespace gpubuf::test {
+namespace {
+
+using Bytes = HostVector<std::byte>;
+
+static_assert(std::is_nothrow_move_assignable_v<Transfer> && !std::copy_constructible<Transfer>);
+
+/// Ends a hold while the test waits.
+std::jthread release_soon(Hold& hold) {
+  return std::jthread([&hold] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    hold.release();
+  });
+}
+
+TEST_CASE("transfers of any size return behind a busy stream, and run in its order") {
+  const FreshStaging staging(
+      {.max_bytes = GENERATE(mib, 128 * mib), .max_threads = GENERATE(0U, 1U)});
+  const HostKind kind = GENERATE(HostKind::pageable, HostKind::pooled);
+  const Stream stream = Stream::create();
+  for (const std::size_t size : {0UL, 1UL, 4097UL, 128 * kib, 3 * mib + 5}) {
+    CAPTURE(staging_options().max_bytes, staging_options().max_threads, kind, size);
+    const auto values = pattern<std::byte>(size, size);
+    const HostMemory memory(kind, size + 1);
+    const auto middle = memory.bytes().subspan(1);
+    Bytes back(size);
+    DeviceBuffer<std::byte> first(size, stream);
+    DeviceBuffer<std::byte> second(size, stream);
+    DeviceBuffer<std::byte> third(size, stream);
+
+    Hold hold(stream);
+    const std::array transfers{start_copy(values, first, stream), start_copy(first, middle, stream),
+                               start_copy(middle, second, stream),
+                               start_copy(second, third, stream), start_copy(third, back, stream)};
+    for (const Transfer& transfer : transfers) CHECK_FALSE(transfer.ready());
+    hold.release();
+    stream.synchronize();
+    CHECK(same_bytes(back, values));
+    for (const Transfer& transfer : transfers) CHECK(transfer.ready());
+    CHECK_FALSE(hold.timed_out());
+  }
+  drain();
+  CHECK(staging_stats().live_bytes == 0);
+  CHECK(staging_stats().peak_reserved_bytes <= staging_options().max_bytes);
+}
+
+TEST_CASE("a transfer with more runs than a stream can hold, or with no staging, is still exact") {
+  const FreshStaging staging(GENERATE(StagingOptions{.max_bytes = 200 * kib},
+                                      StagingOptions{.max_bytes = 1},
+                                      StagingOptions{.enabled = false}));
+  const Stream stream = Stream::create();
+  const auto values = pattern<std::byte>(24 * mib + 1);
+  Bytes back(values.size());
+  DeviceBuffer<std::byte> device(values.size(), stream);
+  const Transfer up = start_copy(values, device, stream);
+  const Transfer down = start_copy(device, back, stream);
+  down.wait();
+  CHECK(same_bytes(back, values));
+}
+
+TEST_CASE("a transfer waits in its destructor, unless it has taken its source over") {
+  const Stream stream = Stream::create();
+  auto values = pattern<std::byte>(mib);
+  DeviceBuffer<std::byte> device(mib, stream);
+  DeviceBuffer<std::byte> other(mib, stream);
+  Bytes back(mib);
+  Hold hold(stream);
+  start_copy(std::move(values), device, stream);
+  start_copy(std::move(device), other, stream);
+  start_copy(std::array{std::byte{1}, std::byte{2}}, other.subview(0, 2), stream);
+  CHECK_FALSE(hold.timed_out());
+
+  const auto releaser = release_soon(hold);
+  Transfer transfer = start_copy(std::move(other), back, stream);
+  transfer = Transfer();
+  auto expected = pattern<std::byte>(mib);
+  expected[0] = std::byte{1};
+  expected[1] = std::byte{2};
+  CHECK(same_bytes(back, expected));
+  CHECK(transfer.ready());
+}
+
+TEST_CASE("a buffer can be dropped under a transfer on another stream") {
+  const Stream home = Stream::create();
+  const Stream stream = Stream::create();
+  const auto values = pattern<std::byte>(mib);
+  auto device = to_device(values, home);
+  Bytes back(mib);
+  Hold hold(stream);
+  const Transfer transfer = start_copy(device, back, stream);
+  device.reset();
+  DeviceBuffer<std::byte> next(mib, home);
+  fill_bytes_async(next, 0, home);
+  const auto releaser = release_soon(hold);
+  home.synchronize();
+  transfer.wait();
+  CHECK(same_bytes(back, values));
+}
+
+TEST_CASE("a blocking upload sees what an earlier transfer of its stream writes") {
+  const Stream stream = Stream::create();
+  const auto values = pattern<std::byte>(GENERATE(100U, mib));
+  const auto source = to_device(values, stream);
+  std::vector<std::byte> middle(values.size());
+  Hold hold(stream);
+  const Transfer transfer = start_copy(source, middle, stream);
+  const auto releaser = release_soon(hold);
+  CHECK(same_bytes(to_host(to_device(middle, stream), stream), values));
+}
+
+TEST_CASE("held transfers on many streams block nobody, starve no copy and use little CPU") {
+  const FreshStaging staging({.max_bytes = 16 * mib});
+  constexpr std::size_t streams = 24;
+  const auto values = pattern<std::byte>(mib);
+  const Stream gate = Stream::create();
+  const Stream free = Stream::create();
+  std::list<DeviceBuffer<std::byte>> buffers;
+  for (std::size_t i = 0; i < streams; ++i) buffers.emplace_back(values.size(), Stream::create());
+  std::vector<Transfer> transfers;
+  Hold hold(gate);
+  for (auto& buffer : buffers) {
+    buffer.stream().wait(gate);
+    transfers.push_back(start_copy(values, buffer, buffer.stream()));
+  }
+  CHECK(staging_stats().live_bytes <= 12 * mib);
+  // On a GPU, so many waiting streams can hold up any other through a shared hardware queue.
+  if (simulated()) {
+    DeviceBuffer<std::byte> device(values.size(), free);
+    start_copy(values, device, free).wait();
+    CHECK(same_bytes(to_host(device, free), values));
+  }
+  const std::clock_t before = std::clock();
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  CHECK(std::clock() - before < CLOCKS_PER_SEC / 5);  // one thread that spun would take more
+  hold.release();
+  transfers.clear();
+  for (const auto& buffer : buffers) CHECK(same_bytes(to_host(buffer, buffer.stream()), values));
+  CHECK_FALSE(hold.timed_out());
+}
+
+TEST_CASE("threads start hundreds of transfers on one stream and on their own") {
+  const FreshStaging staging({.max_bytes = 2 * mib});
+  const Stream common = Stream::create();
+  const auto work = [&](std::size_t thread) {
+    const Stream stream = thread % 2 == 0 ? common : Stream::create();
+    const auto values = pattern<std::byte>(2 * mib, thread);
+    Bytes back(values.size());
+    DeviceBuffer<std::byte> device(values.size(), stream);
+    std::vector<Transfer> transfers;
+    for (std::size_t at = 0, size = 1; at < values.size(); at += size) {
+      size = std::min(size * 7 % 99'991, values.size() - at);
+      const auto view = device.subview(at, size);
+      transfers.push_back(start_copy(std::span(values).subspan(at, size), view, stream));
+      transfers.push_back(start_copy(view, std::span(back).subspan(at, size), stream));
+    }
+    transfers.back().wait();
+    return std::memcmp(back.data(), values.data(), values.size()) == 0;
+  };
+  std::vector<std::future<bool>> threads;
+  for (std::size_t i = 0; i < 6; ++i) threads.push_back(std::async(std::launch::async, work, i));
+  for (auto& thread : threads) CHECK(thread.get());
+}
+
+TEST_CASE("a transfer reads a file that an earlier one has yet to write") {
+  const FreshStaging staging({.max_bytes = 2 * mib});
+  const Stream stream = Stream::create();
+  const auto values = pattern<std::byte>(GENERATE(10U, 5 * mib + 3));
+  const ScratchFile scratch;
+  const File file = File::create(scratch.path(), {GENERATE(IoMode::automatic, IoMode::direct)});
+  const FileRange range = file.range(4 * gib - 5, values.size());
+  auto source = to_device(values, stream);
+  DeviceBuffer<std::byte> device(values.size(), stream);
+  std::size_t progress = 0;
+  const auto note = [&](std::size_t done, std::size_t) { progress = done; };
+
+  Hold hold(stream);
+  start_copy(std::move(source), range, stream);
+  const Transfer transfer = start_copy(range.with_progress(note), device, stream);
+  const auto releaser = release_soon(hold);
+  CHECK(same_bytes(to_host(to_device(range, stream), stream), values));
+  transfer.wait();
+  CHECK(progress == values.size());
+  CHECK(same_bytes(to_host(device, stream), values));
+  CHECK(same_bytes(scratch.contents(range.offset()), values));
+  CHECK_FALSE(hold.timed_out());
+}
+
+TEST_CASE("an I/O error lets the stream go on, and is thrown by wait or else reported") {
+  const FreshStaging staging({.max_bytes = mib});
+  ErrorRecorder errors;
+  const Stream stream = Stream::create();
+  const auto values = pattern<std::byte>(4 * mib);
+  const ScratchFile scratch(values);
+  const FileRange range = File::open(scratch.path()).range();
+  const FileRange full = File::open_for_update("/dev/full").range(0, values.size());
+  DeviceBuffer<std::byte> device(values.size(), stream);
+
+  Hold hold(stream);
+  const Transfer shrunk = start_copy(range, device, stream);
+  Transfer ignored = start_copy(device, full, stream);
+  start_copy(DeviceBuffer<std::byte>(values.size(), stream), full, stream);
+  const Transfer later = start_copy(values, device, stream);
+  REQUIRE(ftruncate(scratch.descriptor(), 3'000'000) == 0);
+  hold.release();
+  CHECK(same_bytes(to_host(device, stream), values));
+  CHECK(shrunk.ready());
+  CHECK_REFUSED(std::system_error, Mentions(scratch.path(), 3'000'000), shrunk.wait());
+  ignored = Transfer();
+  drain();
+  const auto reported = errors.take();
+  CHECK(reported.size() == 2);
+  for (const std::string& message : reported)
+    CHECK_THAT(message, Mentions("/dev/full", "No space"));
+  CHECK_REFUSED(std::system_error, Mentions(3'000'000), start_copy(range, device, stream));
+
+  set_staging_options({.enabled = false});
+  const Transfer unstaged = start_copy(device, full, stream);
+  CHECK_REFUSED(std::system_error, Mentions("No space"), unstaged.wait());
+}
+
+TEST_CASE("a refused transfer leaves a moved source with its caller, and a capture whole") {
+  const Stream stream = Stream::create();
+  DeviceBuffer<int> device(10, stream);
+  DeviceBuffer<int> other(10, stream);
+  std::vector<int> values(11);
+  // NOLINTBEGIN(bugprone-use-after-move): that nothing is taken is the point
+  CHECK_REFUSED(std::invalid_argument, Mentions(11, 10),
+                start_copy(std::move(values), device, stream));
+  REQUIRE(values.size() == 11);
+  values.pop_back();
+  const Graph graph(stream.get(), [&] {
+    CHECK_REFUSED(std::invalid_argument, Mentions("start_copy", "captured"),
+                  start_copy(std::move(values), device, stream));
+    CHECK_REFUSED(std::invalid_argument, Mentions("start_copy", "captured"),
+                  start_copy(std::move(other), device, stream));
+  });
+  CHECK((values.size() == 10 && other.size() == 10));
+  // NOLINTEND(bugprone-use-after-move)
+}
+
+TEST_CASE("a transfer can be deleted in a later callback of its stream") {
+  ErrorRecorder errors;
+  const Stream stream = Stream::create();
+  const HostMemory host(GENERATE(HostKind::pageable, HostKind::pooled), mib);
+  write_pattern(host.bytes(), 1);
+  DeviceBuffer<std::byte> device(mib, stream);
+  REQUIRE_CUDA(cudaLaunchHostFunc(
+      stream.get(), [](void* transfer) { delete static_cast<Transfer*>(transfer); },
+      new Transfer(start_copy(host.bytes(), device, stream))));
+  CHECK(same_bytes(to_host(device, stream), host.bytes()));
+  CHECK(errors.take().empty());
+}
+
+TEST_CASE("neither fork nor exit leaves a stream waiting for a transfer") {
+  lifetime::require_child_processes();
+  CHECK(lifetime::complaints_of(lifetime::program("transfer_exit")).empty());
+}
+
+}  // namespace
+}  // namespace gpubuf::test
