@@ -28,12 +28,18 @@ __global__ void copy_kernel(const CopyPiece* pieces) {
   copy_body(own, threadIdx.x, blockDim.x);
 }
 
+__global__ void rows_kernel(const RowsJob job) {
+  rows_body(job, std::size_t{blockIdx.x} * blockDim.x + threadIdx.x,
+            std::size_t{gridDim.x} * blockDim.x);
+}
+
 }  // namespace
 
 cudaError_t load_kernels() {
   cudaFuncAttributes attributes{};
-  const cudaError_t result = cudaFuncGetAttributes(&attributes, fill_kernel);
-  return result != cudaSuccess ? result : cudaFuncGetAttributes(&attributes, copy_kernel);
+  cudaError_t result = cudaFuncGetAttributes(&attributes, fill_kernel);
+  if (result == cudaSuccess) result = cudaFuncGetAttributes(&attributes, copy_kernel);
+  return result != cudaSuccess ? result : cudaFuncGetAttributes(&attributes, rows_kernel);
 }
 
 // cudaLaunchKernel returns its own result; after <<<>>> it could not be told from an older error.
@@ -49,6 +55,13 @@ cudaError_t launch_fill(const FillJob& job, cudaStream_t stream) {
 cudaError_t launch_copy(const CopyPiece* pieces, std::size_t count, cudaStream_t stream) {
   void* arguments[] = {&pieces};
   return cudaLaunchKernel(reinterpret_cast<const void*>(copy_kernel), static_cast<unsigned>(count),
+                          block_threads, arguments, 0, stream);
+}
+
+cudaError_t launch_rows(const RowsJob& job, cudaStream_t stream) {
+  const std::size_t blocks = (job.bytes - 1) / (block_threads * sizeof(Word16)) + 1;
+  void* arguments[] = {const_cast<RowsJob*>(&job)};
+  return cudaLaunchKernel(reinterpret_cast<const void*>(rows_kernel), static_cast<unsigned>(blocks),
                           block_threads, arguments, 0, stream);
 }
 

@@ -33,6 +33,17 @@ struct CopyPiece {
   std::size_t bytes;
 };
 
+/// Bytes that lie end to end in pinned memory, and in rows on the device.
+struct RowsJob {
+  std::byte* packed;  // aligned to a Word16, and padded to a whole one
+  std::size_t bytes;
+  std::byte* row;      // the start of the row that has the first byte
+  std::size_t column;  // that byte's place in it
+  std::size_t width;
+  std::size_t pitch;
+  bool fills_rows;
+};
+
 // These need a CallScope.
 
 /// Loads every kernel into the current context.
@@ -40,6 +51,7 @@ cudaError_t load_kernels();
 cudaError_t launch_fill(const FillJob& job, cudaStream_t stream);
 /// `pieces` is in pinned memory, and is read when the kernel runs.
 cudaError_t launch_copy(const CopyPiece* pieces, std::size_t count, cudaStream_t stream);
+cudaError_t launch_rows(const RowsJob& job, cudaStream_t stream);
 
 template <std::copyable Word>
 __host__ __device__ void move_word(std::byte* to, const std::byte* from) {
@@ -90,6 +102,40 @@ __host__ __device__ inline void copy_body(const CopyPiece& piece, std::size_t th
   if (skew % 16 == 0) return copy_words<Word16>(piece, thread, threads);
   if (skew % 4 == 0) return copy_words<std::uint32_t>(piece, thread, threads);
   copy_words<std::uint8_t>(piece, thread, threads);
+}
+
+// However narrow the rows are, the link is crossed in whole words of 16 bytes.
+template <std::copyable Word>
+__host__ __device__ void rows_words(const RowsJob& job, std::size_t thread, std::size_t threads) {
+  constexpr std::size_t count = sizeof(Word16) / sizeof(Word);
+  struct alignas(Word16) Group {
+    Word words[count];
+  };
+  for (std::size_t at = thread * sizeof(Group); at < job.bytes; at += threads * sizeof(Group)) {
+    Group group{};
+    if (job.fills_rows) move_word<Group>(reinterpret_cast<std::byte*>(&group), job.packed + at);
+    std::size_t row = (job.column + at) / job.width;
+    std::size_t column = job.column + at - row * job.width;
+    for (std::size_t i = 0; i < count; ++i) {
+      if (at + i * sizeof(Word) >= job.bytes) continue;
+      auto* const held = reinterpret_cast<std::byte*>(&group.words[i]);
+      std::byte* const place = job.row + row * job.pitch + column;
+      job.fills_rows ? move_word<Word>(place, held) : move_word<Word>(held, place);
+      column += sizeof(Word);
+      row += column == job.width ? 1 : 0;
+      column = column == job.width ? 0 : column;
+    }
+    if (!job.fills_rows) move_word<Group>(job.packed + at, reinterpret_cast<std::byte*>(&group));
+  }
+}
+
+__host__ __device__ inline void rows_body(const RowsJob& job, std::size_t thread,
+                                          std::size_t threads) {
+  const std::size_t bits =
+      reinterpret_cast<std::uintptr_t>(job.row) | job.column | job.width | job.pitch | job.bytes;
+  if (bits % 16 == 0) return rows_words<Word16>(job, thread, threads);
+  if (bits % 4 == 0) return rows_words<std::uint32_t>(job, thread, threads);
+  rows_words<std::uint8_t>(job, thread, threads);
 }
 
 }  // namespace gpubuf::detail

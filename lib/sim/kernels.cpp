@@ -1,6 +1,7 @@
 // The library's kernels as host loops.
 #include "cuda/kernels.hpp"
 
+#include <algorithm>
 #include <gpubuf/sim.hpp>
 #include <utility>
 #include <vector>
@@ -58,6 +59,24 @@ cudaError_t launch_copy(const CopyPiece* pieces, std::size_t count, cudaStream_t
       const CopyPiece here{on_host(pieces[i].from), on_host(pieces[i].to), pieces[i].bytes};
       for (std::size_t thread = 0; thread < threads; ++thread) copy_body(here, thread, threads);
     }
+  });
+}
+
+cudaError_t launch_rows(const RowsJob& job, cudaStream_t stream) {
+  load_on_demand();
+  const auto on_packed = job.fills_rows ? sim::reads : sim::writes;
+  const auto on_rows = job.fills_rows ? sim::writes : sim::reads;
+  const std::size_t words = (job.bytes - 1) / sizeof(Word16) + 1;
+  std::vector<sim::Access> accesses{on_packed(job.packed, words * sizeof(Word16))};
+  for (std::size_t done = 0, row = 0; done < job.bytes; done += accesses.back().bytes, ++row) {
+    const std::size_t column = row == 0 ? job.column : 0;
+    accesses.push_back(on_rows(job.row + row * job.pitch + column,
+                               std::min(job.width - column, job.bytes - done)));
+  }
+  return sim::launch(stream, "rows", std::move(accesses), [job] {
+    RowsJob here = job;
+    here.row = on_host(job.row);
+    for (std::size_t thread = 0; thread < threads; ++thread) rows_body(here, thread, threads);
   });
 }
 

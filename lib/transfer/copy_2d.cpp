@@ -9,7 +9,9 @@
 #include "cuda/errors.hpp"
 #include "staging/staging_memory.hpp"
 #include "transfer/route.hpp"
+#include "transfer/rows_cargo.hpp"
 #include "transfer/segments.hpp"
+#include "transfer/upload_ahead.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -17,6 +19,8 @@ namespace {
 // Narrower rows cost more to describe than to copy, and less than this is not worth the threads.
 constexpr std::size_t narrowest_packed_row = 256;
 constexpr std::size_t smallest_packed_copy = 1 * mib;
+// CUDA takes 35 ns or more for each narrower row, which from here on adds up to more than a ring.
+constexpr std::size_t fewest_narrow_rows = 1024;
 constexpr std::size_t rows_per_round = 32 * 1024;
 
 /// Rows, in bytes.
@@ -80,6 +84,23 @@ void pack_rows(const Rows& from, const Rows& to, std::size_t width, std::size_t 
   }
 }
 
+[[nodiscard]] bool pack_narrow_rows(const Rows& from, const Rows& to, std::size_t width,
+                                    std::size_t height, const ActiveStream& stream) {
+  const bool uploads = to.whole.on_device;
+  const Direction direction = uploads ? Direction::upload : Direction::download;
+  const Rows& host = uploads ? from : to;
+  const Rows& device = uploads ? to : from;
+  RowsCargo cargo({host.whole.data, host.pitch}, {device.whole.data, device.pitch}, width,
+                  direction);
+  const std::size_t bytes = width * height;
+  if (uploads &&
+      should_upload_ahead(std::array{CopyPiece{host.whole.data, nullptr, host.whole.bytes}}, bytes,
+                          stream))
+    return upload_ahead(cargo, bytes, 0, stream);
+  stream.synchronize();
+  return run_ring(cargo, bytes, direction, stream, Completion::queued);
+}
+
 void queue_rows(const Rows& from, const Rows& to, std::size_t width, std::size_t height,
                 StreamCall& call) {
   if (crosses_devices(from.whole, to.whole) || std::max(from.pitch, to.pitch) > INT_MAX) {
@@ -94,6 +115,10 @@ void queue_rows(const Rows& from, const Rows& to, std::size_t width, std::size_t
   if (pageable && width >= narrowest_packed_row && width * height >= smallest_packed_copy &&
       staging_limit() != 0) {
     return pack_rows(from, to, width, height, call);
+  }
+  if (pageable && width < narrowest_packed_row && height >= fewest_narrow_rows &&
+      staging_limit() != 0 && pack_narrow_rows(from, to, width, height, call.stream())) {
+    return;
   }
   const cudaError_t result = cudaMemcpy2DAsync(to.whole.data, to.pitch, from.whole.data, from.pitch,
                                                width, height, cudaMemcpyDefault, call.handle());

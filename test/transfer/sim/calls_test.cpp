@@ -131,5 +131,22 @@ TEST_CASE("a batch asks the driver no more for a thousand pinned members than fo
   CHECK(calls_for(1000) <= few + 10);
 }
 
+TEST_CASE("narrow rows are packed, also through a ring that is smaller than they are") {
+  const FreshStaging staging({.max_bytes = GENERATE(256 * kib, 128 * mib)});
+  constexpr std::size_t rows = 8192;
+  const Stream stream = Stream::create();
+  const auto values = pattern<std::byte>(rows * 128);
+  std::vector<std::byte> back(values.size());
+  DeviceBuffer<std::byte> device(rows * 160, stream);
+  const auto before = sim::call_count("cudaMemcpy2DAsync");
+  for (const std::size_t half : {0U, 64U}) {
+    copy_2d_async(std::span(values).subspan(half), 128, device.subview(half), 160, 64, rows,
+                  stream);
+  }
+  copy_2d_async(device, 160, back, 128, 128, rows, stream);
+  CHECK(same_bytes(back, values));
+  if (staging_options().max_bytes > mib) CHECK(sim::call_count("cudaMemcpy2DAsync") == before);
+}
+
 }  // namespace
 }  // namespace gpubuf::test
