@@ -44,9 +44,9 @@ void StreamState::begin_life(Context& context) {
   context_ = &context;
 }
 
-bool StreamState::try_open(Kind kind, Context& context) {
+bool StreamState::try_open(cudaStream_t handle, Kind kind, Context& context) {
   const std::lock_guard lock(lock_);
-  if (users_.load() != 0) return false;
+  if (users_.load() != 0 || handle_ != handle) return false;
   begin_life(context);
   kind_.store(kind);
   thread_ = this_thread_serial();
@@ -54,9 +54,14 @@ bool StreamState::try_open(Kind kind, Context& context) {
   return true;
 }
 
-bool StreamState::open_raw() {
+StreamRef StreamState::open_raw(cudaStream_t handle, bool& seen_live) {
+  if (try_retain()) {
+    StreamRef user = StreamRef::adopt(this);
+    return handle_ == handle ? std::move(user) : StreamRef();
+  }
   const std::lock_guard lock(lock_);
-  if (try_retain()) return false;
+  if (handle_ != handle) return {};
+  if (try_retain()) return StreamRef::adopt(this);
   std::optional<unsigned long long> id;
   const bool is_live = capture_status() == CaptureStatus::none;
   if (is_live) {
@@ -68,8 +73,26 @@ bool StreamState::open_raw() {
     life_->id_ = id;
   }
   kind_.store(Kind::raw, std::memory_order_relaxed);
+  was_opened_.store(true, std::memory_order_relaxed);
   users_.store(1, std::memory_order_release);
-  return is_live;
+  seen_live = is_live;
+  return StreamRef::adopt(this);
+}
+
+StreamState::Activity StreamState::look_at_activity() noexcept {
+  const bool was_opened = was_opened_.exchange(false, std::memory_order_relaxed);
+  if (has_users()) return Activity::recent;
+  if (kind() == Kind::owned) return Activity::destroyed;
+  return was_opened ? Activity::recent : Activity::none;
+}
+
+bool StreamState::try_pass_to(cudaStream_t handle) noexcept {
+  const std::unique_lock lock(lock_, std::try_to_lock);
+  if (!lock || users_.load() != 0) return false;
+  handle_ = as_raw_.handle_ = as_counted_.handle_ = handle;
+  kind_.store(Kind::raw);
+  was_opened_.store(true);
+  return true;
 }
 
 bool StreamState::try_retain() noexcept {

@@ -38,7 +38,8 @@ struct FreesFence {
 class StreamRef;
 
 /// Never destroyed. While it has users (buffers, counted handles, calls in progress) its handle is
-/// known to be alive; once the last has left, a raw handle is not touched again.
+/// known to be alive; once the last has left, a raw handle is not touched again, and the state may
+/// pass to another handle.
 class alignas(64) StreamState {
 public:
   enum class Kind { raw, owned, legacy, per_thread };
@@ -51,16 +52,26 @@ public:
   /// Dense, for tables.
   [[nodiscard]] std::size_t index() const noexcept { return index_; }
 
-  /// Becomes the first user of a new life. False if there are users still.
-  [[nodiscard]] bool try_open(Kind kind, Context& context);
-  /// Becomes a user of a raw handle, which the caller vouches for. True if it had to ask CUDA,
-  /// and the stream is in no capture.
-  bool open_raw();
+  /// Becomes the first user of a new life. False if there are users still, or if the state has
+  /// passed to another handle.
+  [[nodiscard]] bool try_open(cudaStream_t handle, Kind kind, Context& context);
+  /// Becomes a user of a raw handle, which the caller vouches for. Empty if the state has passed to
+  /// another handle. Sets `seen_live` if it had to ask CUDA, and the stream is in no capture.
+  [[nodiscard]] StreamRef open_raw(cudaStream_t handle, bool& seen_live);
   [[nodiscard]] bool try_retain() noexcept;
   /// A hint: it can change at any moment.
   [[nodiscard]] bool has_users() const noexcept {
     return users_.load(std::memory_order_relaxed) != 0;
   }
+
+  enum class Activity {
+    recent,     ///< it has users, or has had one since the last look
+    none,       ///< its stream may be alive or not
+    destroyed,  ///< by the library
+  };
+  [[nodiscard]] Activity look_at_activity() noexcept;
+  /// False if it has users. What its lives left in pools is handled as when CUDA reuses a handle.
+  [[nodiscard]] bool try_pass_to(cudaStream_t handle) noexcept;
 
   // These need a user.
 
@@ -118,9 +129,10 @@ private:
 
   // What a warm allocation touches comes first, in one cache line.
   std::atomic<std::size_t> users_{0};  // goes to and from 0 under lock_ only
-  cudaStream_t const handle_;
+  cudaStream_t handle_;                // changes only while there is no user
   const std::size_t index_;
   std::atomic<Kind> kind_{Kind::raw};
+  std::atomic<bool> was_opened_{true};
   // These three change only while there is no user.
   Context* context_ = nullptr;
   LifePtr life_;

@@ -1,39 +1,65 @@
 #include "order/stream_table.hpp"
 
 #include <array>
+#include <chrono>
 #include <deque>
 
 namespace gpubuf::detail {
 namespace {
 
+using Activity = StreamState::Activity;
 using Kind = StreamState::Kind;
 
-/// Entries are only ever added, so reading takes no lock. There is one for each distinct handle,
-/// and CUDA reuses those.
+// A handle is the address of the driver's object, and a busy process can go through thousands
+// before it meets one again. So a new handle takes over the state of one that is out of use, and
+// with it an arena in every pool. Nobody tells the library that a raw stream has been destroyed;
+// one that was not loses only its place in those pools.
+constexpr std::chrono::milliseconds out_of_use_after{100};
+constexpr int looks_for_spare_entry = 4;
+
+/// Reading takes no lock. Entries are never destroyed but can change their key, so a reader may
+/// miss one, and must check what it has found.
 class HandleTable {
 public:
+  struct Entry;
+  using Link = std::atomic<Entry*>;
   struct Entry {
-    std::atomic<cudaStream_t> key;  // cleared when the handle has died under its users
-    Entry* next;
+    explicit Entry(cudaStream_t handle) noexcept : state(handle) {}
+
+    std::atomic<cudaStream_t> key{nullptr};  // cleared when the handle has died under its users
+    Link next{nullptr};
     StreamState state;
+    // Under the table's lock.
+    Link* bucket = nullptr;
+    Entry* next_of_all = this;  // a ring
+    std::chrono::steady_clock::time_point active_at;
   };
 
   Entry& find_or_add(cudaStream_t handle) {
     constexpr std::uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-    auto& bucket = buckets_[reinterpret_cast<std::uintptr_t>(handle) * golden_ratio >> (64 - bits)];
+    Link& bucket = buckets_[reinterpret_cast<std::uintptr_t>(handle) * golden_ratio >> (64 - bits)];
     if (Entry* const entry = find(bucket, handle)) return *entry;
     const std::lock_guard lock(mutex_);
     if (Entry* const entry = find(bucket, handle)) return *entry;
-    bucket.store(new Entry{handle, bucket.load(), StreamState(handle)});
-    return *bucket.load();
+    Entry* entry = take_spare(handle);
+    if (entry == nullptr) {
+      entry = new Entry(handle);
+      if (hand_ != nullptr) entry->next_of_all = std::exchange(hand_->next_of_all, entry);
+      hand_ = entry;
+    }
+    entry->key.store(handle);
+    entry->bucket = &bucket;
+    entry->next.store(bucket.load());
+    bucket.store(entry);
+    return *entry;
   }
 
   std::vector<StreamState*> states() {
     std::vector<StreamState*> all;
-    for (const auto& bucket : buckets_) {
-      for (Entry* entry = bucket.load(); entry != nullptr; entry = entry->next) {
-        if (entry->key.load() != nullptr) all.push_back(&entry->state);
-      }
+    const std::lock_guard lock(mutex_);
+    for (Entry* entry = hand_; entry != nullptr;) {
+      if (entry->key.load() != nullptr) all.push_back(&entry->state);
+      entry = entry->next_of_all != hand_ ? entry->next_of_all : nullptr;
     }
     return all;
   }
@@ -41,14 +67,33 @@ public:
 private:
   static constexpr int bits = 12;
 
-  static Entry* find(const std::atomic<Entry*>& bucket, cudaStream_t handle) noexcept {
+  static Entry* find(const Link& bucket, cudaStream_t handle) noexcept {
     Entry* entry = bucket.load();
-    while (entry != nullptr && entry->key.load() != handle) entry = entry->next;
+    while (entry != nullptr && entry->key.load() != handle) entry = entry->next.load();
     return entry;
   }
 
-  std::array<std::atomic<Entry*>, std::size_t{1} << bits> buckets_{};
+  // Needs mutex_. The entry is in no bucket afterwards.
+  Entry* take_spare(cudaStream_t handle) noexcept {
+    const auto now = std::chrono::steady_clock::now();
+    for (int look = 0; hand_ != nullptr && look < looks_for_spare_entry; ++look) {
+      Entry& entry = *(hand_ = hand_->next_of_all);
+      const Activity activity = entry.state.look_at_activity();
+      if (activity == Activity::recent) entry.active_at = now;
+      const bool is_spare =
+          activity == Activity::destroyed || now - entry.active_at >= out_of_use_after;
+      if (!is_spare || !entry.state.try_pass_to(handle)) continue;
+      Link* link = entry.bucket;
+      while (link->load() != &entry) link = &link->load()->next;
+      link->store(entry.next.load());
+      return &entry;
+    }
+    return nullptr;
+  }
+
+  std::array<Link, std::size_t{1} << bits> buckets_{};
   Mutex<LockRank::stream_table> mutex_;
+  Entry* hand_ = nullptr;  // where the last look for a spare entry ended
 };
 
 constinit HandleTable table;
@@ -83,7 +128,8 @@ StreamRef legacy_stream(Context& context) {
     const std::lock_guard lock(states.mutex);
     if (!is_current()) {
       StreamState& state = states.legacy.emplace_back(cudaStreamLegacy);
-      static_cast<void>(state.try_open(Kind::legacy, context));  // that user never leaves
+      static_cast<void>(
+          state.try_open(cudaStreamLegacy, Kind::legacy, context));  // that user never leaves
       slot.store(&state);
     }
   }
@@ -102,7 +148,8 @@ StreamRef this_thread_stream(Context& context) {
   for (std::size_t i = 0; !stream; ++i) {
     if (i == states.per_thread.size()) states.per_thread.emplace_back(cudaStreamPerThread);
     StreamState& state = states.per_thread[i];
-    if (state.try_open(Kind::per_thread, context)) stream = StreamRef::adopt(&state);
+    if (state.try_open(cudaStreamPerThread, Kind::per_thread, context))
+      stream = StreamRef::adopt(&state);
   }
   return stream;
 }
@@ -119,8 +166,9 @@ Stream default_stream_on(int device, const Stream& stream) {
 StreamRef register_created(cudaStream_t handle, Context& context) {
   while (true) {
     HandleTable::Entry& entry = table.find_or_add(handle);
-    if (entry.state.try_open(Kind::owned, context)) return StreamRef::adopt(&entry.state);
-    entry.key.store(nullptr);
+    if (entry.state.try_open(handle, Kind::owned, context)) return StreamRef::adopt(&entry.state);
+    cudaStream_t key = handle;
+    entry.key.compare_exchange_strong(key, nullptr);
   }
 }
 
@@ -130,8 +178,8 @@ StreamRef resolve_uncounted(cudaStream_t handle, bool& seen_live) {
   if (handle == nullptr) return legacy_stream(Context::current());
   while (true) {
     HandleTable::Entry& entry = table.find_or_add(handle);
-    if (!entry.state.try_retain()) seen_live = entry.state.open_raw();
-    StreamRef stream = StreamRef::adopt(&entry.state);
+    StreamRef stream = entry.state.open_raw(handle, seen_live);
+    if (!stream) continue;
     if (stream->context().alive()) return stream;
     entry.key.store(nullptr);
   }

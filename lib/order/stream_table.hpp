@@ -17,7 +17,7 @@ Stream default_stream_on(int device, const Stream& stream);
 /// For a handle that CUDA has just made.
 StreamRef register_created(cudaStream_t handle, Context& context);
 
-/// Every stream that the library has met, but for the default ones.
+/// Every stream that the library still has a state for, but for the default ones.
 std::vector<StreamState*> named_streams();
 
 StreamRef resolve_uncounted(cudaStream_t handle, bool& seen_live);
