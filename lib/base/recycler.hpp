@@ -45,6 +45,15 @@ public:
     for (Base* const object : objects) spare_.push_back(static_cast<T*>(object));
   }
 
+  /// Every object that has been made, taken or not. Other threads may be using them.
+  template <std::invocable<T&> Visit>
+  void for_each(Visit visit) {
+    std::unique_lock lock(lock_);
+    const std::vector<std::span<T>> slabs = slabs_;
+    lock.unlock();
+    for (const std::span<T> slab : slabs) std::ranges::for_each(slab, visit);
+  }
+
 private:
   // Large slabs get huge pages, which keeps a million live blocks from missing the TLB.
   static constexpr std::size_t smallest_slab = 256;
@@ -56,14 +65,14 @@ private:
     slabs_.reserve(slabs_.size() + 1);
     T* const slab = static_cast<T*>(allocate_host(count * sizeof(T), alignof(T)));
     std::uninitialized_default_construct_n(slab, count);
-    slabs_.push_back(slab);
+    slabs_.emplace_back(slab, count);
     for (std::size_t i = count; i-- != 0;) spare_.push_back(slab + i);
     made_ += count;
   }
 
   SpinLock<LockRank::recycler> lock_;
   std::vector<T*> spare_;
-  std::vector<T*> slabs_;
+  std::vector<std::span<T>> slabs_;
   std::size_t made_ = 0;
 };
 

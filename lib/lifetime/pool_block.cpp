@@ -8,12 +8,15 @@
 
 #include "base/recycler.hpp"
 #include "base/text.hpp"
+#include "observe/labels.hpp"
 
 namespace gpubuf::detail {
 namespace {
 
 class PoolBlocks final : public heap::BlockSource {
 public:
+  PoolBlocks() noexcept { mark_block_labels = mark_labels; }
+
   void take(std::span<heap::Block*> blocks) override {
     std::array<PoolBlock*, heap::Heap::restock_count> taken{};
     recycler_.take(std::span(taken).first(blocks.size()));
@@ -22,6 +25,10 @@ public:
   void give(std::span<heap::Block* const> blocks) noexcept override { recycler_.give(blocks); }
 
 private:
+  static void mark_labels(LabelMarks& marks) {
+    immortal<PoolBlocks>().recycler_.for_each([&](PoolBlock& block) { marks.mark(block.label); });
+  }
+
   Recycler<PoolBlock> recycler_;
 };
 
