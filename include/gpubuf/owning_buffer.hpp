@@ -52,7 +52,7 @@ public:
 
   /// Takes over memory that `policy` can free. If this throws, the memory is still yours.
   [[nodiscard]] static DeviceBuffer adopt(T* data, std::size_t count, const Stream& stream,
-                                          Policy policy = Policy()) requires(!pooled) {
+                                          Policy policy = Policy()) requires Holder::can_adopt {
     detail::check_array(data, bytes_of(count), sizeof(T), alignof(T));
     DeviceBuffer result(Holder(std::move(policy)), {});
     auto* const memory = const_cast<std::remove_const_t<T>*>(data);
@@ -62,7 +62,7 @@ public:
 
   /// The inverse of adopt. The home stream is made to wait for the uses on other streams, so the
   /// memory can be freed in its order; a graph that uses it is yours to outlive.
-  [[nodiscard]] T* release() requires(!pooled) {
+  [[nodiscard]] T* release() requires Holder::can_adopt {
     if (record() != nullptr) detail::policy_release(*record(), this->data());
     return std::exchange(this->extent(), {}).data;
   }
@@ -104,8 +104,12 @@ public:
   }
 
   /// Keeps the leading elements, with what other streams are known to be writing to them. New
-  /// elements are uninitialised. Both sizes are allocated for a moment.
+  /// elements are uninitialised. Unless the policy can do without a copy, both sizes are allocated
+  /// for a moment.
   void resize(std::size_t count) requires std::copy_constructible<Policy> {
+    detail::Allocation same{const_cast<std::remove_const_t<T>*>(this->data()),
+                            this->extent().ticket};
+    if (record() != nullptr && holder_.try_resize(same, bytes_of(count))) return take(same, count);
     if (count == this->size()) return detail::end_views(this->extent().ticket);
     const detail::Allocation copy = allocate_copy(holder_, count);
     free();

@@ -17,6 +17,9 @@ namespace gpubuf {
 /// `deallocate` frees in the stream's order. Neither is called with zero bytes, and the stream's
 /// device is current in both. Buffers move without throwing, so a policy's move that throws ends
 /// the program.
+///
+/// A policy may also have `bool try_resize(data, bytes, new_bytes, stream)`, which changes a
+/// block's size where it lies, in the stream's order. If it returns false, `resize` copies.
 template <class P>
 concept AllocationPolicy = std::move_constructible<P> &&
     requires(P& policy, void* data, std::size_t bytes, const Stream& stream) {
@@ -36,6 +39,9 @@ public:
 
   [[nodiscard]] void* allocate(std::size_t bytes, const Stream& stream) const;
   void deallocate(void* data, std::size_t bytes, const Stream& stream) const noexcept;
+  /// False unless `stream` is the one that allocated the block, and there is room.
+  [[nodiscard]] bool try_resize(void* data, std::size_t bytes, std::size_t new_bytes,
+                                const Stream& stream) const;
 
   /// Null for the default pool.
   [[nodiscard]] const DevicePool* pool() const noexcept { return pool_ ? &*pool_ : nullptr; }

@@ -50,25 +50,52 @@ Block& Heap::carve(Block& block, std::uintptr_t address, std::size_t size) noexc
   return *part;
 }
 
-void Heap::add(Bundle&& space) noexcept {
-  GPUBUF_ASSERT(space.empty() || space.source_ == &source_);
-  size_ += std::exchange(space.bytes_, 0);
-  while (!space.empty()) {
-    const auto added = spans_.insert(space.spans_.extract(space.spans_.begin())).position;
-    Span& span = added->second;
-    GPUBUF_ASSERT(added == spans_.begin() || std::prev(added)->second.top.address <= added->first);
-    GPUBUF_ASSERT(std::next(added) == spans_.end() || span.top.address <= std::next(added)->first);
-    Block& block = *span.bottom.above;
-    block.address = added->first;
-    block.size = span.top.address - added->first;
-    block.free = false;
-    link(span.bottom, block);
-    link(block, span.top);
-
-    join(added, std::next(added));
-    if (added != spans_.begin()) join(std::prev(added), added);
-    free(block);
+bool Heap::try_resize(Block& block, std::size_t size) {
+  GPUBUF_ASSERT(!block.free && size != 0 && size % granule == 0);
+  merge_delayed();
+  stock(1);
+  if (size > block.size) {
+    if (!block.above->free || block.size + block.above->size < size) return false;
+    free_bytes_ -= block.above->size;
+    absorb(block, *block.above);
   }
+  if (size < block.size) free(split(block, size));
+  return true;
+}
+
+Range Heap::room_above(const Block& block) noexcept {
+  merge_delayed();
+  return {block.end(), block.above->free ? block.above->size : 0,
+          std::prev(spans_.upper_bound(block.address))->second.region};
+}
+
+void Heap::add(Bundle&& space) noexcept {
+  while (!space.empty()) free(add_first(space));
+}
+
+Block& Heap::add_allocated(Bundle&& space) noexcept {
+  GPUBUF_ASSERT(space.spans_.size() == 1);
+  return add_first(space);
+}
+
+Block& Heap::add_first(Bundle& space) noexcept {
+  GPUBUF_ASSERT(space.source_ == &source_);
+  const auto added = spans_.insert(space.spans_.extract(space.spans_.begin())).position;
+  Span& span = added->second;
+  GPUBUF_ASSERT(added == spans_.begin() || std::prev(added)->second.top.address <= added->first);
+  GPUBUF_ASSERT(std::next(added) == spans_.end() || span.top.address <= std::next(added)->first);
+  Block& block = *span.bottom.above;
+  block.address = added->first;
+  block.size = span.top.address - added->first;
+  block.free = false;
+  space.bytes_ -= block.size;
+  size_ += block.size;
+  link(span.bottom, block);
+  link(block, span.top);
+
+  join(added, std::next(added));
+  if (added != spans_.begin()) join(std::prev(added), added);
+  return block;
 }
 
 void Heap::join(Spans::iterator lower, Spans::iterator upper) noexcept {

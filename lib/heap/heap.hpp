@@ -83,6 +83,12 @@ public:
     }
   }
 
+  /// Changes the size of an allocated block, and not its address. False if what lies above is not
+  /// free.
+  [[nodiscard]] bool try_resize(Block& block, std::size_t size);
+  /// The free range above an allocated block, which may be empty, with its region.
+  [[nodiscard]] Range room_above(const Block& block) noexcept;
+
   /// A node that stands for no memory, to be given back to drop().
   Block& placeholder() {
     stock(1);
@@ -101,6 +107,8 @@ public:
   /// Takes over ranges, as free space.
   void add(Bundle&& space) noexcept;
   void add(const Range& range) { add(Bundle(range, source_)); }
+  /// Takes over one range, as an allocated block.
+  Block& add_allocated(Bundle&& space) noexcept;
   /// Gives up a whole block, free or allocated, or part of a free one.
   void extract(Block& block, Bundle& into) { extract(block, block.address, block.size, into); }
   void extract(Block& block, std::uintptr_t address, std::size_t size, Bundle& into);
@@ -209,6 +217,7 @@ private:
 
   Block* allocate_slow(std::size_t size, std::size_t alignment, Search search);
   Block& carve(Block& block, std::uintptr_t address, std::size_t size) noexcept;
+  Block& add_first(Bundle& space) noexcept;
   void join(Spans::iterator lower, Spans::iterator upper) noexcept;
 
   Block* spares_ = nullptr;

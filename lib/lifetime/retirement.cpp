@@ -1,9 +1,27 @@
 #include "lifetime/retirement.hpp"
 
-namespace gpubuf::detail {
+#include "order/capture_order.hpp"
 
-bool Retirement::order_on_home(const ActiveStream& home) {
-  return home.is_live() && (!uses_ || (!uses_->is_in_graph() && uses_->try_order_before(home)));
+namespace gpubuf::detail {
+namespace {
+
+bool try_order_on(const ActiveStream& home, UseSet* uses) {
+  return home.is_live() && (uses == nullptr || (!uses->is_in_graph() && uses->try_order_before(home)));
+}
+
+}  // namespace
+
+bool try_order_uses(const AllocationRecord& record, const ActiveStream& home) {
+  return try_order_on(home, record.uses.load());
+}
+
+bool Retirement::order_on_home(const ActiveStream& home) { return try_order_on(home, uses_.get()); }
+
+std::optional<std::vector<cudaGraphNode_t>> Retirement::last_nodes(const ActiveStream& home) {
+  if (capture_ == 0 || capture_ != home.capture_id()) return std::nullopt;
+  std::vector<cudaGraphNode_t> nodes = capture_tips(home.handle());
+  if (uses_ && !uses_->add_nodes(capture_, nodes)) return std::nullopt;
+  return nodes;
 }
 
 bool Retirement::order_in_graph(const ActiveStream& home) {

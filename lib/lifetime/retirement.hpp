@@ -2,6 +2,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "lifetime/record.hpp"
 #include "order/active_stream.hpp"
@@ -33,6 +35,10 @@ public:
   /// The same for memory that is a node of the graph which the home is still capturing.
   [[nodiscard]] bool order_in_graph(const ActiveStream& home);
 
+  /// Nodes that all work on the memory comes before. Nothing unless all of that is in the capture
+  /// that it was made in, and the home still is. Needs a CallScope.
+  [[nodiscard]] std::optional<std::vector<cudaGraphNode_t>> last_nodes(const ActiveStream& home);
+
   /// All that must be over for the memory to be idle. Safe in a CUDA callback.
   [[nodiscard]] Prerequisites prerequisites();
   /// The same but for the home's own work.
@@ -43,5 +49,8 @@ private:
   std::unique_ptr<UseSet> uses_;
   std::uint64_t capture_;
 };
+
+/// Retirement::order_on_home for a record that is resized in place, and goes on.
+[[nodiscard]] bool try_order_uses(const AllocationRecord& record, const ActiveStream& home);
 
 }  // namespace gpubuf::detail

@@ -2,6 +2,7 @@
 
 #include "cuda/errors.hpp"
 #include "observe/hooks.hpp"
+#include "order/graph_fence.hpp"
 
 namespace gpubuf::detail {
 
@@ -24,10 +25,7 @@ void StreamCall::touch_away(AllocationRecord& record) {
     }
     record.home->context().require_alive();
   }
-  if (stream().is_capturing()) {
-    if (!graph_) graph_ = stream().graph_fence();
-    uses.add_graph(graph_);
-  }
+  if (stream().is_capturing()) touch_in_graph(record, uses);
   if (at_home) return;
   if (!fence_) fence_ = Fence::event(stream().context());
   if (touched_.size() == touched_.capacity()) touched_.reserve(2 * touched_.size() + 2);
@@ -35,13 +33,24 @@ void StreamCall::touch_away(AllocationRecord& record) {
   touched_.push_back(&uses);
 }
 
+void StreamCall::touch_in_graph(const AllocationRecord& record, UseSet& uses) {
+  if (!graph_) graph_ = stream().graph_fence();
+  uses.add_graph(graph_);
+  GraphFence& graph = GraphFence::of(graph_);
+  if (record.capture == graph.of_capture()) return graph.note_touch(record.data, nullptr);
+  const bool home_is_captured =
+      record.home != nullptr && record.home->capture_status() != CaptureStatus::none;
+  graph.note_touch(record.data, home_is_captured ? record.home->life() : nullptr);
+}
+
 void StreamCall::leave_fence() noexcept {
   StreamState& state = stream().state();
   const bool recorded = !finished_ && retry_or_report([&] {
     fence_->record(handle(), state.life(), stream().capture_id());
   });
-  const bool is_lost = !finished_ && !recorded && stream().is_live() &&
-                       consume_error(cudaStreamSynchronize(handle())) != cudaSuccess;
+  const bool is_lost =
+      !finished_ && !recorded &&
+      (!stream().is_live() || consume_error(cudaStreamSynchronize(handle())) != cudaSuccess);
   for (UseSet* const uses : touched_) {
     if (is_lost) retry_or_report([&] { uses->lose_track_of(state); });
     uses->end_call(stream(), recorded ? fence_ : nullptr);

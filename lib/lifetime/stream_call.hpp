@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lifetime/record.hpp"
+#include "lifetime/sleepers.hpp"
 #include "order/active_stream.hpp"
 
 namespace gpubuf::detail {
@@ -23,8 +24,11 @@ public:
 
   /// Makes the stream wait until the memory is ready. Null is borrowed memory.
   void touch(AllocationRecord* record) {
-    if (record != nullptr && (record->home != &stream().state() || !stream().is_live()))
-      touch_away(*record);
+    if (record == nullptr) return;
+    if (Sleeper::any()) [[unlikely]] {
+      Sleeper::refuse(record->data);
+    }
+    if (record->home != &stream().state() || !stream().is_live()) touch_away(*record);
   }
 
   /// Waits for the stream, after which there is nothing left to protect.
@@ -35,6 +39,7 @@ public:
 
 private:
   void touch_away(AllocationRecord& record);
+  void touch_in_graph(const AllocationRecord& record, UseSet& uses);
   void leave_fence() noexcept;
 
   FencePtr graph_;

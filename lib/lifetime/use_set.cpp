@@ -6,6 +6,8 @@
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
 #include "lifetime/record.hpp"
+#include "order/capture_order.hpp"
+#include "order/graph_fence.hpp"
 
 namespace gpubuf::detail {
 
@@ -108,6 +110,7 @@ void UseSet::close(const ActiveStream& stream) {
 bool UseSet::wait_for_streams(const ActiveStream& home) {
   const std::uint64_t capture = home.capture_id();
   bool complete = true;
+  for (const FencePtr& graph : graphs_) home.wait(GraphFence::of(graph).launches());
   for (const auto& [life, use] : uses_) {
     home.wait(use.fence);
     if (use.captured && use.captured->capture() == capture) home.wait(use.captured);
@@ -162,6 +165,26 @@ bool UseSet::is_in_graph(const FencePtr& except) {
   const std::lock_guard lock(mutex_);
   return !std::ranges::all_of(
       graphs_, [&](const FencePtr& graph) { return graph == except || graph->reached(); });
+}
+
+bool UseSet::add_nodes(std::uint64_t capture, std::vector<cudaGraphNode_t>& nodes) {
+  const std::lock_guard lock(mutex_);
+  const auto is_no_obstacle = [&](const FencePtr& graph) {
+    return GraphFence::of(graph).of_capture() == capture || graph->known_reached();
+  };
+  if (!late_.empty() || !std::ranges::all_of(graphs_, is_no_obstacle)) return false;
+  const auto add = [&](const std::vector<cudaGraphNode_t>& more) {
+    nodes.insert(nodes.end(), more.begin(), more.end());
+  };
+  for (const auto& [life, use] : uses_) {
+    if (use.fence && !use.fence->reached()) return false;
+    if (use.captured && use.captured->capture() != capture) return false;
+    if (use.captured) add(use.captured->nodes());
+    if (!use.open) continue;
+    if (use.opened_in != capture) return false;
+    add(capture_tips(use.open->handle()));
+  }
+  return true;
 }
 
 void UseSet::add_to(Prerequisites& all, std::uint64_t capture) {

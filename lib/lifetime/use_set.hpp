@@ -39,6 +39,9 @@ public:
   /// Whether a graph other than `except`, which may be null, still holds the memory.
   [[nodiscard]] bool is_in_graph(const FencePtr& except = nullptr);
 
+  /// Adds nodes of a capture that all the uses come before. False if there is a use outside it.
+  [[nodiscard]] bool add_nodes(std::uint64_t capture, std::vector<cudaGraphNode_t>& nodes);
+
   /// Adds all that must be over for the uses to have ended. `capture` is the one that the memory
   /// was made in, or 0.
   void add_to(Prerequisites& all, std::uint64_t capture);

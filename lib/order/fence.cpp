@@ -2,6 +2,7 @@
 
 #include "base/system.hpp"
 #include "cuda/errors.hpp"
+#include "order/capture_order.hpp"
 #include "order/deferred.hpp"
 
 namespace gpubuf::detail {
@@ -39,6 +40,7 @@ void Fence::record(cudaStream_t stream, const LifePtr& life, std::uint64_t captu
   // Read first: a wait that another thread adds now need not come before the event.
   predecessors_ = life->predecessors();
   const StreamPoint point = life->tick();
+  if (capture != 0) nodes_ = capture_tips(stream);
   record(stream);
   point_ = point;
   capture_ = capture;

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "cuda/context.hpp"
 #include "order/stream_life.hpp"
@@ -34,6 +35,9 @@ public:
   [[nodiscard]] cudaEvent_t handle() const noexcept { return event_; }
   /// The capture that the event was recorded in, or 0. Such an event must never be queried.
   [[nodiscard]] std::uint64_t capture() const noexcept { return capture_; }
+
+  /// The nodes that such an event stands for, as from capture_tips.
+  [[nodiscard]] const std::vector<cudaGraphNode_t>& nodes() const noexcept { return nodes_; }
 
   /// Both only while no other thread can see this fence. The second ties it to the stream's clock,
   /// so that each tells the other what has completed.
@@ -66,6 +70,7 @@ private:
   Context& context_;
   cudaEvent_t event_ = nullptr;
   std::uint64_t capture_ = 0;
+  std::vector<cudaGraphNode_t> nodes_;
   std::atomic<bool> reached_{false};
   std::atomic<bool> unreadable_{false};
   std::atomic<int> failed_queries_{0};  // in a row

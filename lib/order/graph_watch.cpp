@@ -7,6 +7,7 @@
 #include "base/mutex.hpp"
 #include "cuda/errors.hpp"
 #include "order/deferred.hpp"
+#include "order/graph_fence.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -16,6 +17,7 @@ struct Watch {
   FencePtr gone;
   std::vector<FencePtr> kept;
   std::optional<bool> is_body;
+  std::shared_ptr<void> attachment;
 };
 using WatchPtr = std::shared_ptr<Watch>;
 
@@ -72,7 +74,7 @@ public:
     WatchPtr watch = known.lock();
     if (!watch) {
       watch = std::make_shared<Watch>(
-          Watch{std::make_shared<Fence>(Fence::Kind::graph, context), {}, {}});
+          Watch{std::make_shared<GraphFence>(context, capture.id), {}, {}, {}});
       give_to_graph(watch, capture.graph);
       known = watch;
     }
@@ -107,6 +109,14 @@ FencePtr watch_graph(const Capture& capture, Context& context) {
 void keep_with_graph(const Capture& capture, Context& context, FencePtr event) {
   immortal<Watches>().with(capture, context,
                            [&](Watch& watch) { watch.kept.push_back(std::move(event)); });
+}
+
+std::shared_ptr<void> attachment_of(const Capture& capture, Context& context,
+                                    std::shared_ptr<void> if_none) {
+  return immortal<Watches>().with(capture, context, [&](Watch& watch) {
+    if (!watch.attachment) watch.attachment = std::move(if_none);
+    return watch.attachment;
+  });
 }
 
 bool is_conditional_body(const Capture& capture, Context& context) {

@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <memory>
 
 #include "order/fence.hpp"
 
@@ -18,11 +19,16 @@ struct Capture {
 
 Capture capture_on(cudaStream_t capturing_stream);
 
-/// One fence for each capture.
+/// One GraphFence for each capture.
 FencePtr watch_graph(const Capture& capture, Context& context);
 
 /// Keeps an event that the graph waits for from being recorded again.
 void keep_with_graph(const Capture& capture, Context& context, FencePtr event);
+
+/// Each capture has room for one object of a higher layer, which is destroyed with the graph, in a
+/// CUDA callback. Returns it, after putting `if_none` there if it was null.
+std::shared_ptr<void> attachment_of(const Capture& capture, Context& context,
+                                    std::shared_ptr<void> if_none = nullptr);
 
 /// Whether the graph is the body of a conditional node, which cannot wait for an event.
 [[nodiscard]] bool is_conditional_body(const Capture& capture, Context& context);

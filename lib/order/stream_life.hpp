@@ -51,10 +51,12 @@ private:
 /// CUDA reuses handles, so a StreamState has one life after another.
 class StreamLife {
 public:
-  StreamLife(StreamState& state, std::size_t index, Context& context) noexcept;
+  StreamLife(StreamState& state, std::size_t index, cudaStream_t handle, Context& context) noexcept;
 
   [[nodiscard]] StreamState& state() const noexcept { return state_; }
   [[nodiscard]] Context& context() const noexcept { return context_; }
+  /// Only to be shown: the stream may be gone.
+  [[nodiscard]] const void* handle() const noexcept { return handle_; }
   /// Never 0, and never reused.
   [[nodiscard]] std::uint64_t serial() const noexcept { return serial_; }
 
@@ -83,6 +85,7 @@ private:
 
   StreamState& state_;
   const std::size_t index_;
+  const void* const handle_;
   Context& context_;
   const std::uint64_t serial_;
 

@@ -40,7 +40,7 @@ StreamState::StreamState(cudaStream_t handle) noexcept : handle_(handle), index_
 bool StreamState::on_its_thread() const noexcept { return thread_ == this_thread_serial(); }
 
 void StreamState::begin_life(Context& context) {
-  life_ = std::make_shared<StreamLife>(*this, index_, context);
+  life_ = std::make_shared<StreamLife>(*this, index_, handle_, context);
   context_ = &context;
 }
 

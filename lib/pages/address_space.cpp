@@ -21,6 +21,21 @@ void free_addresses(std::uintptr_t address, std::size_t bytes) noexcept {
 
 }  // namespace
 
+std::shared_ptr<const AddressClaim> AddressClaim::make(std::size_t bytes, std::size_t unit) {
+  auto claim = std::make_shared<AddressClaim>();
+  CUdeviceptr base = 0;
+  if (!check_allocation(driver().address_reserve(&base, bytes, unit, 0, 0), "cuMemAddressReserve",
+                        bytes)) {
+    return nullptr;
+  }
+  claim->range_ = {base, bytes, base};
+  return claim;
+}
+
+AddressClaim::~AddressClaim() {
+  if (range_.size != 0) free_addresses(range_.address, range_.size);
+}
+
 AddressSpace::AddressSpace(std::size_t unit, std::size_t largest_reservation)
     : unit_(unit),
       largest_reservation_(round_up(largest_reservation, unit)),

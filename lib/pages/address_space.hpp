@@ -4,12 +4,30 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 
 #include "base/mutex.hpp"
 #include "heap/heap.hpp"
 
 namespace gpubuf::detail {
+
+/// A reservation that is one user's alone. Nothing may be mapped in it when it ends.
+class AddressClaim {
+public:
+  /// Null if the process has no addresses left.
+  static std::shared_ptr<const AddressClaim> make(std::size_t bytes, std::size_t unit);
+
+  AddressClaim() noexcept = default;
+  AddressClaim(const AddressClaim&) = delete;
+  AddressClaim& operator=(const AddressClaim&) = delete;
+  ~AddressClaim();
+
+  [[nodiscard]] const heap::Range& range() const noexcept { return range_; }
+
+private:
+  heap::Range range_;
+};
 
 /// Reserves addresses in proportion to those in use, with enough to spare for each stream's memory
 /// to grow in place. A range's region is the reservation that it lies in. Thread-safe.

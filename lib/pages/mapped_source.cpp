@@ -13,11 +13,13 @@ namespace {
 // Mapping a page takes the same 45 us whatever its size, but one small live block keeps all of it
 // from going back. So only large requests get coarse pages, and only for a share of the limit.
 constexpr std::size_t fewest_pages_per_limit = 256;
-constexpr std::size_t coarse_page = 64 * mib;
+constexpr std::size_t coarse_page = largest_page_bytes;
 constexpr std::size_t smallest_coarse_request = 8 * coarse_page;
 constexpr std::size_t limit_per_coarse_byte = 16;
 // Once a large block is freed, its low end is where the next small ones go.
 constexpr std::size_t fine_head = 32 * mib;
+// A claim shrinks page by page, so each is a small part of it.
+constexpr std::size_t fewest_pages_per_claim = 32;
 // The most that one reservation needs for every stream to grow in place.
 constexpr std::size_t addresses_per_limit = 8;
 constexpr std::size_t addresses_per_device = 2;
@@ -38,7 +40,7 @@ std::size_t unit_of_device(int device) {
   return unit;
 }
 
-class MappedSource final : public PageSource {
+class MappedSource final : public PageSource, private PageMapper {
 public:
   MappedSource(Context& context, const SourceOptions& options)
       : device_(context.device()),
@@ -63,17 +65,17 @@ public:
   [[nodiscard]] std::size_t step(std::size_t held) const noexcept override {
     return round_up(std::clamp<std::size_t>(held / 64, 1, page_), unit_);
   }
-  [[nodiscard]] bool can_move() const noexcept override { return true; }
+  [[nodiscard]] PageMapper* mapper() noexcept override { return this; }
   [[nodiscard]] bool can_extend(std::uintptr_t end, std::size_t bytes) override {
     return addresses_.can_extend(end, bytes);
   }
 
-  Shortage grow(std::uintptr_t end, std::size_t bytes, std::vector<Page>& pages) override {
+  Shortage grow(const Placement& place, std::size_t bytes, std::vector<Page>& pages) override {
     if (bytes > device_bytes_) return Shortage::device;
     // A driver can offer RDMA and then refuse it. Twice, so that one mishap does not decide.
     for (int tries = 0; rdma_.load() == Rdma::untried && tries < 2; ++tries) {
       try {
-        const Shortage shortage = lay_out(end, bytes, pages);
+        const Shortage shortage = lay_out(place, bytes, pages);
         if (shortage == Shortage::none) rdma_.store(Rdma::on);
         return shortage;
       } catch (const CudaError& error) {
@@ -81,78 +83,137 @@ public:
         if (tries == 1) rdma_.store(Rdma::off);
       }
     }
-    return lay_out(end, bytes, pages);
+    return lay_out(place, bytes, pages);
   }
 
-  void release(Page page) noexcept override {
-    if (page.range.size > usual_page_bytes) ++coarse_pages_left_;
-    if (unmap(page.range)) addresses_.give_back(page.range);
+    void release(Page page) noexcept override {
+    if (page.range.size > usual_page_bytes && !page.claim) ++coarse_pages_left_;
+    const bool is_unmapped = page.memory.size() == 0 || unmap(page.range);
+    if (is_unmapped && !page.claim) addresses_.give_back(page.range);
   }
 
 private:
   enum class Rdma { untried, on, off };
 
-  static bool unmap(const heap::Range& range) noexcept {
+  [[nodiscard]] AddressSpace& addresses() noexcept override { return addresses_; }
+  [[nodiscard]] std::size_t most_bytes() const noexcept override { return limit_; }
+
+  [[nodiscard]] bool unmap(const heap::Range& range) noexcept override {
     return retry_or_report(
         [&] { check(driver().unmap(range.address, range.size), "cuMemUnmap", range.size); });
   }
 
-  // False if the device is full.
-  [[nodiscard]] bool create(std::size_t bytes, std::vector<Page>& made) const {
-    const CUmemAllocationProp properties = properties_of(device_, rdma_.load() != Rdma::off);
+  [[nodiscard]] bool map_again(std::span<Page* const> pages, std::uintptr_t address) override {
+    bool is_clean = true;
+    return map(pages, address, is_clean);
+  }
+
+  void put_to_sleep(Page& page) noexcept override {
+    if (page.memory.size() != 0 && unmap(page.range)) page.memory = {};
+  }
+
+  [[nodiscard]] bool wake(std::span<Page* const> pages) override {
+    std::vector<Page> made;
+    for (const Page* const page : pages) {
+      GPUBUF_ASSERT(page->memory.size() == 0);
+      if (!add_page(page->range.size, made)) return false;
+    }
+    if (!map_again(pointers_to(made), pages.front()->range.address)) return false;
+    for (std::size_t i = 0; i < made.size(); ++i) pages[i]->memory = std::move(made[i].memory);
+    return true;
+  }
+
+  static std::vector<Page*> pointers_to(std::vector<Page>& pages) {
+    std::vector<Page*> pointers;
+    pointers.reserve(pages.size());
+    for (Page& page : pages) pointers.push_back(&page);
+    return pointers;
+  }
+
+  // These three return false if the device is full.
+
+  [[nodiscard]] bool add_page(std::size_t size, std::vector<Page>& made) const {
+    made.push_back(
+        {{}, PhysicalPage::create(size, properties_of(device_, rdma_.load() != Rdma::off))});
+    return made.back().memory.size() != 0;
+  }
+
+  // `claimed` is how much of a claim is mapped once these are, or 0.
+  [[nodiscard]] bool create(std::size_t bytes, std::size_t claimed, std::vector<Page>& made) const {
     int coarse_left = bytes >= smallest_coarse_request ? coarse_pages_left_.load() : 0;
+    const std::size_t usual = std::clamp(round_down(claimed / fewest_pages_per_claim, unit_), page_, std::max(page_, coarse_page));
     for (std::size_t at = 0; at < bytes; at += made.back().memory.size()) {
-      const bool coarse = at >= fine_head && coarse_left-- > 0;
-      const std::size_t size = std::min(coarse ? round_up(coarse_page, unit_) : page_, bytes - at);
-      made.push_back({{}, PhysicalPage::create(size, properties)});
-      if (made.back().memory.size() == 0) return false;
+      const bool coarse = claimed == 0 && at >= fine_head && coarse_left-- > 0;
+      if (!add_page(std::min(coarse ? round_up(coarse_page, unit_) : usual, bytes - at), made))
+        return false;
     }
     return true;
   }
 
-  Shortage lay_out(std::uintptr_t end, std::size_t bytes, std::vector<Page>& pages) {
-    std::vector<Page> row;
-    row.reserve(divide_up(bytes, page_) + pages.size());
-    if (!create(bytes, row)) return Shortage::device;
-    for (const Page& page : pages) bytes += page.range.size;
-    const std::optional<heap::Range> range = addresses_.take(end, bytes);
-    if (!range) return Shortage::addresses;
-
-    for (Page& page : pages) {
-      row.push_back({{}, std::move(page.memory)});
-      release(std::move(page));
-    }
-    pages.clear();
-    std::uintptr_t mapped_to = range->address;
+  // If it fails, it unmaps what it has mapped, or clears `is_clean`.
+  [[nodiscard]] bool map(std::span<Page* const> pages, std::uintptr_t address, bool& is_clean) {
+    std::size_t mapped = 0;
     const auto map_all = [&] {
-      for (Page& page : row) {
-        page.range = {mapped_to, page.memory.size(), range->region};
-        if (!check_allocation(driver().map(mapped_to, page.range.size, 0, page.memory.handle(), 0),
-                              "cuMemMap", page.range.size))
+      for (const Page* const page : pages) {
+        const std::size_t size = page->memory.size();
+        if (!check_allocation(driver().map(address + mapped, size, 0, page->memory.handle(), 0),
+                              "cuMemMap", size))
           return false;
-        mapped_to = page.range.end();
+        mapped += size;
       }
-      return check_allocation(
-          driver().set_access(range->address, bytes, access_.data(), access_.size()),
-          "cuMemSetAccess", bytes);
+      return check_allocation(driver().set_access(address, mapped, access_.data(), access_.size()),
+                              "cuMemSetAccess", mapped);
     };
-    const auto roll_back = [&] {
-      if (mapped_to == range->address || unmap({range->address, mapped_to - range->address})) {
-        addresses_.give_back(*range);
-      }
-    };
+    const auto roll_back = [&] { is_clean = mapped == 0 || unmap({address, mapped}); };
     try {
-      if (!map_all()) return roll_back(), Shortage::device;
+      return map_all() || (roll_back(), false);
     } catch (...) {
       roll_back();
       throw;
     }
-    for (const Page& page : row) coarse_pages_left_ -= page.range.size > usual_page_bytes;
+  }
+
+  Shortage lay_out(const Placement& place, std::size_t bytes, std::vector<Page>& pages) {
+    std::vector<Page> row;
+    const std::size_t claimed = place.claim ? place.end + bytes - place.claim->range().address : 0;
+    if (!create(bytes, claimed, row)) return Shortage::device;
+    const std::size_t made = row.size();
+    row.resize(made + pages.size());
+    const std::vector<Page*> pointers = pointers_to(row);
+    for (const Page& page : pages) bytes += page.range.size;
+    const bool is_held = place.region != 0;
+    const std::optional<heap::Range> range =
+        is_held ? heap::Range{place.end, bytes, place.region} : addresses_.take(place.end, bytes);
+    if (!range) return Shortage::addresses;
+
+    for (std::size_t i = 0; i < pages.size(); ++i) {
+      if (unmap(pages[i].range)) addresses_.give_back(pages[i].range);
+      coarse_pages_left_ += pages[i].range.size > usual_page_bytes;
+      row[made + i].memory = std::move(pages[i].memory);
+    }
+    pages.clear();
+    bool is_clean = true;
+    const auto roll_back = [&] {
+      if (is_clean && !is_held) addresses_.give_back(*range);
+    };
+    try {
+      if (!map(pointers, range->address, is_clean)) return roll_back(), Shortage::device;
+    } catch (...) {
+      roll_back();
+      throw;
+    }
+    std::uintptr_t address = range->address;
+    for (Page& page : row) {
+      page.range = {address, page.memory.size(), range->region};
+      page.claim = place.claim;
+      address = page.range.end();
+      coarse_pages_left_ -= page.range.size > usual_page_bytes && !page.claim;
+    }
     pages = std::move(row);
     return Shortage::none;
   }
 
-  const int device_;
+const int device_;
   const std::size_t unit_;
   const std::size_t device_bytes_;
   const std::size_t limit_;

@@ -4,11 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "base/bytes.hpp"
 #include "cuda/context.hpp"
 #include "heap/bundle.hpp"
+#include "pages/address_space.hpp"
 #include "pages/physical_page.hpp"
 
 namespace gpubuf::detail {
@@ -18,15 +20,29 @@ inline constexpr std::size_t block_unit = 512;
 
 /// The largest page but for the coarse ones of very large requests.
 inline constexpr std::size_t usual_page_bytes = 8 * mib;
+/// No page is larger.
+inline constexpr std::size_t largest_page_bytes = 64 * mib;
 
 /// The unit in which memory goes back to the driver.
 struct Page {
   heap::Range range;
-  PhysicalPage memory;  // empty for a slab
+  PhysicalPage memory;                          // empty for a slab, and while it sleeps
+  std::shared_ptr<const AddressClaim> claim{};  // null if its addresses are the source's
+};
+
+/// Where new pages are to go.
+struct Placement {
+  std::uintptr_t end = 0;  ///< right here if there is room, and otherwise anywhere
+  /// If not 0, the caller holds the addresses from `end` on, which are of this region.
+  std::uintptr_t region = 0;
+  /// If it holds them by this. No heap will cut up such pages, so they can be larger.
+  std::shared_ptr<const AddressClaim> claim{};
 };
 
 /// What a request for memory ran into.
 enum class Shortage { none, limit, device, addresses };
+
+class PageMapper;
 
 /// Members need a CallScope, and may be called from several threads.
 class PageSource {
@@ -37,17 +53,40 @@ public:
   [[nodiscard]] virtual std::size_t unit() const noexcept = 0;
   /// The least that is worth asking for, for a stream that has `held` bytes.
   [[nodiscard]] virtual std::size_t step(std::size_t held) const noexcept = 0;
-  /// Whether a page can be given another address.
-  [[nodiscard]] virtual bool can_move() const noexcept = 0;
+  /// Null if a page cannot be parted from its address.
+  [[nodiscard]] virtual PageMapper* mapper() noexcept = 0;
+  [[nodiscard]] bool can_move() noexcept { return mapper() != nullptr; }
   /// Whether grow() would put `bytes` right at `end`, where they merge with what lies below.
   [[nodiscard]] virtual bool can_extend(std::uintptr_t end, std::size_t bytes) = 0;
 
   /// Lays `bytes` of new memory and the idle pages in `pages` side by side in one region, and
   /// leaves them all in `pages`. If it fails, `pages` has those that are still as they were.
-  [[nodiscard]] virtual Shortage grow(std::uintptr_t end, std::size_t bytes,
+  [[nodiscard]] virtual Shortage grow(const Placement& place, std::size_t bytes,
                                       std::vector<Page>& pages) = 0;
   /// The GPU must be done with the page.
   virtual void release(Page page) noexcept = 0;
+};
+
+/// What more a source of mapped pages can do.
+class PageMapper {
+public:
+  [[nodiscard]] virtual AddressSpace& addresses() noexcept = 0;
+  /// The most that the pool could ever have mapped.
+  [[nodiscard]] virtual std::size_t most_bytes() const noexcept = 0;
+
+  /// Maps pages that lie side by side at `address` as well. False if the device is full.
+  [[nodiscard]] virtual bool map_again(std::span<Page* const> pages, std::uintptr_t address) = 0;
+  /// False if that failed, and the addresses must not be used again.
+  [[nodiscard]] virtual bool unmap(const heap::Range& range) noexcept = 0;
+
+  /// Gives a page's memory back and keeps its addresses.
+  virtual void put_to_sleep(Page& page) noexcept = 0;
+  /// New memory for sleeping pages that lie side by side. False if the device is full; then, as
+  /// when it throws, they all sleep on.
+  [[nodiscard]] virtual bool wake(std::span<Page* const> pages) = 0;
+
+protected:
+  ~PageMapper() = default;
 };
 
 struct SourceOptions {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <mutex>
+#include <stdexcept>
 #include <vector>
 
 #include "lifetime/pool_block.hpp"
@@ -10,6 +11,7 @@
 namespace gpubuf::detail {
 
 PageTable::~PageTable() {
+  end_sleep();
   for (auto& [address, page] : pages_) source_->release(std::move(page));
 }
 
@@ -19,8 +21,9 @@ PageTable::Pages::node_type PageTable::take(std::uintptr_t address) noexcept {
   return pages_.extract(address);
 }
 
-Shortage PageTable::grow(std::uintptr_t end, std::size_t bytes, heap::Bundle& moved,
+Shortage PageTable::grow(const Placement& place, std::size_t bytes, heap::Bundle& moved,
                          heap::Bundle& grown) {
+  refuse_if_asleep();
   if (bytes > room()) return Shortage::limit;
   // The nodes of the moved pages stay here, so that putting them back cannot fail.
   Pages lent;
@@ -40,7 +43,7 @@ Shortage PageTable::grow(std::uintptr_t end, std::size_t bytes, heap::Bundle& mo
     pages_.merge(lent);
   };
   try {
-    if (const Shortage shortage = source_->grow(end, bytes, pages); shortage != Shortage::none) {
+    if (const Shortage shortage = source_->grow(place, bytes, pages); shortage != Shortage::none) {
       recover();
       return shortage;
     }
@@ -57,7 +60,11 @@ Shortage PageTable::grow(std::uintptr_t end, std::size_t bytes, heap::Bundle& mo
     for (const Page& page : pages) added.try_emplace(page.range.address);
     grown.merge(heap::Bundle(row, pool_blocks()));
   } catch (...) {
-    for (Page& page : pages) source_->release(std::move(page));
+    for (Page& page : pages) {
+      // The caller still holds the addresses that it held.
+      if (place.region != 0) source_->mapper()->put_to_sleep(page);
+      if (place.region == 0) source_->release(std::move(page));
+    }
     throw;
   }
   for (Page& page : pages) added.at(page.range.address) = std::move(page);
@@ -67,11 +74,74 @@ Shortage PageTable::grow(std::uintptr_t end, std::size_t bytes, heap::Bundle& mo
   return Shortage::none;
 }
 
-void PageTable::release(heap::Bundle&& pages) noexcept {
-  for (; !pages.empty(); pages.drop_last()) {
-    source_->release(std::move(take(pages.last().address).mapped()));
-    reserved_ -= pages.last().size;
+std::size_t PageTable::release_page(std::uintptr_t address) noexcept {
+  Pages::node_type node = take(address);
+  const std::size_t size = node.mapped().range.size;
+  {
+    const std::lock_guard lock(lock_);
+    if (is_frozen_) return postponed_.insert(std::move(node)), size;
   }
+  source_->release(std::move(node.mapped()));
+  reserved_ -= size;
+  return size;
+}
+
+void PageTable::release(heap::Bundle&& pages) noexcept {
+  for (; !pages.empty(); pages.drop_last()) release(pages.last());
+}
+
+void PageTable::release(const heap::Range& pages) noexcept {
+  for (std::uintptr_t address = pages.address; address < pages.end();)
+    address += release_page(address);
+}
+
+std::uintptr_t PageTable::round_up_to_page(std::uintptr_t end) const noexcept {
+  const std::lock_guard lock(lock_);
+  const auto above = pages_.lower_bound(end);
+  return above == pages_.begin() ? end : std::max(end, std::prev(above)->second.range.end());
+}
+
+std::vector<Page*> PageTable::pages_in(std::uintptr_t address, std::size_t bytes) {
+  std::vector<Page*> found;
+  const std::lock_guard lock(lock_);
+  for (auto page = pages_.lower_bound(address);
+       page != pages_.end() && page->second.range.end() - address <= bytes; ++page) {
+    found.push_back(&page->second);
+  }
+  return found;
+}
+
+void PageTable::note_move(const heap::Range& from, const heap::Range& to) noexcept {
+  const std::lock_guard lock(lock_);
+  for (std::size_t offset = 0; offset < from.size;) {
+    Pages::node_type node = pages_.extract(from.address + offset);
+    heap::Range& range = node.mapped().range;
+    range = {node.key() = to.address + offset, range.size, to.region};
+    offset += range.size;
+    pages_.insert(std::move(node));
+  }
+}
+
+void PageTable::freeze() noexcept {
+  const std::lock_guard lock(lock_);
+  is_frozen_ = true;
+}
+
+void PageTable::thaw() noexcept {
+  Pages postponed;
+  {
+    const std::lock_guard lock(lock_);
+    is_frozen_ = false;
+    postponed.swap(postponed_);
+  }
+  for (auto& [address, page] : postponed) {
+    reserved_ -= page.range.size;
+    source_->release(std::move(page));
+  }
+}
+
+void PageTable::throw_asleep() {
+  throw std::invalid_argument("gpubuf: the pool is asleep; call wake() on it first");
 }
 
 void PageTable::extract_pages(heap::Heap& heap, std::size_t bytes, std::size_t misses,

@@ -6,17 +6,20 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <mutex>
+#include <vector>
 
 #include "base/bytes.hpp"
 #include "base/spin_lock.hpp"
 #include "heap/heap.hpp"
+#include "lifetime/sleepers.hpp"
 #include "pages/page_source.hpp"
 
 namespace gpubuf::detail {
 
 /// Thread-safe, but only one thread at a time may grow it. Members that call the source need a
 /// CallScope. Pages that are passed in must be idle, and in no heap.
-class PageTable {
+class PageTable final : public Sleeper {
 public:
   PageTable(std::unique_ptr<PageSource> source, std::size_t max_bytes) noexcept
       : source_(std::move(source)), max_bytes_(max_bytes) {}
@@ -34,11 +37,40 @@ public:
     return round_down(max_bytes_ - reserved(), source_->unit());
   }
 
-  /// Puts one range into `grown`: `bytes` of new memory beside the pages in `moved`, at `end` if
-  /// there is room. If it fails, `moved` keeps those that still exist.
-  [[nodiscard]] Shortage grow(std::uintptr_t end, std::size_t bytes, heap::Bundle& moved,
+  /// Puts one range into `grown`: `bytes` of new memory beside the pages in `moved`. If it fails,
+  /// `moved` keeps those that still exist.
+  [[nodiscard]] Shortage grow(const Placement& place, std::size_t bytes, heap::Bundle& moved,
                               heap::Bundle& grown);
   void release(heap::Bundle&& pages) noexcept;
+  /// The same for pages that lie side by side.
+  void release(const heap::Range& pages) noexcept;
+
+  /// The end of the page that holds the byte before `end`, or `end` if there is none.
+  [[nodiscard]] std::uintptr_t round_up_to_page(std::uintptr_t end) const noexcept;
+  /// The pages that lie wholly in a range, by address. The caller keeps them from being released.
+  [[nodiscard]] std::vector<Page*> pages_in(std::uintptr_t address, std::size_t bytes);
+  /// Notes that pages which lie side by side now begin at another address.
+  void note_move(const heap::Range& from, const heap::Range& to) noexcept;
+
+  template <std::invocable<const heap::Range&> Visit>
+  void for_each(Visit visit) const {
+    const std::lock_guard lock(lock_);
+    for (const auto& [address, page] : pages_) visit(page.range);
+  }
+
+  /// Between these two no page is released, so that another thread's frees do not disturb falling
+  /// asleep or waking. The second catches up.
+  void freeze() noexcept;
+  void thaw() noexcept;
+  /// Throws std::invalid_argument.
+  void refuse_if_asleep() const {
+    if (is_asleep()) [[unlikely]] {
+      throw_asleep();
+    }
+  }
+  [[nodiscard]] bool holds(const void* data) const noexcept override {
+    return covers(to_address(data), 1);
+  }
 
   /// Takes whole pages out of a heap's free blocks until `into` has `bytes`, or `misses` blocks
   /// have turned out to hold none. The block that ends at `spared` is left alone.
@@ -52,6 +84,9 @@ private:
   using Pages = std::map<std::uintptr_t, Page>;
 
   [[nodiscard]] Pages::node_type take(std::uintptr_t address) noexcept;
+  /// Returns its size.
+  std::size_t release_page(std::uintptr_t address) noexcept;
+  [[noreturn]] static void throw_asleep();
 
   const std::unique_ptr<PageSource> source_;
   const std::size_t max_bytes_;
@@ -60,6 +95,8 @@ private:
 
   mutable SpinLock<LockRank::page_table> lock_;
   Pages pages_;
+  bool is_frozen_ = false;
+  Pages postponed_;  // released while it was frozen
 };
 
 }  // namespace gpubuf::detail

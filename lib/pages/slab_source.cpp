@@ -17,13 +17,13 @@ public:
   explicit SlabSource(Context& context) : context_(context) {}
 
   [[nodiscard]] std::size_t unit() const noexcept override { return block_unit; }
-  [[nodiscard]] bool can_move() const noexcept override { return false; }
+  [[nodiscard]] PageMapper* mapper() noexcept override { return nullptr; }
   [[nodiscard]] std::size_t step(std::size_t held) const noexcept override {
     return std::clamp(round_up(held / 4, smallest_slab), smallest_slab, largest_shared_slab);
   }
   [[nodiscard]] bool can_extend(std::uintptr_t, std::size_t) override { return false; }
 
-  Shortage grow(std::uintptr_t, std::size_t bytes, std::vector<Page>& pages) override {
+  Shortage grow(const Placement&, std::size_t bytes, std::vector<Page>& pages) override {
     GPUBUF_ASSERT(pages.empty());
     pages.reserve(1);
     void* slab = nullptr;

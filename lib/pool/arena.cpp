@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "observe/snapshot_builder.hpp"
+
 namespace gpubuf::detail {
 namespace {
 
@@ -31,6 +33,43 @@ void Arena::extract_block(PoolBlock& block, heap::Bundle& into) {
   const std::size_t bytes = block.bytes;
   block.owner->extract(block, into);
   count_free(bytes);
+}
+
+void Arena::lend_block(PoolBlock& block, heap::Bundle& into) {
+  const std::lock_guard lock(lock_);
+  const std::size_t bytes = block.bytes;
+  block.owner->extract(block, into);
+  live_bytes_.store(live_bytes() - bytes, std::memory_order_relaxed);
+  --allocations_;
+}
+
+void Arena::count_held(std::size_t old_bytes, std::size_t bytes) noexcept {
+  const std::lock_guard lock(lock_);
+  const bool is_new = old_bytes == 0 && bytes != 0;
+  const bool has_ended = old_bytes != 0 && bytes == 0;
+  allocations_ += is_new;
+  frees_ += has_ended;
+  held_blocks_ = held_blocks_ + is_new - has_ended;
+  held_bytes_ = held_bytes_ + bytes - old_bytes;
+  live_bytes_.store(live_bytes() + bytes - old_bytes, std::memory_order_relaxed);
+}
+
+bool Arena::try_resize(PoolBlock& block, StreamLife& life, const Request& request,
+                       heap::Bundle&& more) {
+  const std::lock_guard lock(lock_);
+  block.owner->add(std::move(more));
+  const bool shrinks = request.size < block.size;
+  if (life_.get() != &life || !block.owner->try_resize(block, request.size)) return false;
+  if (shrinks) freed_at_ = life.note_free();
+  block.ready_stamp = freed_at_;
+  live_bytes_.store(live_bytes() - block.bytes + request.bytes, std::memory_order_relaxed);
+  block.bytes = request.bytes;
+  return true;
+}
+
+heap::Range Arena::room_above(const PoolBlock& block) noexcept {
+  const std::lock_guard lock(lock_);
+  return block.owner->room_above(block);
 }
 
 bool Arena::end_record() noexcept {
@@ -188,6 +227,22 @@ std::size_t Arena::largest_free() noexcept {
   return std::max(heaps_[0].largest_free(), heaps_[1].largest_free());
 }
 
+void Arena::report(SnapshotBuilder& snapshot) {
+  const bool is_idle = !life_ || life_->has_completed(freed_at_);
+  const std::uintptr_t stream = life_ ? to_address(life_->handle()) : 0;
+  for (heap::Heap& heap : heaps_) {
+    heap.merge_delayed();
+    heap.for_each_block([&](const heap::Block& node) {
+      const auto& block = static_cast<const PoolBlock&>(node);
+      if (!block.free) {
+        snapshot.add_block({block.address, block.size, block.bytes, stream, block.label});
+      } else if (is_idle) {
+        snapshot.add_free(block.address, block.size, Snapshot::State::idle);
+      }
+    });
+  }
+}
+
 void Arena::validate(const PageTable& pages) const noexcept {
   const std::lock_guard lock(lock_);
   std::size_t taken = 0;
@@ -199,8 +254,9 @@ void Arena::validate(const PageTable& pages) const noexcept {
     });
     taken += heap.size() - heap.free_bytes();
   }
-  GPUBUF_VERIFY(live_bytes() <= taken && (taken == 0) == (allocations_ == frees_));
-  GPUBUF_VERIFY(allocations_ - frees_ <= records_);
+  const std::size_t blocks = allocations_ - frees_ - held_blocks_;
+  GPUBUF_VERIFY(live_bytes() - held_bytes_ <= taken && (taken == 0) == (blocks == 0));
+  GPUBUF_VERIFY(blocks <= records_);
   GPUBUF_VERIFY(life_ ? freed_at_ <= life_->now() : freed_at_ == no_work);
 }
 

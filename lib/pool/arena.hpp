@@ -11,11 +11,14 @@
 
 #include "base/spin_lock.hpp"
 #include "heap/heap.hpp"
+#include "observe/labels.hpp"
 #include "order/stream_life.hpp"
 #include "pages/page_table.hpp"
 #include "pool/request.hpp"
 
 namespace gpubuf::detail {
+
+class SnapshotBuilder;
 
 /// Free space, and the stamp at which its stream's work on it was all queued.
 struct FreeSpace {
@@ -62,6 +65,22 @@ public:
   [[nodiscard]] Freed give_back(PoolBlock& block, StreamLife* order) noexcept;
   /// Frees a block and takes its space away. The record is still counted, until end_record.
   void extract_block(PoolBlock& block, heap::Bundle& into);
+  /// Takes away the space of a block that was just taken, as if it never had been.
+  void lend_block(PoolBlock& block, heap::Bundle& into);
+  /// Counts a block of the pool's that lies in no heap. 0 bytes is no block.
+  void count_held(std::size_t old_bytes, std::size_t bytes) noexcept;
+
+  /// Resizes a block where it lies, in the order of `life`, after adding `more` to its heap. False
+  /// if the arena is not that stream's, or there is no room.
+  [[nodiscard]] bool try_resize(PoolBlock& block, StreamLife& life, const Request& request,
+                                heap::Bundle&& more);
+  [[nodiscard]] heap::Range room_above(const PoolBlock& block) noexcept;
+  /// Puts a new block in the place of one whose pages have moved. `taken` is its range, and `freed`
+  /// is free in the order of `life`. `commit` is called at the instant of the change.
+  template <std::invocable Commit>
+  PoolBlock& replace(PoolBlock& old, StreamLife& life, const Request& request, heap::Bundle&& taken,
+                     heap::Bundle&& freed, Commit commit);
+
   /// True if that was the last, and the caller must release the arena's hold on the pool.
   [[nodiscard]] bool end_record() noexcept;
   /// Calls `retain` if the arena has records and no hold on the pool yet.
@@ -123,6 +142,18 @@ public:
   }
   void set_mark(std::size_t bytes) noexcept { mark_.store(bytes, std::memory_order_relaxed); }
 
+  /// Between these two nothing changes. Several arenas are stopped under ArenaSet's lock only.
+  void stop() noexcept {
+    lock_.lock();
+    note_unlocked(LockRank::arena);
+  }
+  void resume() noexcept {
+    note_locking(LockRank::arena);
+    lock_.unlock();
+  }
+  /// Only while it is stopped.
+  void report(SnapshotBuilder& snapshot);
+
   /// Aborts unless every invariant holds.
   void validate(const PageTable& pages) const noexcept;
 
@@ -161,6 +192,8 @@ private:
   LifePtr life_;
   std::array<heap::Heap, 2> heaps_;  // by Request::is_large
 
+  std::size_t held_bytes_ = 0;  // of the live bytes, those from count_held
+  std::size_t held_blocks_ = 0;
   std::uintptr_t growth_end_ = 0;
   std::uint64_t frees_before_life_ = 0;
   std::uint64_t allocations_seen_ = 0;
@@ -182,9 +215,35 @@ inline PoolBlock* Arena::take(const StreamLife* life, const Request& request,
   block->bytes = request.bytes;
   block->ready_stamp = freed_at_;
   block->capture = 0;
+  set_label(block->label);
   ++records_;
   allocations_ += request.size != 0;
   live_bytes_.store(live_bytes() + request.bytes, std::memory_order_relaxed);
+  return block;
+}
+
+template <std::invocable Commit>
+PoolBlock& Arena::replace(PoolBlock& old, StreamLife& life, const Request& request,
+                          heap::Bundle&& taken, heap::Bundle&& freed, Commit commit) {
+  heap::Bundle gone;
+  const std::lock_guard lock(lock_);
+  GPUBUF_ASSERT(life_.get() == &life);
+  old.owner->extract(old, gone);
+  heap::Heap& heap = heaps_[1];
+  auto& block = static_cast<PoolBlock&>(heap.add_allocated(std::move(taken)));
+  heap.add(std::move(freed));
+  block.arena = this;
+  block.owner = &heap;
+  block.data = to_pointer(block.address);
+  block.bytes = request.bytes;
+  block.ready_stamp = freed_at_ = life.note_free();
+  block.capture = 0;
+  block.home = std::exchange(old.home, nullptr);
+  block.uses.store(old.uses.exchange(nullptr));
+  set_label(block.label, old.label);
+  old.end_views();
+  live_bytes_.store(live_bytes() - old.bytes + request.bytes, std::memory_order_relaxed);
+  commit();
   return block;
 }
 

@@ -35,6 +35,18 @@ public:
     for (Member* member = newest_.load(); member != nullptr; member = member->older) visit(*member);
   }
 
+  /// Calls `look` at one instant, with every arena stopped.
+  template <std::invocable Look>
+  void while_stopped(Look look) {
+    const std::lock_guard lock(lock_);
+    struct Stopped {
+      ArenaSet& set;
+      ~Stopped() { set.for_each([](Arena& arena) { arena.resume(); }); }
+    } const stopped{*this};
+    for_each([](Arena& arena) { arena.stop(); });
+    look();
+  }
+
   /// Call when an arena has gained free space.
   void list(Arena& arena) noexcept;
   /// Visits each listed arena once, the longest listed first, until `visit` returns false.
@@ -49,8 +61,12 @@ public:
 
   /// Not at one instant, if other threads are at work.
   [[nodiscard]] std::size_t live_bytes() const noexcept;
-  /// Call when an arena has passed its mark.
-  void sample_peak(Arena& arena) noexcept;
+  /// Call when an arena's live bytes have grown.
+  void note_allocation(Arena& arena) noexcept {
+    if (arena.passed_mark()) [[unlikely]] {
+      sample_peak(arena);
+    }
+  }
   /// Returns the peak of live bytes, once it is at least `live`.
   std::size_t raise_peak(std::size_t live = 0) noexcept;
   void reset_peak() noexcept;
@@ -83,6 +99,7 @@ private:
     std::size_t offset;
   };
 
+  void sample_peak(Arena& arena) noexcept;
   void push_listed(Member& member) noexcept;
   [[nodiscard]] Member* pop_listed() noexcept;
 

@@ -10,6 +10,7 @@
 #include "cuda/errors.hpp"
 #include "order/stream_table.hpp"
 #include "pool/device_pool_state.hpp"
+#include "pool/resize.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -58,22 +59,36 @@ StreamRef home_for(Context& context, const Stream& stream) {
   return resolve(here);
 }
 
-// The block stays in the table until nothing more can fail.
-void free_bare(void* data, const Stream& stream) {
+PoolBlock& block_at(const void* data) {
   Shard& shard = shard_of(data);
   std::unique_lock lock(shard.lock);
-  const auto found = shard.blocks.find(data);
-  PoolBlock* const block = found != shard.blocks.end() ? found->second : nullptr;
+  if (const auto found = shard.blocks.find(data); found != shard.blocks.end()) return *found->second;
   lock.unlock();
-  if (block == nullptr) {
-    throw std::invalid_argument(
-        formatted("gpubuf: {} is not a live result of DevicePool::allocate", data));
-  }
-  StreamRef home = home_for(block->arena->pool().context(), stream);
-  lock.lock();
+  throw std::invalid_argument(
+      formatted("gpubuf: {} is not a live result of DevicePool::allocate", data));
+}
+
+// The block stays in the table until nothing more can fail.
+void free_bare(void* data, const Stream& stream) {
+  PoolBlock& block = block_at(data);
+  StreamRef home = home_for(block.arena->pool().context(), stream);
+  Shard& shard = shard_of(data);
+  std::unique_lock lock(shard.lock);
   shard.blocks.erase(data);
   lock.unlock();
-  free_on(*block, std::move(home));
+  free_on(block, std::move(home));
+}
+
+// Frees the block unless it returns an address.
+void* enter_or_free(PoolBlock& block, std::size_t slack, std::size_t step, const StreamRef& stream) {
+  try {
+    if (void* const data = enter(block, slack, step)) return data;
+  } catch (...) {
+    free_on(block, stream);
+    throw;
+  }
+  free_on(block, stream);
+  return nullptr;
 }
 
 }  // namespace
@@ -84,15 +99,25 @@ void* allocate_bare(DevicePoolState& pool, std::size_t bytes, std::size_t alignm
                     const StreamRef& stream) {
   const std::size_t step = std::max(alignment, block_unit);
   for (std::size_t slack = 0;; slack = 2 * slack + step) {
-    PoolBlock& block = pool.allocate(bytes + slack, alignment, ActiveStream(*stream));
-    try {
-      if (void* const data = enter(block, slack, step)) return data;
-    } catch (...) {
-      free_on(block, stream);
-      throw;
-    }
-    free_on(block, stream);
+        Request request = pool.request_for(bytes + slack, alignment);
+    request.is_bare = true;
+    PoolBlock& block = pool.allocate(request, ActiveStream(*stream));
+    if (void* const data = enter_or_free(block, slack, step, stream)) return data;
   }
+}
+
+void* make_bare(PoolBlock& block, const StreamRef& stream) {
+  if (void* const data = enter_or_free(block, 0, block_unit, stream)) return data;
+  throw std::invalid_argument(
+      "gpubuf: bare memory from before a device reset still has this address; deallocate it");
+}
+
+bool try_resize_bare(void* data, std::size_t bytes, const Stream& stream) {
+  check_request(bytes, 1);
+  const StreamRef state = resolve(stream);
+  PoolBlock& block = block_at(data);
+  return block.data == data &&
+         try_resize_block(block, bytes, ActiveStream(*state), Moving::forbidden) != nullptr;
 }
 
 void deallocate_bare(void* data, const Stream& stream) noexcept {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <gpubuf/device_pool.hpp>
 
+#include "lifetime/pool_block.hpp"
 #include "order/stream_state.hpp"
 
 namespace gpubuf::detail {
@@ -11,7 +12,11 @@ namespace gpubuf::detail {
 void* allocate_bare(DevicePoolState& pool, std::size_t bytes, std::size_t alignment,
                     const StreamRef& stream);
 
-/// The block may be of any pool.
+/// Makes a new block known by its address, or frees it on `stream` and throws.
+void* make_bare(PoolBlock& block, const StreamRef& stream);
+
+/// These two take a block of any pool. The first never moves it.
+[[nodiscard]] bool try_resize_bare(void* data, std::size_t bytes, const Stream& stream);
 void deallocate_bare(void* data, const Stream& stream) noexcept;
 
 }  // namespace gpubuf::detail

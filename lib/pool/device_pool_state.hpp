@@ -6,6 +6,8 @@
 #include <optional>
 
 #include "lifetime/retirement.hpp"
+#include "observe/history.hpp"
+#include "observe/out_of_memory.hpp"
 #include "order/active_stream.hpp"
 #include "pool/limit.hpp"
 
@@ -24,14 +26,19 @@ public:
   void retain() noexcept { holds_.fetch_add(one_retain + 1, std::memory_order_relaxed); }
   void release() noexcept;
 
+  [[nodiscard]] Request request_for(std::size_t bytes, std::size_t alignment) const noexcept {
+    return {bytes, bytes == 0 ? 0 : round_up(bytes, block_unit) + red_zone_,
+            alignment > block_unit ? alignment : 1};
+  }
   /// The block's record is complete but for its home.
-  [[nodiscard]] PoolBlock& allocate(std::size_t bytes, std::size_t alignment,
-                                    const ActiveStream& stream);
+  [[nodiscard]] PoolBlock& allocate(const Request& request, const ActiveStream& stream);
   /// In the order of the record's home, which need not be the stream that allocated it. It has none
   /// only in a CUDA callback, or if the device has been reset.
   static void free(PoolBlock& block) noexcept;
 
   [[nodiscard]] PoolStats stats();
+  [[nodiscard]] Snapshot snapshot();
+  [[nodiscard]] OutOfMemoryHook& out_of_memory_handler() noexcept { return out_of_memory_; }
   void reset_peaks();
   void trim(std::size_t keep_bytes);
   /// For another pool's sake. Returns the bytes that the GPU has yet to finish with.
@@ -39,7 +46,49 @@ public:
 
   [[nodiscard]] Context& context() const noexcept { return context_; }
   [[nodiscard]] Backing backing() const noexcept { return backing_; }
-  [[nodiscard]] const PoolSpace& space() const noexcept { return space_; }
+
+  // For those who use the pool's memory in other ways: holders, resizing and sleep.
+
+  [[nodiscard]] PoolSpace& space() noexcept { return space_; }
+  [[nodiscard]] Supply& supply() noexcept { return supply_; }
+  [[nodiscard]] DeferredBytes& deferred() noexcept { return limit_.deferred(); }
+  [[nodiscard]] bool is_sanitized() const noexcept { return red_zone_ != 0; }
+
+  /// What `sleep` has saved. The lock is held while the pool falls asleep or wakes.
+  struct Saved {
+    Mutex<LockRank::pool_sleep> mutex;
+    std::shared_ptr<void> contents;
+  };
+  [[nodiscard]] Saved& saved() noexcept { return saved_; }
+
+  /// Throws if the pool is asleep, or the stream is another device's or in a spoiled capture.
+  void require_usable_on(const ActiveStream& stream);
+  /// Gives the out-of-memory handler its say if `attempt` fails. Not under a lock or a CallScope.
+  template <std::invocable Attempt>
+  decltype(auto) retrying(Attempt attempt) {
+    return out_of_memory_.retrying(attempt, [&] { return snapshot(); });
+  }
+
+  // These three need a CallScope. The first two wait at the limit like an allocation.
+  void extend(Extension& extension);
+  /// One idle range that has room for a block, and `ample` bytes if they come easily.
+  void lend(const Request& request, std::size_t ample, const ActiveStream& capturing,
+            heap::Bundle& into);
+  [[noreturn]] void throw_out_of_memory(std::size_t bytes, Shortage shortage) const {
+    limit_.throw_out_of_memory(bytes, shortage);
+  }
+  /// What was lent, once it is idle again.
+  void take_back(heap::Bundle&& lent) noexcept;
+  /// Call when a block has been resized in the order of `life`.
+  void after_resize(PoolBlock& block, std::size_t old_bytes, const LifePtr& life) noexcept;
+
+  /// All that must be over for a block to be idle. Safe in a CUDA callback.
+  [[nodiscard]] Prerequisites prerequisites_of(Retirement& retirement);
+
+  // Telling the debugging aids. A resize is a free and an allocation, neither of which is filled.
+  void announce(PoolBlock& block, const ActiveStream& stream) noexcept;
+  void announce_resized(const PoolBlock& block, const StreamLife& life) noexcept;
+  static void announce_free(const PoolBlock& block, cudaStream_t stream) noexcept;
 
 private:
   // The low half of holds_ counts handles, and arenas that hold the pool for their buffers. The
@@ -50,12 +99,15 @@ private:
   ~DevicePoolState() = default;
 
   PoolBlock& allocate_slow(const Request& request, const ActiveStream& stream);
-  void announce(PoolBlock& block, const ActiveStream& stream) noexcept;
+  PoolBlock& allocate_in_arena(const Request& request, const ActiveStream& stream);
+  PoolBlock& allocate_for_graph(const Request& request, const ActiveStream& stream);
+  void put_back_unused(PoolBlock& block) noexcept;
   /// False if the block's arena is not that stream's. A null order is for a block that is idle.
   [[nodiscard]] bool try_put_back(PoolBlock& block, StreamLife* order) noexcept;
   void free_slow(PoolBlock& block, Retirement& retirement, Context::Status status);
   void free_later(PoolBlock& block, Prerequisites prerequisites);
   void after_free(Arena& arena, std::size_t bytes, const LifePtr& order) noexcept;
+  void pass_on_free_space(Arena& arena, const LifePtr& order) noexcept;
   void dismantle();
 
   // Read on every allocation, and never written.
@@ -69,6 +121,9 @@ private:
   Supply supply_;
   Shrinker shrinker_;
   Limit limit_;
+  PoolHistory history_{this};
+  OutOfMemoryHook out_of_memory_;
+  Saved saved_;
   alignas(128) std::atomic<std::uint64_t> holds_{0};
 };
 

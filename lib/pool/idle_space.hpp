@@ -52,6 +52,12 @@ public:
     return heap_.largest_free();
   }
 
+  template <std::invocable<const heap::Block&> Visit>
+  void for_each(Visit visit) const {
+    const std::lock_guard lock(mutex_);
+    heap_.for_each_block(visit);
+  }
+
   /// Aborts unless every invariant holds.
   void validate() const noexcept {
     const std::lock_guard lock(mutex_);

@@ -23,12 +23,18 @@ public:
   /// The pool's own deferred frees.
   [[nodiscard]] DeferredBytes& deferred() noexcept { return deferred_; }
 
-  /// Throws OutOfMemory if the request would not fit once every pending free is done. Both need a
+  /// Throws OutOfMemory if the request would not fit once every pending free is done. All need a
   /// CallScope.
   [[nodiscard]] PoolBlock& wait_for_room(const Demand& demand);
+  void wait_for_room(Extension& extension);
   [[noreturn]] void throw_out_of_memory(std::size_t bytes, Shortage shortage) const;
 
 private:
+  /// Each step gives what Supply's member of that name does.
+  template <std::predicate Take, std::invocable TakeAllThatIsIdle, std::predicate TakeByWaiting>
+  void wait(std::size_t bytes, Take take, TakeAllThatIsIdle take_all_that_is_idle,
+            TakeByWaiting take_by_waiting);
+
   DevicePoolState& pool_;
   PoolSpace& space_;
   Supply& supply_;

@@ -5,19 +5,21 @@
 
 #include "pages/page_table.hpp"
 #include "pool/arena_set.hpp"
+#include "pool/holdings.hpp"
 #include "pool/idle_space.hpp"
 #include "pool/transit.hpp"
 
 namespace gpubuf::detail {
 
-/// Each byte of `pages` is in exactly one of the other three. Each part guards itself.
+/// Each byte of `pages` is in exactly one of the other four. Each part guards itself.
 struct PoolSpace {
   PoolSpace(DevicePoolState* pool, bool watches_frees, std::unique_ptr<PageSource> source,
             std::size_t max_bytes)
       : arenas(pool, watches_frees),
         pages(std::move(source), max_bytes),
         idle(pages),
-        transit(idle) {}
+        transit(idle),
+        holdings(arenas) {}
 
   /// Aborts unless the invariants of each part hold. Other threads may be at work.
   void validate() const noexcept {
@@ -29,7 +31,7 @@ struct PoolSpace {
   /// The same, and that no byte is lost or in two places. No other thread may be at work.
   void validate_at_rest() const noexcept {
     validate();
-    std::size_t bytes = idle.bytes() + transit.bytes();
+    std::size_t bytes = idle.bytes() + transit.bytes() + holdings.bytes();
     arenas.for_each([&](const Arena& arena) { bytes += arena.counts().size; });
     GPUBUF_VERIFY(bytes == pages.reserved() && bytes <= pages.max_bytes());
   }
@@ -38,6 +40,7 @@ struct PoolSpace {
   PageTable pages;
   IdleSpace idle;
   Transit transit;
+  Holdings holdings;
 };
 
 }  // namespace gpubuf::detail

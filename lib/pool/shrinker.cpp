@@ -49,8 +49,13 @@ Supply::Attempt Shrinker::take_all_that_is_idle(const Demand& demand) {
   return space_.pages.reserved() < reserved ? supply_.take_all_that_is_idle(demand) : attempt;
 }
 
+Supply::Attempt Shrinker::take_all_that_is_idle(Extension& extension) {
+  const std::lock_guard lock(release_mutex_);
+  return supply_.take_all_that_is_idle(extension);
+}
+
 bool Shrinker::has_too_much_idle() const noexcept {
-  const std::size_t live = live_bytes_.load();
+  const std::size_t live = bytes_in_use();
   // Part of a page cannot go back.
   return is_bounded() && excess(space_.pages.reserved(), live) >
                              max_idle_bytes_ + (live == 0 ? 0 : space_.pages.source().step(0));
@@ -81,7 +86,7 @@ void Shrinker::finish_shedding(const LifePtr& life, const DevicePool& pool) {
   const bool more_is_coming = space_.transit.advance(life, FenceMethod::unobtrusive) != nullptr;
   {
     const std::lock_guard lock(release_mutex_);
-    release_idle(live_bytes_.load() + max_idle_bytes_);
+    release_idle(bytes_in_use() + max_idle_bytes_);
   }
   // The next job is no part of this one, or drain() would never see the end of a busy stream's.
   const DeferredQueue::FreshStart fresh;

@@ -26,8 +26,10 @@ public:
   /// Supply::take_all_that_is_idle, with no page on its way back to the driver meanwhile. Pages
   /// that cannot be moved are released, if that could make room.
   [[nodiscard]] Supply::Attempt take_all_that_is_idle(const Demand& demand);
+  [[nodiscard]] Supply::Attempt take_all_that_is_idle(Extension& extension);
 
-  // The bound on idle memory. Only a pool that has one keeps a total of its live bytes.
+  // The bound on idle memory. Only a pool that has one keeps a total of the live bytes in its
+  // arenas.
 
   [[nodiscard]] bool is_bounded() const noexcept { return max_idle_bytes_ != unlimited; }
   void count_allocation(std::size_t bytes) noexcept { live_bytes_ += bytes; }
@@ -42,6 +44,9 @@ public:
   }
 
 private:
+  [[nodiscard]] std::size_t bytes_in_use() const noexcept {
+    return live_bytes_.load() + space_.holdings.bytes();
+  }
   void release_idle(std::size_t keep_bytes);  // needs release_mutex_
   void finish_shedding(const LifePtr& life, const DevicePool& pool);
 

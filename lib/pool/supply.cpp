@@ -98,15 +98,15 @@ PoolBlock* Supply::take_from_predecessors(const Demand& demand) {
   return nullptr;
 }
 
+void Supply::look_until_idle(const LifePtr& life, FenceMethod method) {
+  for (int look = 0; look < looks_at_new_events && space_.transit.advance(life, method); ++look) {
+  }
+}
+
 PoolBlock* Supply::take_from_others(const Demand& demand) {
   const std::size_t room = demand.request.room();
   const auto has_room = [&] { return space_.idle.largest() >= room; };
   Transit& transit = space_.transit;
-  const auto look_until_idle = [&](const LifePtr& life) {
-    const FenceMethod method = life == demand.life ? FenceMethod::any : FenceMethod::unobtrusive;
-    for (int look = 0; look < looks_at_new_events && transit.advance(life, method); ++look) {
-    }
-  };
 
   transit.advance_all(FenceMethod::unobtrusive, most_fruitless_visits);
   std::size_t fruitless = 0;
@@ -115,7 +115,7 @@ PoolBlock* Supply::take_from_others(const Demand& demand) {
       if (&arena == &demand.arena) return true;
       const LifePtr life = arena.life();
       if (!arena.is_in_steady_use()) {
-        look_until_idle(transit.take_in_all(arena));
+        look_until_idle(transit.take_in_all(arena), FenceMethod::unobtrusive);
       } else if (++fruitless; demand.request.is_large() && life) {
         // A hole that its stream is known to be done with costs no event.
         transit.take_in(life, [&](FreeSpace& into) {
@@ -132,7 +132,7 @@ PoolBlock* Supply::take_from_others(const Demand& demand) {
   const std::size_t own = demand.arena.counts().free_bytes;
   const bool may_help = own != 0 && own + space_.idle.bytes() >= std::min(room, usual_page_bytes);
   if (!has_room() && may_help && !demand.arena.is_in_steady_use()) {
-    look_until_idle(transit.take_in_all(demand.arena));
+    look_until_idle(transit.take_in_all(demand.arena), FenceMethod::any);
   }
   transit.give_back(demand.arena, demand.life, demand.request);
   return take_idle(demand);
@@ -175,17 +175,13 @@ void Supply::make_own_pages_idle(const Demand& demand, std::size_t bytes, std::u
   space_.transit.take_in(demand.life, [&](FreeSpace& into) {
     demand.arena.extract_pages(demand.life.get(), space_.pages, bytes, spared, into);
   });
-  for (int look = 0;
-       look < looks_at_new_events && space_.transit.advance(demand.life, FenceMethod::any);
-       ++look) {
-  }
+  look_until_idle(demand.life, FenceMethod::any);
   space_.transit.give_back(demand.arena, demand.life, demand.request);
   if (space_.idle.bytes() > before) move_credit_ -= price;
 }
 
 Shortage Supply::grow(const Demand& demand, Urgency urgency) {
-  PageTable& pages = space_.pages;
-  PageSource& source = pages.source();
+  PageSource& source = space_.pages.source();
   const bool is_large = demand.request.is_large();
   IdleLoan idle_tail{space_.idle};
   const heap::Range tail =
@@ -202,18 +198,13 @@ Shortage Supply::grow(const Demand& demand, Urgency urgency) {
       space_.idle.take_pages(needed, misses, moved.space);
     }
   }
-  const std::size_t least = excess(needed, moved.space.bytes());
-  const std::size_t step = moved.space.empty() ? source.step(demand.arena.counts().size) : 0;
-  const std::size_t most = std::max(least, std::min(step, pages.room()));
-  FreeSpace grown;
-  const std::size_t before = pages.reserved();
-  Shortage shortage = pages.grow(tail.end(), most, moved.space, grown.ranges);
-  if (shortage != Shortage::none && most != least)
-    shortage = pages.grow(tail.end(), least, moved.space, grown.ranges);
-  if (shortage != Shortage::none) return shortage;
+    const std::size_t step = moved.space.empty() ? source.step(demand.arena.counts().size) : 0;
+  Extension extension{{tail.end()}, needed, step};
+  if (const Shortage shortage = lay_out(extension, moved.space); shortage != Shortage::none)
+    return shortage;
 
-  move_credit_ = std::min(move_credit_ + excess(pages.reserved(), before), pages.reserved());
-  if (is_large) {
+  FreeSpace grown{std::move(extension.grown)};
+if (is_large) {
     demand.arena.note_growth(grown.ranges.last().end());
     grown.ranges.merge(std::move(idle_tail.space));
     demand.arena.add(std::move(grown), demand.request);
@@ -224,13 +215,61 @@ Shortage Supply::grow(const Demand& demand, Urgency urgency) {
   return Shortage::none;
 }
 
+Shortage Supply::lay_out(Extension& extension, heap::Bundle& moved) {
+  PageTable& pages = space_.pages;
+  const std::size_t least = excess(extension.least, moved.bytes());
+  const std::size_t ahead = least == 0 ? 0 : excess(extension.most, moved.bytes());
+  const std::size_t most = std::max(least, std::min(ahead, pages.room()));
+  const std::size_t before = pages.reserved();
+  const std::size_t moving = moved.bytes();
+  Shortage shortage = pages.grow(extension.place, most, moved, extension.grown);
+  if (shortage != Shortage::none && most != least && moved.bytes() == moving)
+    shortage = pages.grow(extension.place, least, moved, extension.grown);
+  move_credit_ = std::min(move_credit_ + excess(pages.reserved(), before), pages.reserved());
+  return shortage;
+}
+
+Shortage Supply::extend(Extension& extension) {
+  const std::lock_guard lock(mutex_);
+  IdleLoan moved{space_.idle};
+  const auto has_enough = [&] {
+    space_.idle.take_pages(extension.most, most_fruitless_visits, moved.space);
+    return moved.space.bytes() >= extension.least;
+  };
+  if (!has_enough()) space_.transit.advance_all(FenceMethod::unobtrusive, most_fruitless_visits);
+  std::size_t fruitless = 0;
+  if (!has_enough()) {
+    space_.arenas.visit_listed([&](Arena& arena) {
+      if (arena.counts().free_bytes < space_.pages.source().unit() ||
+          (&arena != extension.donor && arena.is_in_steady_use())) {
+        return ++fruitless < most_fruitless_visits;
+      }
+      look_until_idle(space_.transit.take_in_all(arena), FenceMethod::unobtrusive);
+      return !has_enough();
+    });
+  }
+  return lay_out(extension, moved.space);
+}
+
+Transit::Pending Supply::make_all_idle() {
+  space_.arenas.visit_listed([&](Arena& arena) { return space_.transit.take_in_all(arena), true; });
+  return space_.transit.advance_all(FenceMethod::any, Transit::every_stream);
+}
+
 Supply::Attempt Supply::take_all_that_is_idle(const Demand& demand) {
   const std::lock_guard lock(mutex_);
   space_.arenas.list(demand.arena);
-  space_.arenas.visit_listed([&](Arena& arena) { return space_.transit.take_in_all(arena), true; });
-  Attempt attempt;
-  attempt.pending = space_.transit.advance_all(FenceMethod::any, Transit::every_stream);
+  Attempt attempt{.pending = make_all_idle()};
   attempt.block = take_new(demand, Urgency::last_resort, attempt.shortage);
+  return attempt;
+}
+
+Supply::Attempt Supply::take_all_that_is_idle(Extension& extension) {
+  const std::lock_guard lock(mutex_);
+  Attempt attempt{.pending = make_all_idle()};
+  IdleLoan moved{space_.idle};
+  space_.idle.take_pages(extension.least, SIZE_MAX, moved.space);
+  attempt.shortage = lay_out(extension, moved.space);
   return attempt;
 }
 
@@ -247,7 +286,7 @@ Shortage Supply::reserve(std::size_t bytes) {
   const std::lock_guard lock(mutex_);
   heap::Bundle none;
   IdleLoan grown{space_.idle};
-  return space_.pages.grow(0, bytes, none, grown.space);
+  return space_.pages.grow({}, bytes, none, grown.space);
 }
 
 void Supply::gather_all() {

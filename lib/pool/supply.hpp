@@ -31,13 +31,24 @@ public:
 
   struct Attempt {
     PoolBlock* block = nullptr;
-    Shortage shortage = Shortage::none;
+    Shortage shortage = Shortage::none;  // none if it succeeded
     Transit::Pending pending{};  // as it was before the attempt
   };
   /// Takes all that is idle, from every stream, and rearranges it as need be.
   [[nodiscard]] Attempt take_all_that_is_idle(const Demand& demand);
   /// Makes the stream wait for space that is not idle yet. Null if no one range is large enough.
   [[nodiscard]] PoolBlock* take_by_waiting(const Demand& demand);
+
+  /// The first two for an extension. A shortage is no failure yet.
+  [[nodiscard]] Shortage extend(Extension& extension);
+  [[nodiscard]] Attempt take_all_that_is_idle(Extension& extension);
+
+  /// Calls `change` while no thread is growing the pool.
+  template <std::invocable Change>
+  void between_growths(Change change) {
+    const std::lock_guard lock(mutex_);
+    change();
+  }
 
   /// Adds new pages to the idle space.
   [[nodiscard]] Shortage reserve(std::size_t bytes);
@@ -55,6 +66,9 @@ private:
   [[nodiscard]] PoolBlock* take_from_others(const Demand& demand);
   [[nodiscard]] PoolBlock* take_new(const Demand& demand, Urgency urgency, Shortage& shortage);
   [[nodiscard]] Shortage grow(const Demand& demand, Urgency urgency);
+  [[nodiscard]] Shortage lay_out(Extension& extension, heap::Bundle& moved);
+  [[nodiscard]] Transit::Pending make_all_idle();
+  void look_until_idle(const LifePtr& life, FenceMethod method);
   [[nodiscard]] heap::Range choose_tail(const Demand& demand, heap::Bundle& idle);
   void make_own_pages_idle(const Demand& demand, std::size_t bytes, std::uintptr_t spared);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "observe/snapshot_builder.hpp"
+
 namespace gpubuf::detail {
 namespace {
 
@@ -257,6 +259,24 @@ std::size_t Transit::largest() const noexcept {
   std::size_t size = 0;
   for_each_space([&](const FreeSpace& space) { size = std::max(size, space.ranges.largest()); });
   return size;
+}
+
+void Transit::report_idle(SnapshotBuilder& snapshot) const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& entry : lanes_) {
+    const Lane& lane = entry.second;
+    const auto report_if_idle = [&](const FreeSpace& space) {
+      if (!lane.life->has_completed(space.freed_at)) return;
+      space.ranges.for_each([&](const heap::Range& range) {
+        snapshot.add_free(range.address, range.size, Snapshot::State::idle);
+      });
+    };
+    report_if_idle(lane.loose);
+    for (const Parcel& parcel : lane.fenced) report_if_idle(parcel.space);
+    for (const Aside& aside : lane.aside) {
+      if (std::ranges::all_of(aside.uses, &Fence::known_reached)) report_if_idle(aside.space);
+    }
+  }
 }
 
 void Transit::validate(const PageTable& pages) const noexcept {

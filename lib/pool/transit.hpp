@@ -72,6 +72,8 @@ public:
 
   [[nodiscard]] std::size_t bytes() const noexcept;
   [[nodiscard]] std::size_t largest() const noexcept;
+  /// Reports the space that is known to be idle, with no CUDA call.
+  void report_idle(SnapshotBuilder& snapshot) const;
   /// Aborts unless every invariant holds.
   void validate(const PageTable& pages) const noexcept;
 

@@ -1,4 +1,5 @@
 // The runtime's capture, graph and user-object calls.
+#include <algorithm>
 #include <climits>
 
 #include "capture.hpp"
@@ -27,19 +28,6 @@ cudaError_t instantiate(const char* name, cudaGraphExec_t* result, cudaGraph_t h
   });
 }
 
-// Nodes have no handles here, so a capture never has dependencies to show.
-cudaError_t get_capture_info(cudaStream_t handle, cudaStreamCaptureStatus* status,
-                             unsigned long long* id, cudaGraph_t* graph, bool wants_nodes) {
-  return call("cudaStreamGetCaptureInfo", [&] {
-    const auto stream = find_stream(handle);
-    output(status) = capture_status(*stream);
-    if (*status != cudaStreamCaptureStatusActive) return;
-    require(!wants_nodes, cudaErrorNotSupported);
-    if (id != nullptr) *id = stream->captured.capture->id;
-    if (graph != nullptr) *graph = stream->captured.capture->graph_handle;
-  });
-}
-
 }  // namespace
 
 SIM_EXPORT cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
@@ -63,10 +51,38 @@ SIM_EXPORT cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
                                                 unsigned long long* id, cudaGraph_t* graph,
                                                 const cudaGraphNode_t** nodes,
 #if CUDART_VERSION >= 13000
-                                                const cudaGraphEdgeData**,
+                                                const cudaGraphEdgeData** edges,
 #endif
                                                 std::size_t* node_count) {
-  return get_capture_info(stream, status, id, graph, nodes != nullptr || node_count != nullptr);
+  return call("cudaStreamGetCaptureInfo", [&] {
+    const auto found = find_stream(stream);
+    output(status) = capture_status(*found);
+    if (*status != cudaStreamCaptureStatusActive) return;
+    if (id != nullptr) *id = found->captured.capture->id;
+    if (graph != nullptr) *graph = found->captured.capture->graph_handle;
+    if (node_count != nullptr) *node_count = found->captured.nodes.size();
+    if (nodes != nullptr) *nodes = tips_of(*found).data();
+#if CUDART_VERSION >= 13000
+    thread_local std::vector<cudaGraphEdgeData> plain_edges;
+    plain_edges.resize(found->captured.nodes.size());
+    if (edges != nullptr) *edges = plain_edges.data();
+#endif
+  });
+}
+
+SIM_EXPORT cudaError_t cudaGraphNodeGetDependencies(cudaGraphNode_t node, cudaGraphNode_t* nodes,
+#if CUDART_VERSION >= 13000
+                                                    cudaGraphEdgeData* edges,
+#endif
+                                                    std::size_t* count) {
+  return call("cudaGraphNodeGetDependencies", [&] {
+    const std::vector<cudaGraphNode_t> all = dependencies_of(node);
+    output(count) = nodes != nullptr ? std::min(output(count), all.size()) : all.size();
+    if (nodes != nullptr) std::copy_n(all.begin(), *count, nodes);
+#if CUDART_VERSION >= 13000
+    if (edges != nullptr) std::fill_n(edges, *count, cudaGraphEdgeData{});
+#endif
+  });
 }
 
 SIM_EXPORT cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {

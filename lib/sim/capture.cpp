@@ -56,6 +56,18 @@ void finish(std::shared_ptr<Capture> capture) {
   std::erase(active_captures(), capture);
 }
 
+constexpr int node_index_bits = 32;
+
+std::vector<cudaGraphNode_t> handles_of(const Capture& capture,
+                                        const std::vector<std::size_t>& nodes) {
+  std::vector<cudaGraphNode_t> handles;
+  handles.reserve(nodes.size());
+  for (const std::size_t node : nodes) {
+    handles.push_back(reinterpret_cast<cudaGraphNode_t>(capture.id << node_index_bits | node));
+  }
+  return handles;
+}
+
 void require_valid(cudaStreamCaptureMode mode) {
   require(mode == cudaStreamCaptureModeGlobal || mode == cudaStreamCaptureModeThreadLocal ||
           mode == cudaStreamCaptureModeRelaxed);
@@ -154,6 +166,21 @@ void join_capture(const StreamPtr& stream, const CapturePoint& point) {
   for (const auto node : point.nodes) {
     if (std::ranges::find(nodes, node) == nodes.end()) nodes.push_back(node);
   }
+}
+
+const std::vector<cudaGraphNode_t>& tips_of(const Stream& stream) {
+  Capture& capture = *stream.captured.capture;
+  return capture.shown_tips[stream.lane] = handles_of(capture, stream.captured.nodes);
+}
+
+std::vector<cudaGraphNode_t> dependencies_of(cudaGraphNode_t node) {
+  const auto bits = reinterpret_cast<std::uintptr_t>(node);
+  const auto capture = std::ranges::find(active_captures(), bits >> node_index_bits, &Capture::id);
+  if (capture == active_captures().end()) {
+    refuse(ViolationKind::dead_handle, "names a node that is in no capture");
+  }
+  return handles_of(**capture,
+                    (*capture)->graph->nodes.at(static_cast<std::uint32_t>(bits)).dependencies);
 }
 
 void dispatch(Stream& stream, Issue issue) {

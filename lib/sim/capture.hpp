@@ -1,6 +1,8 @@
 // Stream capture, and the rules on what spoils one.
 #pragma once
 
+#include <map>
+
 #include "graph.hpp"
 #include "stream.hpp"
 
@@ -13,6 +15,7 @@ struct Capture {
   cudaGraph_t graph_handle = nullptr;
   std::shared_ptr<Graph> graph;
   std::vector<StreamPtr> streams;  // by lane: the origin is first
+  std::map<std::size_t, std::vector<cudaGraphNode_t>> shown_tips;  // by lane
   bool spoiled = false;
   bool ended = false;
 };
@@ -31,6 +34,10 @@ bool is_capturing(const Stream& stream);
 
 void add_node(Stream& stream, Issue issue);
 void join_capture(const StreamPtr& stream, const CapturePoint& point);
+
+// A node has a handle only while its graph is being captured.
+const std::vector<cudaGraphNode_t>& tips_of(const Stream& stream);
+std::vector<cudaGraphNode_t> dependencies_of(cudaGraphNode_t node);
 
 // Queues the work now or, under capture, at each launch.
 void dispatch(Stream& stream, Issue issue);

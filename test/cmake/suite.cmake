@@ -26,7 +26,8 @@ target_link_libraries(gpubuf-tests-objects PUBLIC Catch2::Catch2WithMain)
 target_sources(gpubuf-tests-sim PRIVATE ${on_sim})
 target_sources(gpubuf-tests-gpu PRIVATE ${on_gpu})
 
-gpubuf_add_objects(gpubuf-checked-objects ${checked_everywhere})
+# With no source, as under GPUBUF_TEST_FILES, there would be no precompiled header to reuse.
+gpubuf_add_objects(gpubuf-checked-objects ${checked_everywhere} cmake/nothing.cpp)
 target_link_libraries(gpubuf-checked-objects
   PUBLIC gpubuf_checked_core Catch2::Catch2WithMain ${CMAKE_DL_LIBS})
 add_executable(gpubuf-checked-sim ${checked_on_sim} $<TARGET_OBJECTS:gpubuf_simulator>)

@@ -48,13 +48,14 @@ private:
 
   static std::span<const Step> steps() {
     static constexpr Step all[] = {
-        {"make", &Program::make, 12},        {"drop", &Program::drop, 12},
-        {"fill", &Program::fill, 10},        {"upload", &Program::upload, 6},
-        {"copy", &Program::copy, 8},         {"download", &Program::download, 8},
-        {"announce", &Program::announce, 6}, {"resize", &Program::resize_or_clone, 4},
-        {"share", &Program::share, 4},       {"stream", &Program::replace_stream, 3},
-        {"capture", &Program::capture, 2},   {"replay", &Program::replay, 3},
-        {"trim", &Program::trim, 2},         {"wait", &Program::wait, 2}};
+        {"make", &Program::make, 12},          {"drop", &Program::drop, 12},
+        {"fill", &Program::fill, 10},          {"upload", &Program::upload, 6},
+        {"copy", &Program::copy, 8},           {"download", &Program::download, 8},
+        {"announce", &Program::announce, 6},   {"resize", &Program::resize_or_clone, 4},
+        {"share", &Program::share, 4},         {"stream", &Program::replace_stream, 3},
+        {"capture", &Program::capture, 2},     {"replay", &Program::replay, 3},
+        {"trim", &Program::trim, 2},           {"wait", &Program::wait, 2},
+        {"graph", &Program::capture_graph, 2}, {"sleep", &Program::sleep, 1}};
     return all;
   }
 
@@ -207,6 +208,14 @@ private:
         return DeviceBuffer<Word, Owning, Malloc>(count, lane.stream);
       case 3:
         return DeviceBuffer<Word, Owning, CountingPolicy>(count, lane.stream);
+      case 4:
+        // Each takes a page, and the small limit has only four.
+        if (pool_on(lane.device).backing() == Backing::slabs ||
+            pool_on(lane.device).stats().max_bytes != unlimited) {
+          return new_buffer(0, count, lane);
+        }
+        return DeviceBuffer<Word, Owning, Growable>(
+            count, lane.stream, {.max_bytes = 4 * mib, .pool = pool_on(lane.device)});
       default:
         return new_foreign(count, lane);
     }
@@ -342,6 +351,13 @@ private:
     const bool clones = one_in(2);
     const std::size_t count = clones ? owner.size() : any_size();
     if (!clones && count == owner.size()) return;
+    if (std::same_as<Policy, Growable> && !clones) {
+      if (old->in_graph && count < owner.size()) return;  // its replays have ranges beyond
+      owner.resize(count);
+      old->words.resize(count, unknown);
+      entry.range.view = owner.view();
+      return;
+    }
     AnyBuffer clone;
     clones ? void(clone = owner.clone()) : owner.resize(count);
     const Range range = new_range(clones ? clone : entry.buffer);
@@ -406,8 +422,43 @@ private:
     replays_.push_back(*pair);
   }
 
+  // Through temporaries, one of them on a fork, in the memory of all such graphs.
+  void capture_graph() {
+    auto pair = any_pair();
+    if (!pair || pair->source.view.device() != pair->destination.view.device()) return;
+    const Lane lane = lane_on(pair->source.view.device());
+    const Lane fork = lane_on(lane.device);
+    if (!lane.can_capture || !fork.can_capture) return;
+    const std::size_t count = pair->source.view.size();
+    pair->graph = gpubuf::Graph::capture(lane.stream, graph_memory_, [&] {
+      DeviceBuffer<Word> held(count, lane.stream, pool_on(lane.device));
+      copy_async(pair->source.view, held, lane.stream);
+      for (const Lane* const on : {&fork, &lane, &lane}) {
+        on->stream.wait(held.stream());
+        DeviceBuffer<Word> next(count, on->stream, pool_on(lane.device));
+        fill_async(next, unknown, on->stream);
+        copy_async(held, next, on->stream);
+        held = std::move(next);
+      }
+      copy_async(held, pair->destination.view, lane.stream);
+      while (one_in(2)) one_in(4) ? trim() : drop();
+    });
+    pair->source.memory->in_graph = pair->destination.memory->in_graph = true;
+    launch(*pair, stream_for(pair->source));
+    replays_.push_back(*pair);
+  }
+
+  void sleep() {
+    const DevicePool& pool = any(pools_);
+    if (pool.backing() == Backing::slabs) return;
+    pool.sleep();
+    while (one_in(2)) drop();
+    pool.wake();
+  }
+
   void launch(const Replay& replay, const Stream& stream) {
     in_order(replay, stream, [&] {
+      if (replay.graph) return replay.graph.launch(stream);
       on_device(replay.source.view.device(),
                 [&] { check_cuda(cudaGraphLaunch(replay.executable.get(), stream)); });
     });
@@ -437,6 +488,7 @@ private:
   std::array<Helper, 2> helpers_;
   std::shared_ptr<std::atomic<int>> foreign_owners_ = std::make_shared<std::atomic<int>>();
   PinnedPool pinned_;
+  GraphMemory graph_memory_;
   std::vector<DevicePool> pools_;
   std::vector<Lane> lanes_;
   std::vector<Entry> entries_;

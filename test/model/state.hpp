@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <gpubuf/gpubuf.hpp>
+#include <gpubuf/graph.hpp>
+#include <gpubuf/growable.hpp>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -81,7 +83,8 @@ struct Range {
 
 using AnyBuffer = std::variant<DeviceBuffer<Word>, DeviceBuffer<Word, Owning, MallocAsync>,
                                DeviceBuffer<Word, Owning, Malloc>,
-                               DeviceBuffer<Word, Owning, CountingPolicy>, SharedBuffer<Word>>;
+                               DeviceBuffer<Word, Owning, CountingPolicy>,
+ DeviceBuffer<Word, Owning, Growable>, SharedBuffer<Word>>;
 
 struct Entry {
   std::shared_ptr<std::vector<RawHandle>> raw_streams;  // first, so that they outlive the buffer
@@ -100,6 +103,7 @@ struct Replay {
   std::shared_ptr<CUgraphExec_st> executable;
   Range source;
   Range destination;
+  gpubuf::Graph graph{};  // if the library captured it, in place of `executable`
 };
 
 }  // namespace gpubuf::test::model

@@ -131,6 +131,10 @@ struct BufferAccess {
   __host__ __device__ static const Ticket& ticket(const BufferBase<T, Ownership>& buffer) noexcept {
     return buffer.extent_.ticket;
   }
+  template <Element T>
+  static void set_size(BufferBase<T, Owning>& buffer, std::size_t count) noexcept {
+    buffer.extent_.size = count;
+  }
 };
 
 }  // namespace gpubuf::detail

@@ -6,6 +6,8 @@ namespace gpubuf::detail {
 
 class DevicePoolState;
 class Fence;
+class GraphMemoryState;
+class GraphState;
 class PinnedPoolState;
 class ScopeState;
 class StreamState;

@@ -38,6 +38,8 @@ void policy_release(AllocationRecord& record, const void* data);
 template <AllocationPolicy P>
 class PolicyHolder {
 public:
+  static constexpr bool can_adopt = true;
+
   PolicyHolder() = default;
   explicit PolicyHolder(P policy) noexcept : policy_(std::move(policy)) {}
 
@@ -55,6 +57,8 @@ public:
   Allocation allocate_like(const Ticket& old, std::size_t bytes, std::size_t alignment) {
     return allocate(bytes, alignment, home_stream(old));
   }
+  /// Of an allocation that has a record. If it succeeds, the ticket is the one to go on with.
+  bool try_resize(Allocation&, std::size_t) { return false; }
   void free(AllocationRecord& record) noexcept { policy_free(erased(), record); }
   [[nodiscard]] const P& policy(const Ticket&) const noexcept { return policy_; }
 
@@ -86,6 +90,8 @@ private:
 template <>
 class PolicyHolder<Pooled> {
 public:
+  static constexpr bool can_adopt = false;
+
   void replace(PolicyHolder&&) noexcept {}
 
   static Allocation allocate(std::size_t bytes, std::size_t alignment, const Stream& stream) {
@@ -93,6 +99,9 @@ public:
   }
   static Allocation allocate_like(const Ticket& old, std::size_t bytes, std::size_t alignment) {
     return pool_allocate(policy(old).pool(), bytes, alignment, home_stream(old));
+  }
+  static bool try_resize(Allocation& allocation, std::size_t bytes) {
+    return pool_try_resize(allocation, bytes);
   }
   static void free(AllocationRecord& record) noexcept { pool_free(record); }
   [[nodiscard]] static Pooled policy(const Ticket& ticket) noexcept {

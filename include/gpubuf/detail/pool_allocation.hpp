@@ -12,6 +12,8 @@ namespace gpubuf::detail {
 /// A null pool is the default one.
 Allocation pool_allocate(const DevicePool* pool, std::size_t bytes, std::size_t alignment,
                          const Stream& stream);
+/// Ends the views if it succeeds. False if the block has to be copied.
+bool pool_try_resize(Allocation& allocation, std::size_t bytes);
 void pool_free(AllocationRecord& record) noexcept;
 DevicePool pool_of(const AllocationRecord& record) noexcept;
 

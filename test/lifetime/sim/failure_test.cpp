@@ -1,5 +1,7 @@
 // Fails each CUDA call and each host allocation of each public operation in turn.
 #include <cstdlib>
+#include <gpubuf/graph.hpp>
+#include <gpubuf/growable.hpp>
 #include <gpubuf/sim.hpp>
 #include <optional>
 
@@ -277,6 +279,50 @@ TEST_CASE("a failure at any step of a stream's or a pool's life leaks nothing",
   const auto owner = std::make_shared<int>();
   SWEEP(foreign(owner, s.scratch.data(), count, s.home).use_on(s.other); drain());
   CHECK(owner.use_count() == 1);
+  check_host_faults_fired();
+}
+
+TEST_CASE("a failure at any step of a graph's life leaks nothing", "[lifetime][failure]") {
+  using Policy = Pooled;
+  using Bytes = DeviceBuffer<std::byte>;
+  SWEEP(gpubuf::Graph::capture(s.home, [&] {
+          s.other.wait(s.home);
+          copy_async(s.kept.clone(), s.scratch, s.other);
+          Bytes(mib, s.other, s.pool).reset();
+          s.home.wait(s.other);
+          Bytes(3 * mib, s.home, s.pool).reset();
+        }).launch(s.raw));
+  SWEEP(Bytes kept;
+        gpubuf::Graph::capture(s.home, [&] { kept = Bytes(mib, s.home, s.pool); }).launch(s.other));
+  SWEEP_IN_CAPTURE(s.pool.deallocate(s.pool.allocate(mib, s.home), mib, s.home));
+  check_host_faults_fired();
+}
+
+TEST_CASE("a failure at any step of growth or sleep leaks nothing and loses no data",
+          "[lifetime][failure]") {
+  using Policy = Pooled;
+  const auto expect_original = [](DeviceView<int> part, const Stream& stream) {
+    if (!all_are(to_host(part, stream), original)) throw std::logic_error("wrong data");
+  };
+  SWEEP(Owner<Growable> x(0, s.home, {.max_bytes = 64 * mib, .pool = s.pool});
+        append(x, s.kept, s.other); x.resize(mib); x.resize(count);
+        expect_original(x, s.home));
+  SWEEP(const DevicePool pool({.max_bytes = 32 * mib, .initial_bytes = 12 * mib});
+        const Owner<Policy> below(mib / 4 + 1, s.home, pool); Owner<Policy> x(2 * mib, s.home, pool);
+        copy_async(s.kept, x.subview(0, count), s.other);
+        const Owner<Policy> above(mib / 4, s.home, pool); x.resize(2 * mib + count); x.resize(3 * mib);
+        x.resize(count); expect_original(x, s.home));
+  // The scene is checked awake.
+  const auto sleep_and_wake = [](const DevicePool& pool) {
+    pool.sleep();
+    try {
+      pool.wake();
+    } catch (...) {
+      pool.wake();
+      throw;
+    }
+  };
+  SWEEP(sleep_and_wake(s.pool));
   check_host_faults_fired();
 }
 

@@ -25,7 +25,7 @@ struct PoolParts {
     REQUIRE(found.try_pass_to(life(stream)));
     heap::Bundle none;
     FreeSpace grown;
-    if (bytes != 0) REQUIRE(space.pages.grow(0, bytes, none, grown.ranges) == Shortage::none);
+    if (bytes != 0) REQUIRE(space.pages.grow({}, bytes, none, grown.ranges) == Shortage::none);
     found.add(std::move(grown), request(bytes));
     return found;
   }

@@ -1,0 +1,184 @@
+#include "graph/graph_state.hpp"
+
+#include <algorithm>
+#include <exception>
+#include <stdexcept>
+
+#include "base/text.hpp"
+#include "lifetime/sleepers.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+bool is_follow_up(cudaError_t code) noexcept {
+  return code == cudaSuccess || code == cudaErrorStreamCaptureInvalidated;
+}
+
+// Whether an exception says no more than that the capture had been spoiled.
+bool is_follow_up(const std::exception_ptr& error) noexcept {
+  try {
+    std::rethrow_exception(error);
+  } catch (const CudaError& cuda) {
+    return is_follow_up(cuda.code());
+  } catch (...) {
+    return false;
+  }
+}
+
+// CUDA does not say which call it was. But that one failed, and its code tells its kind.
+[[noreturn]] void throw_spoiled(cudaError_t result, cudaError_t left_by_body) {
+  const cudaError_t cause = is_follow_up(result) ? left_by_body : result;
+  const char* what = "made a CUDA call that cannot be captured";
+  if (cause == cudaErrorStreamCaptureUnjoined) {
+    what = "forked a stream that did not join the capturing one again; end it with Stream::wait";
+  } else if (cause == cudaErrorStreamCaptureImplicit) {
+    what = "used the legacy stream, as cudaMemcpy, cudaMemset and a launch on stream 0 do";
+  } else if (cause == cudaErrorStreamCaptureUnsupported || is_follow_up(cause)) {
+    what =
+        "waited for the GPU or allocated through CUDA, as cudaStreamSynchronize, "
+        "cudaDeviceSynchronize, cudaMalloc and cudaFree do";
+  } else if (cause == cudaErrorCapturedEvent) {
+    what = "called cudaEventSynchronize or cudaEventQuery on a captured event";
+  } else if (cause == cudaErrorStreamCaptureIsolation || cause == cudaErrorStreamCaptureMerge) {
+    what = "called cudaStreamWaitEvent on an event from outside the capture; use Stream::wait";
+  }
+  throw CudaError(
+      result, "Graph::capture",
+      is_follow_up(cause)
+          ? formatted("the capture was spoiled, most likely because the body {}", what)
+          : formatted("the capture was spoiled with {}: the body {}", cudaGetErrorName(cause), what));
+}
+
+void destroy(Context& context, cudaGraph_t graph, cudaGraphExec_t executable) noexcept {
+  if (!running() || graph == nullptr) return;
+  retry_or_report([&] {
+    const Context::Status status = context.status();
+    if (status == Context::Status::dead) return;
+    if (status == Context::Status::in_callback)
+      return defer({}, [=, &context] { destroy(context, graph, executable); });
+    const CallScope scope(context);
+    if (executable != nullptr) check(cudaGraphExecDestroy(executable), "cudaGraphExecDestroy");
+    executable = nullptr;
+    if (graph != nullptr) check(cudaGraphDestroy(graph), "cudaGraphDestroy");
+  });
+}
+
+}  // namespace
+
+std::shared_ptr<CaptureMemory> GraphMemoryState::attach(const ActiveStream& stream,
+                                                        FencePtr before) {
+  std::shared_ptr<CaptureMemory> memory = CaptureMemory::make_for(stream);
+  if (memory->attach(spaces_, std::move(before))) return memory;
+  throw std::invalid_argument(formatted(
+      "gpubuf: the capture on stream {} has another GraphMemory", printable(stream.handle())));
+}
+
+void GraphMemoryState::launch(cudaGraphExec_t executable, GraphFence& graph,
+                              const ActiveStream& stream) {
+  FencePtr after = Fence::event(stream.context());
+  const LifePtr& life = stream.state().life();
+  const std::lock_guard lock(mutex_);
+  if (last_launch_ && last_launch_->point().life != life->serial()) stream.wait(last_launch_);
+  check(cudaGraphLaunch(executable, stream.handle()), "cudaGraphLaunch");
+  if (!retry_or_report([&] { after->record(stream.handle(), life, 0); })) {
+    stream.synchronize();
+    after = nullptr;
+  }
+  graph.set_launches(after);
+  last_launch_ = std::move(after);
+}
+
+GraphState::~GraphState() { destroy(context_, graph_, executable_); }
+
+cudaError_t GraphState::end_capture(cudaStream_t stream) noexcept {
+  cudaError_t result = cudaSuccess;
+  retry_or_report([&] {
+    result = consume_error(cudaStreamEndCapture(stream, &graph_));
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    if (result != cudaSuccess) consume_error(cudaStreamIsCapturing(stream, &status));
+    if (status != cudaStreamCaptureStatusNone) throw_cuda(result, "cudaStreamEndCapture", 0);
+  });
+  return result;
+}
+
+void GraphState::capture(StreamState& stream, void* body, void (*call)(void* body)) {
+  cudaStream_t const handle = stream.handle();
+  if (handle == cudaStreamLegacy) {
+    throw std::invalid_argument(
+        "gpubuf: CUDA cannot capture the legacy stream; use one from Stream::create");
+  }
+  {
+    const CallScope scope(context_);
+    const ActiveStream live(stream);
+    live.require_live("Graph::capture");
+    ready_.push_back(live.record());
+  }
+  std::shared_ptr<CaptureMemory> memory;
+  std::exception_ptr error;
+  {
+    // This thread's mistakes spoil the capture, and other threads' calls do not.
+    const ContextScope scope(context_.handle());
+    check(cudaStreamBeginCapture(handle, cudaStreamCaptureModeThreadLocal),
+          "cudaStreamBeginCapture");
+    try {
+      const RelaxedCapture relaxed;
+      const ActiveStream capturing(stream);
+      gone_ = capturing.graph_fence();
+      GraphFence::of(gone_).begin_noting();
+      memory = memory_->attach(capturing, ready_.front());
+    } catch (...) {
+      static_cast<void>(end_capture(handle));
+      throw;
+    }
+  }
+  try {
+    call(body);
+  } catch (...) {
+    error = std::current_exception();
+  }
+  const cudaError_t left_by_body = cudaPeekAtLastError();
+  std::optional<ContextScope> entered;
+  retry_or_report([&] { entered.emplace(context_.handle()); });
+  const cudaError_t result = end_capture(handle);
+  memory->order().forget();
+  GraphFence::Touches touches = GraphFence::of(gone_).end_noting();
+  if (error && (result == cudaSuccess || !is_follow_up(error))) std::rethrow_exception(error);
+  if (result != cudaSuccess) throw_spoiled(result, left_by_body);
+
+  const RelaxedCapture relaxed;
+  check(cudaGraphInstantiateWithFlags(&executable_, graph_, 0), "cudaGraphInstantiate");
+  await_homes(touches.homes, stream);
+  touched_ = std::move(touches.memory);
+  std::ranges::sort(touched_);
+  touched_.erase(std::unique(touched_.begin(), touched_.end()), touched_.end());
+  touched_.shrink_to_fit();
+}
+
+void GraphState::await_homes(const std::vector<LifePtr>& homes, const StreamState& origin) {
+  for (const LifePtr& life : homes) {
+    if (life == origin.life()) continue;
+    const CallScope scope(life->context());
+    StreamState& state = life->state();
+    const StreamRef home = StreamRef::adopt(state.try_retain() ? &state : nullptr);
+    if (FencePtr fence = home && home->life() == life ? home->try_record() : nullptr) {
+      ready_.push_back(std::move(fence));
+    } else {
+      life->context().barrier();  // a raw stream that may be gone, or one in another capture
+    }
+  }
+}
+
+void GraphState::launch(const Stream& stream) const {
+  const StreamScope scope(stream);
+  context_.require_alive();
+  const ActiveStream& active = scope.stream();
+  active.require_live("Graph::launch");
+  if (Sleeper::any()) std::ranges::for_each(touched_, Sleeper::refuse);
+  for (const FencePtr& fence : ready_) {
+    const bool is_own = fence->point().life == active.state().life()->serial();
+    if (!is_own && !fence->reached()) active.wait(fence);
+  }
+  memory_->launch(executable_, GraphFence::of(gone_), active);
+}
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,53 @@
+// What comes before what in a graph that is being captured.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "base/mutex.hpp"
+
+namespace gpubuf::detail {
+
+/// The nodes that the next one on a capturing stream will depend on. A null node stands for some
+/// that CUDA would not tell. Needs a CallScope.
+[[nodiscard]] std::vector<cudaGraphNode_t> capture_tips(cudaStream_t stream);
+
+/// Some nodes of one graph and all their ancestors. The graph's nodes are dealt into *chains*, in
+/// which each is a descendant of the one before, so this is a count for each chain: a vector clock.
+class Frontier {
+public:
+  /// Whether every node of `other` is one of these.
+  [[nodiscard]] bool covers(const Frontier& other) const noexcept;
+  void add(const Frontier& other);
+
+private:
+  friend class CaptureOrder;
+
+  std::vector<std::uint32_t> counts_;  // a missing one is 0
+};
+
+/// Learns the order from CUDA, so it also sees forks and joins that were made with the user's own
+/// events. It asks about each node once. Thread-safe, and needs a CallScope.
+class CaptureOrder {
+public:
+  /// Nothing if one of the nodes is null.
+  [[nodiscard]] std::optional<Frontier> frontier_of(std::span<const cudaGraphNode_t> nodes);
+  /// For when the capture is over.
+  void forget() noexcept;
+
+private:
+  // These need mutex_.
+  const Frontier& learn(cudaGraphNode_t node);
+  void add_node(cudaGraphNode_t node, std::span<const cudaGraphNode_t> parents);
+
+  Mutex<LockRank::capture_order> mutex_;
+  std::unordered_map<cudaGraphNode_t, Frontier> known_;  // each includes the node itself
+  std::vector<std::uint32_t> chain_lengths_;
+};
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,46 @@
+// The memory of a growable buffer.
+#pragma once
+
+#include <set>
+
+#include "pool/holder.hpp"
+#include "pool/page_run.hpp"
+
+namespace gpubuf::detail {
+
+/// Holds one block, at the start of its run. The buffer's owner resizes it, and deferred jobs
+/// release the pages that it has left behind.
+class GrowableRange final : public Holder {
+public:
+  /// The block's record is complete but for its home.
+  [[nodiscard]] static PoolBlock& allocate(DevicePoolState& pool, std::size_t bytes,
+                                           std::size_t max_bytes, const ActiveStream& stream);
+  [[nodiscard]] static GrowableRange& of(const PoolBlock& block) noexcept;
+
+  /// Keeps the address, the uses and the views. If it throws, nothing has changed.
+  void resize(PoolBlock& block, std::size_t bytes);
+  /// Undoes a growth. If CUDA fails, the pages stay until the next shrinking or the free.
+  void take_back(PoolBlock& block, std::size_t bytes) noexcept;
+
+  void free(PoolBlock& block, Retirement& retirement, Context::Status status) override;
+
+  GrowableRange(DevicePoolState& pool, std::size_t max_bytes)
+      : Holder(pool), max_bytes_(max_bytes), run_(pool, max_bytes) {}
+
+private:
+  void grow(std::size_t bytes);
+  void shrink(PoolBlock& block, std::size_t bytes);
+  void place(PoolBlock& block, std::size_t bytes) noexcept;
+  void set_wanted(std::size_t bytes) noexcept;
+
+  const std::size_t max_bytes_;
+  PageRun run_;
+
+  // A job shrinks the run under this lock. The owner grows it without, since it may have to wait
+  // for that job; `wanted_` then keeps the job's hands off.
+  Mutex<LockRank::growable> mutex_;
+  std::size_t wanted_ = 0;
+  std::multiset<std::size_t> earlier_;  // sizes that work may still be queued on
+};
+
+}  // namespace gpubuf::detail

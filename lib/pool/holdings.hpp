@@ -1,0 +1,61 @@
+// The memory of a device pool that is in no arena's heap, and what graphs keep of the rest.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <unordered_map>
+
+#include "base/spin_lock.hpp"
+#include "pool/arena_set.hpp"
+
+namespace gpubuf::detail {
+
+class Holder;
+
+/// A *holder* has taken space out of a pool, and makes blocks of it by rules of its own: the space
+/// of graphs, or a growable buffer. Such a *held block* has no `owner`. Thread-safe.
+class Holdings {
+public:
+  explicit Holdings(ArenaSet& arenas) noexcept : arenas_(arenas) {}
+
+  /// It is empty, and keeps its holder alive. `stream` is only to be shown.
+  [[nodiscard]] PoolBlock& add_block(std::shared_ptr<Holder> holder, const void* stream);
+  void place_block(PoolBlock& block, std::uintptr_t address, std::size_t bytes) noexcept;
+  /// Of an empty block. May destroy its holder.
+  void remove_block(PoolBlock& block) noexcept;
+  [[nodiscard]] std::shared_ptr<Holder> holder_of(const PoolBlock& block) const noexcept;
+
+  /// The space that holders have.
+  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_.load(); }
+  void count_space(std::size_t old_bytes, std::size_t bytes) noexcept {
+    bytes_ += bytes - old_bytes;
+  }
+
+  /// Notes a range that stays until graphs are gone, held or not. Throws only for a new address.
+  void set_graph_range(std::uintptr_t address, std::size_t size);
+  /// There need be none.
+  void remove_graph_range(std::uintptr_t address) noexcept;
+  [[nodiscard]] std::size_t graph_bytes() const noexcept { return graph_bytes_.load(); }
+
+  /// Reports the held blocks, the graphs' ranges and `pages`, all at one instant.
+  void report(SnapshotBuilder& snapshot, const PageTable& pages) const;
+
+private:
+  struct Entry {
+    std::shared_ptr<Holder> holder;
+    const void* stream;
+  };
+
+  ArenaSet& arenas_;  // the one for graphs counts the held blocks
+  std::atomic<std::size_t> bytes_{0};
+  std::atomic<std::size_t> graph_bytes_{0};
+
+  mutable SpinLock<LockRank::holdings> lock_;  // guards these, and where held blocks lie
+  std::unordered_map<const PoolBlock*, Entry> blocks_;
+  std::map<std::uintptr_t, std::size_t> graph_ranges_;
+};
+
+}  // namespace gpubuf::detail

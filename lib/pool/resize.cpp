@@ -1,0 +1,210 @@
+#include "pool/resize.hpp"
+
+#include <algorithm>
+#include <gpubuf/detail/pool_allocation.hpp>
+
+#include "observe/hooks.hpp"
+#include "pool/device_pool_state.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+// Below this a copy takes microseconds, and room for both sizes is no great matter.
+constexpr std::size_t smallest_moved_block = 8 * mib;
+
+/// Addresses for a block that is moving. It gives back all that has not been kept.
+class Site {
+public:
+  Site(PoolSpace& space, const heap::Range& range) noexcept
+      : space_(space), mapper_(*space.pages.source().mapper()), range_(range) {}
+  Site(const Site&) = delete;
+  Site& operator=(const Site&) = delete;
+  ~Site() {
+    const std::uintptr_t used = end();
+    if (alias_.size != 0 && !is_kept_ && (!is_aliased_ || mapper_.unmap(alias_)))
+      mapper_.addresses().give_back(alias_);
+    if (used != range_.end())
+      mapper_.addresses().give_back({used, range_.end() - used, range_.region});
+    if (!is_kept_) space_.idle.add(std::move(pages_));
+  }
+
+  [[nodiscard]] std::uintptr_t end() const noexcept {
+    return range_.address + pages_.bytes() + alias_.size;
+  }
+  [[nodiscard]] heap::Range part(std::uintptr_t from, std::uintptr_t to) const noexcept {
+    return {from, to - from, range_.region};
+  }
+  [[nodiscard]] const heap::Range& alias() const noexcept { return alias_; }
+
+  // Each of these two goes on where the last has ended.
+  void add_pages(DevicePoolState& pool, std::size_t bytes) {
+    if (bytes == 0) return;
+    const std::size_t least = round_up(bytes, space_.pages.source().unit());
+    Extension extension{{end(), range_.region}, least, least};
+    pool.extend(extension);
+    pages_.merge(std::move(extension.grown));
+  }
+  void leave_room_for_alias(std::size_t bytes) noexcept { alias_ = part(end(), end() + bytes); }
+
+  [[nodiscard]] bool map_alias(std::span<Page* const> pages) {
+    return is_aliased_ = mapper_.map_again(pages, alias_.address);
+  }
+  void keep() noexcept { is_kept_ = true; }
+
+private:
+  PoolSpace& space_;
+  PageMapper& mapper_;
+  const heap::Range range_;
+  heap::Bundle pages_;
+  heap::Range alias_;
+  bool is_aliased_ = false;
+  bool is_kept_ = false;
+};
+
+void copy_edge(std::uintptr_t to, std::uintptr_t from, std::size_t bytes, cudaStream_t stream) {
+  if (bytes == 0) return;
+  check(cudaMemcpyAsync(to_pointer(to), to_pointer(from), bytes, cudaMemcpyDefault, stream),
+        "cudaMemcpyAsync", bytes);
+}
+
+// The pages that are the block's alone are mapped at new addresses, and at the old ones until the
+// work on them has run. Its *edges*, which lie in pages that it shares, are copied.
+PoolBlock* move_block(DevicePoolState& pool, PoolBlock& block, const Request& request,
+                      const ActiveStream& stream) {
+  PoolSpace& space = pool.space();
+  PageMapper& mapper = *space.pages.source().mapper();
+  const std::vector<Page*> pages = space.pages.pages_in(block.address, block.size);
+  if (pages.empty()) return nullptr;
+  const heap::Range& first = pages.front()->range;
+  const heap::Range old{first.address, pages.back()->range.end() - first.address, first.region};
+  const std::size_t head = old.address - block.address;
+  const std::size_t tail = block.end() - old.end();
+
+  const std::size_t span = request.size + 4 * largest_page_bytes;  // pages overshoot at both ends
+  const auto addresses = mapper.addresses().take(0, round_up(span, space.pages.source().unit()));
+  if (!addresses) return nullptr;
+  Site site(space, *addresses);
+  site.add_pages(pool, head);
+  site.leave_room_for_alias(old.size);
+  site.add_pages(pool, request.size - head - old.size);
+  if (!site.map_alias(pages)) return nullptr;
+
+  const std::uintptr_t address = site.alias().address - head;
+  heap::Bundle taken(site.part(address, address + request.size), pool_blocks());
+  heap::Bundle freed;
+  for (const heap::Range& range : {site.part(addresses->address, address),
+                                   site.part(address + request.size, site.end()),
+                                   heap::Range{block.address, head, old.region},
+                                   heap::Range{old.end(), tail, old.region}}) {
+    if (range.size != 0) freed.merge(heap::Bundle(range, pool_blocks()));
+  }
+  Prerequisites copied;
+  PoolBlock* moved = nullptr;
+  try {
+    copy_edge(address, block.address, head, stream.handle());
+    copy_edge(site.alias().end(), old.end(), tail, stream.handle());
+    copied.fences.push_back(stream.record());
+    moved = &block.arena->replace(block, *stream.state().life(), request, std::move(taken),
+                                  std::move(freed),
+                                  [&] { space.pages.note_move(old, site.alias()); });
+  } catch (...) {
+    consume_error(cudaStreamSynchronize(stream.handle()));  // the site's pages must be idle
+    throw;
+  }
+  site.keep();
+  retry_or_report([&] {
+    defer(std::move(copied), [&mapper, old, handle = pool.handle()] {
+      if (mapper.unmap(old)) mapper.addresses().give_back(old);
+    });
+  });
+  return moved;
+}
+
+// New pages right after the block, if it has nothing but free space above it.
+bool try_extend(DevicePoolState& pool, PoolBlock& block, const Request& request, StreamLife& life) {
+  PageSource& source = pool.space().pages.source();
+  Arena& arena = *block.arena;
+  const std::size_t size = block.size;
+  const heap::Range room = arena.room_above(block);
+  const std::size_t least = round_up(excess(request.size, size + room.size), source.unit());
+  Extension extension{{room.end()}, least, std::max(least, source.step(request.size))};
+  const auto set_size = [&](std::size_t to) {
+    return arena.try_resize(block, life, {block.bytes, to, 1}, {});
+  };
+  // It takes the room first, or those very pages might be moved to its end.
+  if (least == 0 || !source.can_extend(room.end(), extension.most + usual_page_bytes) ||
+      !set_size(size + room.size)) {
+    return false;
+  }
+  const auto give_room_back = [&] {
+    retry_or_report([&] { set_size(size); });
+    pool.space().arenas.list(arena);
+  };
+  try {
+    pool.extend(extension);
+    if (arena.try_resize(block, life, request, std::move(extension.grown))) return true;
+  } catch (...) {
+    give_room_back();
+    throw;
+  }
+  give_room_back();  // another thread took the addresses first
+  return false;
+}
+
+PoolBlock* resize_slow(DevicePoolState& pool, PoolBlock& block, const Request& request,
+                       const ActiveStream& stream, Moving moving) {
+  PoolSpace& space = pool.space();
+  if (!space.pages.source().can_move() || !request.is_large()) return nullptr;
+  // A copy is several times as fast as mapping, if the room for it is there already.
+  space.transit.give_back(*block.arena, stream.state().life(), request);
+  if (block.arena->try_resize(block, *stream.state().life(), request, {})) return &block;
+  space.arenas.list(*block.arena);
+  const std::size_t free = std::max(block.arena->largest_free(), space.idle.largest());
+  if (moving == Moving::allowed && free >= request.size) return nullptr;
+  if (try_extend(pool, block, request, *stream.state().life())) return &block;
+  const bool moves = moving == Moving::allowed && block.size >= smallest_moved_block;
+  return moves ? move_block(pool, block, request, stream) : nullptr;
+}
+
+}  // namespace
+
+PoolBlock* try_resize_block(PoolBlock& block, std::size_t bytes, const ActiveStream& stream,
+                            Moving moving) {
+  DevicePoolState& pool = block.arena->pool();
+  const LifePtr& life = stream.state().life();
+  pool.require_usable_on(stream);
+  // The debugging aids expect the old memory to be filled or unregistered.
+  if (block.owner == nullptr || block.capture != 0 || block.bytes == 0 || bytes == 0 || pool.is_sanitized() ||
+      (hooks_on() && poisoning()) || block.arena->life() != life) {
+    return nullptr;
+  }
+  const Request request = pool.request_for(bytes, 1);
+  const BlockEvent before{block.data, block.bytes, pool.context().device(), &pool, "pool", nullptr};
+  PoolBlock* const resized = pool.retrying([&]() -> PoolBlock* {
+    const CallScope scope(pool.context());
+    if (!try_order_uses(block, stream)) return nullptr;
+    if (block.arena->try_resize(block, *life, request, {})) return &block;
+    if (bytes > pool.space().pages.max_bytes()) pool.throw_out_of_memory(bytes, Shortage::limit);
+    return resize_slow(pool, block, request, stream, moving);
+  });
+  if (resized == nullptr) return nullptr;
+  delete resized->uses.exchange(nullptr);
+  if (hooks_on()) on_free(before);
+  pool.after_resize(*resized, before.bytes, life);
+  return resized;
+}
+
+bool pool_try_resize(Allocation& allocation, std::size_t bytes) {
+  refuse_if_forked();
+  auto& block = static_cast<PoolBlock&>(*allocation.ticket.record);
+  if (bytes == block.bytes) return block.arena->pool().space().pages.refuse_if_asleep(), false;
+  block.home->context().require_alive();
+  PoolBlock* const resized =
+      try_resize_block(block, bytes, ActiveStream(*block.home), Moving::allowed);
+  if (resized == nullptr) return false;
+  resized->end_views();
+  allocation = {resized->data, resized->ticket()};
+  return true;
+}
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,96 @@
+#include "sleep/saved_contents.hpp"
+
+#include <algorithm>
+#include <gpubuf/copy.hpp>
+#include <gpubuf/copy_batch.hpp>
+#include <gpubuf/error.hpp>
+
+#include "base/bytes.hpp"
+#include "base/host_memory.hpp"
+#include "base/system.hpp"
+#include "base/text.hpp"
+
+namespace gpubuf::detail {
+namespace {
+
+// A smaller stretch goes in one batch with the others.
+constexpr std::size_t smallest_own_copy = 16 * mib;
+
+DeviceView<std::byte> device_bytes(std::uintptr_t address, std::size_t size, int device) {
+  return borrow(static_cast<std::byte*>(to_pointer(address)), size, device);
+}
+
+[[noreturn]] void throw_host_is_full(std::size_t bytes) {
+  throw OutOfMemory(bytes, formatted("gpubuf: out of host memory in sleep: the pool has {} live "
+                                     "bytes to save, and the process may have {} in all",
+                                     bytes, usable_memory()));
+}
+
+}  // namespace
+
+std::vector<SavedContents::Stretch> SavedContents::stretches_of(
+    std::span<const Snapshot::Block> blocks) {
+  std::vector<Stretch> stretches;
+  std::size_t offset = 0;
+  for (const Snapshot::Block& block : blocks) {
+    if (stretches.empty() || stretches.back().address + stretches.back().size != block.address)
+      stretches.push_back({block.address, 0, offset});
+    stretches.back().size += block.size;
+    offset += block.size;
+  }
+  return stretches;
+}
+
+SavedContents::SavedContents(std::span<const Snapshot::Block> blocks)
+    : stretches_(stretches_of(blocks)),
+      bytes_(stretches_.empty() ? 0 : stretches_.back().offset + stretches_.back().size) {
+  // Linux would grant more than there is, and kill the process halfway through the copy.
+  if (bytes_ > usable_memory()) throw_host_is_full(bytes_);
+  try {
+    memory_ = static_cast<std::byte*>(allocate_host(bytes_, 1));
+  } catch (const std::bad_alloc&) {
+    throw_host_is_full(bytes_);
+  }
+}
+
+SavedContents::SavedContents(std::span<const Snapshot::Block> blocks, const Stream& stream)
+    : SavedContents(blocks) {
+  const int device = stream.device();
+  CopyBatch small;
+  for (const Stretch& stretch : stretches_) {
+    auto from = device_bytes(stretch.address, stretch.size, device);
+    std::span to(memory_ + stretch.offset, stretch.size);
+    stretch.size < smallest_own_copy ? small.add(from, to)
+                                     : copy_to_fresh(operand(from), operand(to), stream);
+  }
+  small.submit(stream);
+  stream.synchronize();
+}
+
+SavedContents::~SavedContents() { free_host(memory_, bytes_, 1); }
+
+void SavedContents::restore(std::span<const Snapshot::Block> blocks, const heap::Range& pages,
+                            const Stream& stream) const {
+  const auto first = std::ranges::partition_point(blocks, [&](const Snapshot::Block& block) {
+    return block.address + block.size <= pages.address;
+  });
+  const auto last = std::ranges::lower_bound(blocks, pages.end(), {}, &Snapshot::Block::address);
+  const int device = stream.device();
+  CopyBatch small;
+  for (const Stretch& live : stretches_of({first, last})) {
+    const std::uintptr_t address = std::max(live.address, pages.address);
+    const std::size_t size = std::min(live.address + live.size, pages.end()) - address;
+    // Each lies in one that was saved, unless another thread allocated as the pool fell asleep.
+    const auto after = std::ranges::upper_bound(stretches_, address, {}, &Stretch::address);
+    if (after == stretches_.begin()) continue;
+    const Stretch& saved = *std::prev(after);
+    const std::size_t skip = address - saved.address;
+    if (skip >= saved.size) continue;
+    const std::span from(memory_ + saved.offset + skip, std::min(size, saved.size - skip));
+    const auto to = device_bytes(address, from.size(), device);
+    size < smallest_own_copy ? small.add(from, to) : copy_async(from, to, stream);
+  }
+  small.submit(stream);
+}
+
+}  // namespace gpubuf::detail

@@ -1,0 +1,1 @@
+// Gives a target a source.
