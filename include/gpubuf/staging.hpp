@@ -13,7 +13,7 @@ struct StagingOptions {
   /// Bounds the pinned memory of all copies together. A copy that finds none free is not staged.
   std::size_t max_bytes = std::size_t{128} << 20;
   /// Threads that move one copy's bytes, the caller included. 0 is automatic. The affinity mask and
-  /// the cgroup's CPU quota bound it either way.
+  /// the cgroup's CPU quota bound it either way, except for direct I/O, whose threads only wait.
   unsigned max_threads = 0;
 };
 

@@ -32,14 +32,13 @@ Caching caching_for(std::size_t bytes, std::size_t ring_bytes, Direction directi
 
 RingShape shape_for_file(std::size_t bytes, std::size_t ring_bytes, Direction direction,
                          Medium medium) {
-  // Two slots for each thread: one that it works on, and one on the link.
+  const bool is_serial = direction == Direction::download && medium == Medium::page_cache;
+  const std::size_t slots = is_serial ? tuning::cached_write_slots : tuning::file_slots;
   const std::size_t piece =
-      std::clamp(std::bit_floor(std::min(bytes, ring_bytes) / (2 * tuning::file_helpers)),
-                 std::min(tuning::smallest_file_piece, std::bit_floor(ring_bytes / 4)),
-                 tuning::largest_file_piece);
+      std::max(std::bit_floor(std::min(bytes, ring_bytes) / slots),
+               std::min(tuning::smallest_file_piece, std::bit_floor(ring_bytes / 4)));
   const std::size_t longest =
       std::max<std::size_t>(std::min(tuning::longest_run, ring_bytes / 4) / piece, 1);
-  const bool is_serial = direction == Direction::download && medium == Medium::page_cache;
   const std::size_t helpers = std::min(
       (bytes - 1) / piece, is_serial ? tuning::cached_write_helpers : tuning::file_helpers);
   return {piece,          1,

@@ -41,10 +41,11 @@ inline constexpr std::size_t enough_helpers = 6;
 // of 2 MiB, and at 29 in pieces of 512 KiB.
 inline constexpr std::size_t file_read_ring = 64 * mib;
 inline constexpr std::size_t file_helpers = 16;
-inline constexpr std::size_t largest_file_piece = 2 * mib;
+inline constexpr std::size_t file_slots = 2 * file_helpers;
 inline constexpr std::size_t smallest_file_piece = 128 * kib;
 // Writes into the page cache take the file's lock, so eight threads were no faster than one.
 inline constexpr std::size_t cached_write_helpers = 1;
+inline constexpr std::size_t cached_write_slots = 8;
 
 // Queued copies, on an H200. A ring of four runs of 8 MiB carried 1 GiB at 46 GB/s.
 inline constexpr std::size_t queued_ring = 32 * mib;

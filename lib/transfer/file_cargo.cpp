@@ -14,6 +14,8 @@ namespace {
 constexpr std::size_t widest_gap = 4 * kib;
 // A shorter read gains more from the kernel's read-ahead than it loses to the page cache.
 constexpr std::size_t shortest_direct_read = 4 * mib;
+// A shorter write is a piece or two, and gains nothing from having its blocks beforehand.
+constexpr std::size_t shortest_reserved = 4 * mib;
 // The page cache reads a disk at about 3/4 of the speed of direct I/O, and so wins from this share.
 constexpr double least_cached_share = 0.25;
 // The link carries several times this much in the time that it takes to queue one copy.
@@ -78,7 +80,7 @@ void FileCargo::add_stretch(std::span<const FileCopy* const> copies) {
   }
   bytes_ = round_up(start + bytes, is_direct ? direct_alignment : 1);
   if (is_direct) medium_ = Medium::disk;
-  if (is_direct && !reads_) first.span.file->reserve(offset, bytes);
+  if (!reads_ && bytes >= shortest_reserved) first.span.file->reserve(offset, bytes, is_direct);
 }
 
 std::size_t FileCargo::table_pieces() const noexcept {

@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -171,8 +173,15 @@ void OpenFile::write_direct(std::uint64_t offset, std::span<const std::byte> fro
   write(offset + done, from.subspan(done));
 }
 
-void OpenFile::reserve(std::uint64_t offset, std::size_t bytes) const noexcept {
-  fallocate(cached_, 0, position(offset), position(bytes));
+// Direct writes that extend a file run one at a time, and cached ones account for each block. On
+// other file systems, reserving is slow or has side effects, such as turning compression off.
+void OpenFile::reserve(std::uint64_t offset, std::size_t bytes, bool is_direct) const noexcept {
+  struct statfs system {};
+  if (fstatfs(cached_, &system) != 0) return;
+  if (system.f_type != EXT4_SUPER_MAGIC && system.f_type != XFS_SUPER_MAGIC) return;
+  // If it failed half way, it would keep the blocks that it had got.
+  if (bytes / static_cast<std::size_t>(system.f_bsize) >= system.f_bavail) return;
+  fallocate(cached_, is_direct ? 0 : FALLOC_FL_KEEP_SIZE, position(offset), position(bytes));
 }
 
 // The mapping is never touched, so it reads nothing, and a file that shrinks raises no signal.

@@ -44,14 +44,15 @@ public:
   void read(std::uint64_t offset, std::span<std::byte> to) const;
   void write(std::uint64_t offset, std::span<const std::byte> from) const;
 
-  /// Must have been true before the next three are called.
+  /// Must have been true before the next two are called.
   [[nodiscard]] bool allows_direct_io();
   /// Fills the first `needed` bytes of `blocks`, and perhaps the rest.
   void read_direct(std::uint64_t offset, std::span<std::byte> blocks, std::size_t needed) const;
   /// What does not fill a block goes through the page cache.
   void write_direct(std::uint64_t offset, std::span<const std::byte> from) const;
-  /// A hint. Direct writes that extend a file run one at a time.
-  void reserve(std::uint64_t offset, std::size_t bytes) const noexcept;
+
+  /// A hint that a range is about to be written.
+  void reserve(std::uint64_t offset, std::size_t bytes, bool is_direct) const noexcept;
 
   /// The share of a range that is in the page cache, from samples. 1 if Linux does not say.
   [[nodiscard]] double cached_share(std::uint64_t offset, std::size_t bytes) const noexcept;
