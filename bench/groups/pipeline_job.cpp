@@ -48,7 +48,7 @@ std::vector<Result> compare() {
   std::vector<float> input(chunks * chunk);
   std::vector<float> output(input.size());
   for (std::size_t i = 0; i < input.size(); ++i) input[i] = static_cast<float>(i % 1'000'003);
-  const std::array streams{gpubuf::Stream::create(), gpubuf::Stream::create()};
+  const jobs::PipelineStreams streams;
   const std::array buffers{malloc_device(chunk_bytes), malloc_device(chunk_bytes)};
   Bounce one(1);
   Bounce eight(8);

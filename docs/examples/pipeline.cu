@@ -1,4 +1,4 @@
-// Streams a std::vector through a kernel in chunks, two at a time, and checks every element.
+// Streams a std::vector through a kernel in chunks, and checks every element.
 #include <cstdio>
 #include <numeric>
 #include <vector>
@@ -11,7 +11,7 @@ int main() {
   std::iota(input.begin(), input.end(), 0.0f);
   std::vector<float> output(input.size());
 
-  const std::array streams{gpubuf::Stream::create(), gpubuf::Stream::create()};
+  const jobs::PipelineStreams streams;
   jobs::run_pipeline(input, output, 1 << 20, streams, jobs::launch_transform);
 
   for (std::size_t i = 0; i < input.size(); ++i) {

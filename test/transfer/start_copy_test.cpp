@@ -7,6 +7,7 @@
 #include <gpubuf/transfer.hpp>
 #include <list>
 
+#include "../../docs/examples/jobs/pipeline.hpp"
 #include "lifetime/process.hpp"
 #include "support/data.hpp"
 #include "support/hold.hpp"
@@ -176,6 +177,18 @@ TEST_CASE("threads start hundreds of transfers on one stream and on their own") 
   std::vector<std::future<bool>> threads;
   for (std::size_t i = 0; i < 6; ++i) threads.push_back(std::async(std::launch::async, work, i));
   for (auto& thread : threads) CHECK(thread.get());
+}
+
+TEST_CASE("the pipeline example's chunks all pass through its kernel") {
+  const auto input = pattern<float>(300'001);
+  std::vector<float> output(input.size());
+  const auto clear_first = [](float* data, std::size_t, cudaStream_t stream) {
+    check_cuda(cudaMemsetAsync(data, 0, sizeof(float), stream));
+  };
+  jobs::run_pipeline(input, output, 10'000, jobs::PipelineStreams(), clear_first);
+  auto expected = input;
+  for (std::size_t at = 0; at < expected.size(); at += 10'000) expected[at] = 0;
+  CHECK(same_bytes(output, expected));
 }
 
 TEST_CASE("a transfer reads a file that an earlier one has yet to write") {

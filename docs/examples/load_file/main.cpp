@@ -1,16 +1,18 @@
-// Reads a file into pinned memory, moves it through device buffers and back, and verifies it.
+// Reads a file into device memory, moves it through device buffers and back, and verifies it.
+#include <algorithm>
 #include <chrono>
 #include <cinttypes>
 #include <concepts>
 #include <cstdio>
 #include <cstring>
+#include <gpubuf/file.hpp>
 #include <gpubuf/gpubuf.hpp>
-#include <random>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "checksum.hpp"
-#include "read_file.hpp"
+#include "input.hpp"
 
 using namespace gpubuf;
 
@@ -20,27 +22,6 @@ constexpr const char* usage =
     "usage: load_file [FILE]\n"
     "Copies FILE to the GPU and back, and verifies it. FILE may be a pipe, or - for standard\n"
     "input. With none, a temporary file of random bytes is used.\n";
-
-File make_sample() {
-  std::vector<std::uint64_t> words(4 << 20);
-  std::mt19937_64 random;
-  for (std::uint64_t& word : words) word = random();
-  File file(std::tmpfile());
-  if (!file ||
-      std::fwrite(words.data(), sizeof(words[0]), words.size(), file.get()) != words.size() ||
-      std::fseek(file.get(), 0, SEEK_SET) != 0) {
-    throw_errno("making a sample file");
-  }
-  return file;
-}
-
-PinnedVector<std::byte> load(const char* path) {
-  if (path == nullptr) return read_file(make_sample().get(), "the sample file");
-  if (std::strcmp(path, "-") == 0) return read_file(stdin, "standard input");
-  const File file(std::fopen(path, "rb"));
-  if (!file) throw_errno(path);
-  return read_file(file.get(), path);
-}
 
 template <std::invocable Work>
 void step(const char* name, const Stream& stream, Work work) {
@@ -55,11 +36,22 @@ void step(const char* name, const Stream& stream, Work work) {
   }
 }
 
-void round_trip(const PinnedVector<std::byte>& file) {
+bool holds(const File& file, std::span<const std::byte> bytes) {
+  std::vector<std::byte> part;
+  for (std::size_t at = 0; at < bytes.size(); at += part.size()) {
+    part.resize(std::min<std::size_t>(bytes.size() - at, 1 << 20));
+    file.read(at, part);
+    if (std::memcmp(part.data(), &bytes[at], part.size()) != 0) return false;
+  }
+  return true;
+}
+
+void round_trip(const File& file) {
   const Stream stream = Stream::create();
 
   DeviceBuffer<std::byte> uploaded;
-  step("upload into a Pooled buffer", stream, [&] { uploaded = to_device(file, stream); });
+  step("read the file into a Pooled buffer", stream,
+       [&] { uploaded = to_device(file.range(), stream); });
 
   SharedBuffer<std::byte> shared;
   step("copy into a MallocAsync buffer, and share it", stream, [&] {
@@ -81,11 +73,11 @@ void round_trip(const PinnedVector<std::byte>& file) {
   HostVector<std::byte> back;
   step("download into ordinary memory", stream, [&] { back = to_host(shared, stream); });
 
-  if (back != file) throw std::runtime_error("the bytes that came back differ from the file");
-  if (checksum != checksum_on_host(file.data(), file.size())) {
+  if (!holds(file, back)) throw std::runtime_error("the bytes that came back differ from the file");
+  if (checksum != checksum_on_host(back.data(), back.size())) {
     throw std::runtime_error("the kernel's checksum differs from the host's");
   }
-  std::printf("Verified: %zu bytes, checksum %016" PRIx64 "\n", file.size(), checksum);
+  std::printf("Verified: %zu bytes, checksum %016" PRIx64 "\n", back.size(), checksum);
 }
 
 }  // namespace
@@ -102,9 +94,9 @@ int main(int argc, char** argv) {
   }
 
   try {
-    const PinnedVector<std::byte> file = load(path);
+    const File file = path != nullptr ? open_input(path) : make_sample();
     if (on_simulator()) std::puts("Running on the simulator, not on a GPU, so nothing is timed.");
-    std::printf("Read %s into pinned memory.%s\n", path != nullptr ? path : "a sample file",
+    std::printf("Opened %s.%s\n", path != nullptr ? path : "a sample file",
                 on_simulator() ? "" : " Times are of first calls, with their set-up.");
     round_trip(file);
   } catch (const std::exception& error) {
