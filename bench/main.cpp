@@ -19,8 +19,12 @@ int run(const bench::Options& options) {
   {
     bench::LazyArea area;
     bench::run_transfer(report, area);
+    bench::run_transfer_load(report, area);
     bench::run_batch(report, area);
+    bench::run_start_copy(report, area);
   }
+  bench::run_overlap(report);
+  bench::run_files(report);
   bench::run_pinned(report);
   bench::run_policy(report);
   bench::run_alloc(report, traces);

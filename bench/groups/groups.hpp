@@ -18,6 +18,10 @@ using Traces = std::map<std::string, Trace>;
 /// Must come before any other copy, since it times the first one.
 void run_transfer(Report& report, LazyArea& area);
 void run_batch(Report& report, LazyArea& area);
+void run_transfer_load(Report& report, LazyArea& area);
+void run_start_copy(Report& report, LazyArea& area);
+void run_overlap(Report& report);
+void run_files(Report& report);
 void run_pinned(Report& report);
 void run_policy(Report& report);
 void run_alloc(Report& report, const Traces& traces);

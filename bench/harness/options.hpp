@@ -10,8 +10,8 @@
 
 namespace bench {
 
-inline constexpr std::array<std::string_view, 7> group_names{
-    "transfer", "batch", "pinned", "policy", "alloc", "jobs", "load"};
+inline constexpr std::array<std::string_view, 9> group_names{
+    "transfer", "batch", "start", "file", "pinned", "policy", "alloc", "jobs", "load"};
 
 struct Options {
   std::vector<std::string> groups;

@@ -1,0 +1,69 @@
+// Upload, kernel and download of long vectors: one thread with start_copy, beside threads that
+// block in copy_async.
+#include <algorithm>
+#include <stdexcept>
+
+#include "groups/groups.hpp"
+#include "jobs/pipeline.hpp"
+#include "support/kernel.hpp"
+
+namespace bench {
+namespace {
+
+constexpr std::size_t total_bytes = 2 * gib;
+constexpr std::size_t chunk = 64 * mib / sizeof(float);
+
+/// Each thread has a stream, and takes every nth chunk through all three stages.
+class Blocking {
+public:
+  explicit Blocking(unsigned threads) : crew_(threads) {
+    for (unsigned i = 0; i < threads; ++i) buffers_.emplace_back(chunk, gpubuf::Stream::create());
+  }
+
+  void run(std::span<const float> input, std::span<float> output) {
+    crew_.run([&](unsigned member) {
+      gpubuf::DeviceBuffer<float>& buffer = buffers_[member];
+      for (std::size_t at = member * chunk; at < input.size(); at += crew_.size() * chunk) {
+        gpubuf::copy_async(input.subspan(at, chunk), buffer, buffer.stream());
+        launch_kernel(buffer.data(), chunk, buffer.stream());
+        gpubuf::copy_async(buffer, output.subspan(at, chunk), buffer.stream());
+      }
+    });
+  }
+
+private:
+  Crew crew_;
+  std::vector<gpubuf::DeviceBuffer<float>> buffers_;
+};
+
+std::vector<Result> compare() {
+  std::vector<float> input(total_bytes / sizeof(float));
+  std::vector<float> output(input.size());
+  for (std::size_t i = 0; i < input.size(); ++i) input[i] = static_cast<float>(i % 1'000'003);
+  const jobs::PipelineStreams streams;
+  Blocking one(1);
+  Blocking three(3);
+
+  const auto contender = [&](const char* name, const std::function<void()>& job) {
+    const auto verify = [&, job] {
+      std::ranges::fill(output, 0.0f);
+      job();
+      if (!std::ranges::equal(input, output, {}, [](float x) { return 2 * x + 1; })) {
+        throw std::runtime_error("the output is wrong");
+      }
+    };
+    return Contender{name, [job](std::size_t) { return timed(job); }, verify, {}, 1};
+  };
+  return measure(
+      {contender("gpubuf",
+                 [&] { jobs::run_pipeline(input, output, chunk, streams, launch_kernel); }),
+       contender("three threads", [&] { three.run(input, output); }),
+       contender("one thread", [&] { one.run(input, output); })},
+      {.rounds = 7, .budget_seconds = 0.6, .report_cpu = true});
+}
+
+}  // namespace
+
+void run_overlap(Report& report) { report.row("start/overlap/2GiB", 2 * total_bytes, compare); }
+
+}  // namespace bench
