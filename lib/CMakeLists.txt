@@ -26,7 +26,7 @@ include(observe/page/embed.cmake)
 # gpubuf_add_core(TARGET CHECKS): all that does not depend on the runtime, as objects.
 function(gpubuf_add_core target checks)
   gpubuf_glob(sources */*.cpp)
-  list(FILTER sources EXCLUDE REGEX "/sim/[^/]*$")
+  list(FILTER sources EXCLUDE REGEX "/(sim|python)/[^/]*$")
   gpubuf_add_objects(${target} ${sources})
   target_compile_definitions(${target} PUBLIC $<$<BOOL:${checks}>:GPUBUF_CHECKS>)
   target_precompile_headers(${target} PRIVATE ${common_headers})
