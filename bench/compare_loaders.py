@@ -50,7 +50,7 @@ def time_loader(load: Callable[[], Tensors], expected: Tensors) -> float:
             raise RuntimeError(f"{name} has wrong bytes")
     seconds = []
     for _ in range(ROUNDS):
-        del tensors
+        tensors.clear()
         start = time.perf_counter()
         tensors = load()
         seconds.append(time.perf_counter() - start)

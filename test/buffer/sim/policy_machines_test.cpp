@@ -30,6 +30,15 @@ TEMPLATE_TEST_CASE("a full device waits for pending frees and takes the pools' i
     Bytes buffer((18 + round % 3 * 6) * mib, stream);
     fill_async(buffer.subview(0, 100), std::byte{1}, stream);
   }
+  {
+    Hold hold(stream);
+    Bytes(24 * mib, stream).reset();
+    const auto releaser = std::async(std::launch::async, [&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      hold.release();
+    });
+    CHECK_NOTHROW(Bytes(18 * mib, Stream::create()));
+  }
   CHECK(DeviceBuffer<std::byte>(30 * mib, stream).size() == 30 * mib);
   CHECK_REFUSED(OutOfMemory, Mentions(33 * mib), Bytes(33 * mib, stream));
   drain();
