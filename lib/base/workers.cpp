@@ -204,6 +204,17 @@ void WorkerOffer::call_back() noexcept {
   immortal<WorkerPool>().call(pace_ == Pace::waiting ? wanted_ - helping() : wanted_);
 }
 
+bool WorkerOffer::is_short_of(unsigned enough, std::chrono::microseconds patience) noexcept {
+  if (wanted_ < enough) return true;
+  if (helping() >= enough || !job_.has_open_piece()) {
+    short_since_.reset();
+    return false;
+  }
+  const auto now = Clock::now();
+  if (!short_since_) short_since_ = now;
+  return now - *short_since_ >= patience;
+}
+
 WorkerOffer::~WorkerOffer() {
   if (wanted_ == 0) return;
   closed_.store(true);

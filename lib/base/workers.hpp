@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <concepts>
 #include <cstddef>
+#include <optional>
 
 #include "base/system.hpp"
 
@@ -64,8 +66,10 @@ public:
   /// Call after opening more pieces.
   void call_back() noexcept;
 
-  /// The most workers that it may get.
-  [[nodiscard]] unsigned wanted() const noexcept { return wanted_; }
+  /// Whether it can never have `enough` workers, or has lacked them for `patience` with a piece
+  /// open. For one thread, which must ask often.
+  [[nodiscard]] bool is_short_of(unsigned enough, std::chrono::microseconds patience) noexcept;
+
   /// The workers that are on the job at this moment.
   [[nodiscard]] unsigned helping() const noexcept {
     return inside_.load(std::memory_order_relaxed);
@@ -80,6 +84,7 @@ private:
   const Pace pace_;
   const bool has_caller_;
   unsigned wanted_ = 0;
+  std::optional<std::chrono::steady_clock::time_point> short_since_;
   CpuMask cpus_;  // the caller's, which its helpers take on
   WorkerOffer* next_ = nullptr;
   std::atomic<unsigned> inside_{0};

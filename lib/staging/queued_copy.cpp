@@ -133,12 +133,9 @@ QueuedCopy::Step QueuedCopy::advance(std::size_t landed_runs) {
 }
 
 bool QueuedCopy::should_help() {
-  Work& work = *work_;
-  const unsigned helping = work.workers.helping();
-  if (cargo_.medium() == Medium::memory) return helping < tuning::enough_helpers;
-  const auto now = std::chrono::steady_clock::now();
-  if (helping != 0 || !work.mover.has_open_piece()) work.last_helped = now;
-  return work.workers.wanted() == 0 || now - work.last_helped > longest_unhelped;
+  WorkerOffer& workers = work_->workers;
+  return cargo_.medium() == Medium::memory ? workers.helping() < tuning::enough_helpers
+                                           : workers.is_short_of(1, longest_unhelped);
 }
 
 // Whatever has happened, every wait of this copy is then satisfied.

@@ -90,7 +90,6 @@ private:
     WorkerOffer workers;
     std::size_t opened = 0;
     std::size_t moved = 0;
-    std::chrono::steady_clock::time_point last_helped = std::chrono::steady_clock::now();
   };
 
   [[nodiscard]] RingShape shape(const RingShare& share) const noexcept;

@@ -46,7 +46,7 @@ void Ring::step_upload() {
   } else if (land()) {
     open(landed_ + slots_);
   } else {
-    help_or_pause(workers_->helping() < tuning::enough_helpers);
+    help_or_pause(lacks_helpers());
   }
 }
 
@@ -64,7 +64,7 @@ void Ring::step_download() {
   } else if (land()) {
     open(landed_);
   } else {
-    help_or_pause(workers_->helping() < tuning::enough_helpers || landed_ == pieces());
+    help_or_pause(lacks_helpers() || landed_ == pieces());
   }
 }
 
@@ -102,7 +102,14 @@ bool Ring::land() {
   return true;
 }
 
-// With enough helpers this thread is of more use watching the link.
+// With enough helpers this thread is of more use watching the link. A piece of a file would keep it
+// away for long, so there it first gives those that have been called back the time to come.
+bool Ring::lacks_helpers() noexcept {
+  return shape_.pace == Pace::steady
+             ? workers_->helping() < tuning::enough_helpers
+             : workers_->is_short_of(tuning::enough_helpers, tuning::time_to_come_back);
+}
+
 void Ring::help_or_pause(bool moves) noexcept {
   if (moves && mover_.step()) return;
   if (shape_.pace != Pace::steady) return backoff_.pause();

@@ -43,6 +43,7 @@ private:
   [[nodiscard]] std::size_t run_limit() const noexcept;
   void queue_until(std::size_t end, bool tracked);
   [[nodiscard]] bool land();
+  [[nodiscard]] bool lacks_helpers() noexcept;
   void help_or_pause(bool moves) noexcept;
 
   Cargo& cargo_;

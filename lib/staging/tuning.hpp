@@ -1,6 +1,7 @@
 // The sizes that shape a staged copy, as measured on an H100 with a 16-core Xeon host.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 
 #include "base/bytes.hpp"
@@ -36,6 +37,8 @@ inline constexpr std::size_t shortest_run = 256 * kib;
 inline constexpr std::size_t longest_run = 4 * mib;
 // With this many helpers, the caller stops moving bytes and only watches the link.
 inline constexpr std::size_t enough_helpers = 6;
+// Several times what it takes to wake one.
+inline constexpr std::chrono::microseconds time_to_come_back{300};
 
 // Files, on an H200. From the page cache, 15 threads with two slots each read at 48 GB/s in pieces
 // of 2 MiB, and at 29 in pieces of 512 KiB.
