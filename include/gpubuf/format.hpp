@@ -53,10 +53,11 @@ inline std::string text_of(const Stream& stream) {
 inline std::string text_of(const PoolStats& stats) {
   return fmt::format(
       "PoolStats(live={}, peak_live={}, reserved={}, peak_reserved={}, blocks={}, allocations={}, "
-      "frees={}, largest_free={}, max={})",
+      "frees={}, largest_free={}, max={}{})",
       stats.live_bytes, stats.peak_live_bytes, stats.reserved_bytes, stats.peak_reserved_bytes,
       stats.live_blocks, stats.allocations, stats.frees, stats.largest_free_block,
-      stats.max_bytes == unlimited ? "unlimited" : std::to_string(stats.max_bytes));
+      stats.max_bytes == unlimited ? "unlimited" : std::to_string(stats.max_bytes),
+      stats.graph_bytes == 0 ? "" : fmt::format(", graphs={}", stats.graph_bytes));
 }
 
 inline std::string text_of(const MemoryUsage& usage) {

@@ -182,7 +182,10 @@ void SnapshotBuilder::sum_up(const PoolStats& stats) {
   GPUBUF_ASSERT(snapshot_.asleep || in_pages == split.live_bytes + split.graph_bytes +
                                                     split.waiting_bytes + split.idle_bytes +
                                                     split.stranded_bytes);
-  if (!snapshot_.asleep) now.reserved_bytes = in_pages;
+  if (!snapshot_.asleep) {
+    now.reserved_bytes = in_pages;
+    now.graph_bytes = split.graph_bytes;
+  }
   now.live_blocks = snapshot_.blocks.size();
   now.allocations = std::max<std::uint64_t>(now.allocations, now.live_blocks);
   now.frees = now.allocations - now.live_blocks;

@@ -36,7 +36,8 @@ public:
   }
 
   /// `stats` may be from a moment earlier or later: its live bytes and blocks, its frees and,
-  /// unless the pool is asleep, its reserved bytes are replaced by those of the instant.
+  /// unless the pool is asleep, its reserved and graphs' bytes are replaced by those of the
+  /// instant.
   [[nodiscard]] Snapshot finish(const PoolStats& stats, bool asleep = false) &&;
 
 private:

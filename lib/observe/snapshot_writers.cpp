@@ -48,11 +48,11 @@ void append_totals(std::string& json, const Snapshot& snapshot) {
   json += formatted(
       R"("stats": {{"live_bytes": {}, "peak_live_bytes": {}, "reserved_bytes": {}, )"
       R"("peak_reserved_bytes": {}, "live_blocks": {}, "allocations": {}, "frees": {}, )"
-      R"("largest_free_block": {}, "max_bytes": {}}},)"
+      R"("largest_free_block": {}, "max_bytes": {}, "graph_bytes": {}}},)"
       "\n",
       stats.live_bytes, stats.peak_live_bytes, stats.reserved_bytes, stats.peak_reserved_bytes,
       stats.live_blocks, stats.allocations, stats.frees, stats.largest_free_block,
-      stats.max_bytes == unlimited ? "null" : std::to_string(stats.max_bytes));
+      stats.max_bytes == unlimited ? "null" : std::to_string(stats.max_bytes), stats.graph_bytes);
   json += formatted(R"("split": {{"live_bytes": {}, "graph_bytes": {}, "waiting_bytes": {}, )"
                     R"("idle_bytes": {}, "stranded_bytes": {}}},)"
                     "\n",

@@ -144,7 +144,7 @@ void PinnedPoolState::throw_out_of_memory(const PinnedRequest& request) {
   const char* const cause = request.room() > left ? ""
                             : request.room() <= settings_.max_bytes - reserved
                                 ? "; the system has no more to pin"
-                                : "; the cause is fragmentation, or a graph: the rest lies in "
+                                : "; it would fit but for fragmentation, or a graph: the rest lies in "
                                   "regions that are still in use";
   throw OutOfMemory(
       request.bytes,
@@ -202,6 +202,7 @@ PoolStats PinnedPoolState::stats() {
   PoolStats stats = shards_.totals();
   for (PinnedShard& shard : shards_.in_use()) {
     stats.largest_free_block = std::max(stats.largest_free_block, shard.largest_free());
+    stats.graph_bytes += shard.graph_bytes();
   }
   stats.reserved_bytes = regions_.reserved();
   stats.peak_reserved_bytes = std::max(stats.reserved_bytes, regions_.peak_reserved());

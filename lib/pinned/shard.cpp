@@ -228,6 +228,15 @@ void PinnedShard::report(std::span<PinnedShard> shards, SnapshotBuilder& builder
   }
 }
 
+std::size_t PinnedShard::graph_bytes() noexcept {
+  const std::lock_guard lock(lock_);
+  std::size_t bytes = 0;
+  for (const PoolBlock* const block : kept_for_graphs_) {
+    if (block->owner != nullptr) bytes += block->size;
+  }
+  return bytes;
+}
+
 std::size_t PinnedShard::largest_free() noexcept {
   const std::lock_guard lock(lock_);
   std::size_t largest = 0;

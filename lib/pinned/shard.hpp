@@ -69,7 +69,7 @@ public:
   /// Ends the life of the block at `data`. One that nothing has used is put back, unless `keep`.
   /// Any other is counted in `kept` at the same instant.
   [[nodiscard]] Ended end(const void* data, bool keep, std::atomic<unsigned>& kept) noexcept;
-  /// Notes, for snapshots, that it is a graph which an ended block waits for.
+  /// Notes, for the figures, that it is a graph which an ended block waits for.
   void keep_for_graph(const PoolBlock& block);
   void put_back(PoolBlock& block) noexcept;
 
@@ -97,6 +97,7 @@ public:
   /// the peak to that, or sets it if `resets`, and shares the allowances out again.
   static void raise_peak(std::span<PinnedShard> shards, PoolStats& totals, bool resets) noexcept;
   [[nodiscard]] std::size_t largest_free() noexcept;
+  [[nodiscard]] std::size_t graph_bytes() noexcept;
   static void report(std::span<PinnedShard> shards, SnapshotBuilder& builder);
 
 private:

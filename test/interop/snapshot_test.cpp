@@ -2,7 +2,10 @@
 #include <catch2/catch_template_test_macros.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <deque>
 #include <future>
+#include <gpubuf/graph.hpp>
+#include <gpubuf/growable.hpp>
 #include <latch>
 #include <map>
 #include <optional>
@@ -10,6 +13,7 @@
 
 #include "observe/helpers.hpp"
 #include "observe/invariants.hpp"
+#include "support/data.hpp"
 #include "support/hold.hpp"
 #include "support/messages.hpp"
 
@@ -120,6 +124,7 @@ TEMPLATE_LIST_TEST_CASE("a block that only a graph keeps is held by graphs", "",
   CHECK(flaw_of(now) == "");
   CHECK(now.split.graph_bytes == 24 * mib);
   CHECK(now.split.live_bytes == 0);
+  CHECK(now.stats == kind.pool.stats());
   CHECK_REFUSED(OutOfMemory, Mentions("24.0 MiB held by graphs", "Graphs hold"),
                 kind.make(16 * mib));
   graph.destroy();
@@ -135,6 +140,56 @@ TEMPLATE_LIST_TEST_CASE("a snapshot spoils no capture", "", PoolKinds) {
   const test::Graph graph(kind.stream, [&] { CHECK(held_in(snapshot(kind.pool)).size() == 1); });
   graph.launch(kind.stream);
   kind.stream.synchronize();
+}
+
+TEST_CASE("a snapshot has bare, growable and resized blocks, and a graph's space") {
+  const OnDevice kind(128 * mib);
+  std::optional<Label> label(std::in_place, "bare");
+  void* const bare = kind.pool.allocate(100, kind.stream);
+  label.emplace("growable");
+  DeviceBuffer<char, Owning, Growable> growable(0, kind.stream, Growable{.pool = kind.pool});
+  label.emplace("resized");
+  auto resized = kind.make(2 * mib);
+  resized.resize(3 * mib);
+  label.emplace("captured");
+  DeviceBuffer<char> output;
+  const auto graph = gpubuf::Graph::capture(kind.stream, [&] {
+    auto temporary = kind.make(8 * mib);
+    fill_async(temporary, 1, kind.stream);
+    output = kind.make(mib);
+    fill_async(output, 1, kind.stream);
+  });
+  label.reset();
+  growable.resize(5 * mib + 1);
+
+  const Snapshot now = snapshot(kind.pool);
+  CHECK(held_in(now) ==
+        Held{{"bare", 100}, {"growable", 5 * mib + 1}, {"resized", 3 * mib}, {"captured", mib}});
+  CHECK(now.stats == kind.pool.stats());
+  CHECK(now.split.graph_bytes >= 9 * mib);
+  for (const Snapshot::Block& block : now.blocks) {
+    CAPTURE(now.labels[block.label]);
+    CHECK(block.in_graph == (block.bytes == mib));
+    if (!block.in_graph) CHECK(block.stream == reinterpret_cast<std::uintptr_t>(kind.stream.get()));
+  }
+  kind.pool.deallocate(bare, 100, kind.stream);
+}
+
+TEST_CASE("a snapshot of a pool that is asleep still has its holders") {
+  const OnDevice kind(64 * mib);
+  if (kind.pool.backing() == Backing::slabs) SKIP("a pool of slabs cannot sleep");
+  const Label label("weights");
+  const auto kept = kind.make(3 * mib);
+  auto dropped = kind.make(20 * mib);
+  const DeviceBuffer<char, Owning, Growable> growable(5, kind.stream, Growable{.pool = kind.pool});
+  kind.pool.sleep();
+  dropped.reset();
+  const Snapshot now = snapshot(kind.pool);
+  CHECK(now.asleep);
+  CHECK(held_in(now) == Held{{"weights", 3 * mib + 5}});
+  CHECK(now.stats == kind.pool.stats());
+  kind.pool.wake();
+  CHECK_FALSE(snapshot(kind.pool).asleep);
 }
 
 // Each thread passes a baton between streams: it makes the next block before it drops the last. A
@@ -316,6 +371,70 @@ TEMPLATE_LIST_TEST_CASE("a handler may run out, throw, and replace itself", "", 
   }
   all.reset();
   CHECK(kind.make(32 * mib).size() == 32 * mib);
+}
+
+TEST_CASE("a handler makes room for a buffer that grows, which keeps its contents") {
+  const OnDevice kind(32 * mib);
+  if (kind.pool.backing() == Backing::slabs) SKIP("a pool of slabs has no growable buffer");
+  const auto values = pattern<char>(4 * mib);
+  const auto grow = [&](auto buffer) {
+    auto cache = kind.make(24 * mib);
+    int calls = 0;
+    on_out_of_memory(kind.pool, [&](std::size_t) {
+      ++calls;
+      CHECK(flaw_of(snapshot(kind.pool)) == "");
+      return !std::exchange(cache, {}).empty();
+    });
+    buffer.resize(16 * mib);
+    CHECK(calls == 1);
+    CHECK_REFUSED(OutOfMemory, Mentions("largest holders"), buffer.resize(33 * mib));
+    CHECK(calls == 2);
+    CHECK(same_bytes(to_host(buffer.subview(0, values.size()), kind.stream), values));
+    on_out_of_memory(kind.pool, {});
+  };
+  grow(to_device(values, kind.stream, kind.pool));
+  grow(to_device(values, kind.stream, Growable{.max_bytes = gib, .pool = kind.pool}));
+}
+
+TEST_CASE("a handler makes room in a capture, which stays whole") {
+  const OnDevice kind(32 * mib);
+  const Stream other = Stream::create();
+  auto cache = kind.make(32 * mib, other);
+  on_out_of_memory(kind.pool, [&](std::size_t) { return !std::exchange(cache, {}).empty(); });
+  DeviceBuffer<char> result(4, kind.stream);
+  const auto graph = gpubuf::Graph::capture(kind.stream, [&] {
+    auto temporary = kind.make(16 * mib);
+    fill_async(temporary, 7, kind.stream);
+    copy_async(temporary.subview(0, 4), result, kind.stream);
+  });
+  graph.launch(kind.stream);
+  CHECK(to_host(result, kind.stream) == std::vector<char>(4, 7));
+  CHECK(cache.empty());
+}
+
+TEMPLATE_LIST_TEST_CASE("threads that share a cache never run out while it can give way", "",
+                        PoolKinds) {
+  const TestType kind(64 * mib);
+  std::mutex mutex;
+  std::deque<typename TestType::Buffer> cache;
+  on_out_of_memory(kind.pool, [&](std::size_t) {
+    const std::lock_guard lock(mutex);
+    if (cache.empty()) return false;
+    cache.pop_front();
+    return true;
+  });
+  const auto work = [&] {
+    const Stream stream = Stream::create();
+    for (int i = 0; i < 200; ++i) {
+      auto entry = kind.make(2 * mib, stream);
+      const std::lock_guard lock(mutex);
+      cache.push_back(std::move(entry));
+    }
+  };
+  std::vector<std::future<void>> threads;
+  for (int i = 0; i < 6; ++i) threads.push_back(std::async(std::launch::async, work));
+  for (auto& thread : threads) CHECK_NOTHROW(thread.get());
+  CHECK(kind.pool.stats().allocations == 1200);
 }
 
 TEMPLATE_LIST_TEST_CASE("a handler ends with its pool", "", PoolKinds) {

@@ -67,7 +67,7 @@ struct OnHost {
 template <class T>
 concept PoolKind = std::same_as<T, OnDevice> || std::same_as<T, OnHost>;
 
-using PoolKinds = std::tuple<OnHost>;
+using PoolKinds = std::tuple<OnDevice, OnHost>;
 
 /// Fills 30 MiB with temporaries and, among them, 30 blocks of "tokens", which it returns.
 template <PoolKind Kind>
