@@ -75,6 +75,10 @@ void QueuedCopy::queue_runs(cudaStream_t stream) const {
   if (!uploads) queue_wait(stream, host, base_ + runs_);
 }
 
+std::int32_t QueuedCopy::reached() const noexcept {
+  return static_cast<std::int32_t>(track_->counters.device.load() - base_);
+}
+
 RingShape QueuedCopy::shape(const RingShare& share) const noexcept {
   RingShape shape = share.shape(bytes_, std::max(ring_bytes_, smallest_ring), direction_, cargo_);
   shape.piece = std::min(shape.piece, run_bytes_);
@@ -96,14 +100,14 @@ QueuedCopy::Step QueuedCopy::poll() noexcept try {
   if (!running()) throw std::runtime_error("gpubuf: the program ended before a transfer had run");
   if (track_->is_broken.load())
     throw std::runtime_error("gpubuf: a transfer's device failed, or was reset, before it had run");
-  const auto reached = static_cast<std::int32_t>(track_->counters.device.load() - base_);
-  if (reached <= 0) return Step::none;
+  const std::int32_t count = reached();
+  if (count <= 0) return Step::none;
   if (is_abandoned_.load()) throw std::runtime_error("gpubuf: a transfer could not be queued");
   if (!work_) {
     if (CpuMask::of_this_thread() != cpus_) cpus_.apply_to_this_thread();
     work_ = std::make_unique<Work>(*this, share_.emplace());
   }
-  return advance(static_cast<std::size_t>(reached) - 1);
+  return advance(static_cast<std::size_t>(count) - 1);
 } catch (...) {
   end(std::current_exception());
   return Step::last;
@@ -156,7 +160,8 @@ void QueuedCopy::await_end(std::chrono::microseconds limit) noexcept {
 
 void QueuedCopy::await_over() noexcept {
   const std::lock_guard lock(mutex_);
-  if (!has_ended()) track_->is_broken.store(true);
+  // A living stream can pass an abandoned copy unaided, and the courier is then about to end it.
+  if (!has_ended() && !(is_abandoned_.load() && reached() > 0)) track_->is_broken.store(true);
   while (!has_ended()) ended_.wait(mutex_);
 }
 

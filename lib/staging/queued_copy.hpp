@@ -92,6 +92,8 @@ private:
     std::size_t moved = 0;
   };
 
+  /// The device's count from this copy's base: not positive until the stream has come to it.
+  [[nodiscard]] std::int32_t reached() const noexcept;
   [[nodiscard]] RingShape shape(const RingShare& share) const noexcept;
   [[nodiscard]] Step advance(std::size_t landed_runs);
   [[nodiscard]] bool should_help();

@@ -62,6 +62,19 @@ TEST_CASE("transfers of any size return behind a busy stream, and run in its ord
   CHECK(staging_stats().peak_reserved_bytes <= staging_options().max_bytes);
 }
 
+TEST_CASE("a transfer reads its source only when its stream has come to it") {
+  const Stream stream = Stream::create();
+  Bytes values(mib, std::byte{0});
+  DeviceBuffer<std::byte> device(mib, stream);
+  Hold hold(stream);
+  const Transfer transfer = start_copy(values, device, stream);
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  REQUIRE_FALSE(transfer.ready());
+  write_pattern(values, 1);  // as the work ahead of it might
+  hold.release();
+  CHECK(same_bytes(to_host(device, stream), values));
+}
+
 TEST_CASE("a transfer with more runs than a stream can hold, or with no staging, is still exact") {
   const FreshStaging staging(GENERATE(StagingOptions{.max_bytes = 200 * kib},
                                       StagingOptions{.max_bytes = 1},
