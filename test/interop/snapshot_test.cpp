@@ -177,7 +177,6 @@ TEST_CASE("a snapshot has bare, growable and resized blocks, and a graph's space
 
 TEST_CASE("a snapshot of a pool that is asleep still has its holders") {
   const OnDevice kind(64 * mib);
-  if (kind.pool.backing() == Backing::slabs) SKIP("a pool of slabs cannot sleep");
   const Label label("weights");
   const auto kept = kind.make(3 * mib);
   auto dropped = kind.make(20 * mib);
@@ -375,7 +374,6 @@ TEMPLATE_LIST_TEST_CASE("a handler may run out, throw, and replace itself", "", 
 
 TEST_CASE("a handler makes room for a buffer that grows, which keeps its contents") {
   const OnDevice kind(32 * mib);
-  if (kind.pool.backing() == Backing::slabs) SKIP("a pool of slabs has no growable buffer");
   const auto values = pattern<char>(4 * mib);
   const auto grow = [&](auto buffer) {
     auto cache = kind.make(24 * mib);
