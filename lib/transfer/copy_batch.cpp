@@ -1,4 +1,5 @@
 // Sorts a batch's members by the way that copies each fastest.
+#include <algorithm>
 #include <array>
 #include <gpubuf/copy_batch.hpp>
 #include <vector>
@@ -77,8 +78,10 @@ struct Plan {
   std::vector<const BatchMember*> elsewhere;
   std::vector<AllocationRecord*> records;
 
+  // Members mostly share both of their sides with the one before.
   void add_record(AllocationRecord* record) {
-    if (record != nullptr && (records.empty() || records.back() != record))
+    const auto last_two = std::span(records).last(std::min<std::size_t>(records.size(), 2));
+    if (record != nullptr && std::ranges::find(last_two, record) == last_two.end())
       records.push_back(record);
   }
 };
