@@ -13,6 +13,8 @@ endfunction()
 
 include(cmake/suite.cmake)
 include(cmake/programs.cmake)
+include(../lib/cmake/c.cmake)
+include(cmake/c.cmake)
 include(cmake/compile_fail.cmake)
 include(packaging/command_lines.cmake)
 include(structure/toolchain.cmake)

@@ -1,8 +1,10 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
+include("${CMAKE_CURRENT_LIST_DIR}/c.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/pkg-config.cmake")
 
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/gpubuf")
-install(TARGETS gpubuf gpubuf_sim gpubuf_headers EXPORT gpubuf-targets
+install(TARGETS gpubuf gpubuf_sim gpubuf_c gpubuf_c_sim gpubuf_headers EXPORT gpubuf-targets
   INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(DIRECTORY include/gpubuf TYPE INCLUDE)
 install(EXPORT gpubuf-targets NAMESPACE gpubuf:: DESTINATION "${package_dir}")
