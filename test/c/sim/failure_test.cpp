@@ -70,11 +70,12 @@ public:
           gpubuf_start_download(y, 2 * size, seen.data(), size, scene.other, transfer.out());
       return status != GPUBUF_OK ? status : gpubuf_transfer_wait(transfer);
     });
-    for (const gpubuf_status status : {transfer.reset(), view.reset(), y.reset(), pinned.reset()})
-      REQUIRE_OK(status);
+    // The pool still has pages when it is released, so a leak of it shows.
     step([&] { return gpubuf_pool_trim(pool, 0); });
-    for (const gpubuf_status status : {pool.reset(), pinned_pool.reset(), stream.reset()})
+    for (const gpubuf_status status : {transfer.reset(), view.reset(), y.reset(), pinned.reset(),
+                                       pool.reset(), pinned_pool.reset(), stream.reset()}) {
       REQUIRE_OK(status);
+    }
     const sim::InjectedFailure failure = sim::clear_failure();
     INFO("the call that failed: " << failure.call);
     REQUIRE((seen == scene.data));
