@@ -12,6 +12,11 @@ include(lib/cmake/targets.cmake)
 
 add_subdirectory(lib)
 
+option(GPUBUF_PYTHON "Build the Python extension, as pip does" OFF)
+if(GPUBUF_PYTHON)
+  add_subdirectory(lib/python)
+endif()
+
 if(GPUBUF_INSTALL)
   include(lib/cmake/install.cmake)
 endif()

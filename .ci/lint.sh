@@ -25,7 +25,8 @@ python_sources() {
   untyped+='|docs/examples/interop/(dlpack_round_trip|torch_training)'
   (($#)) || set -- "$root"
   find "$@" \( -name .git -o -name .deps -o -name build -o -path "$builds" \) -prune -o \
-    -type f -name '*.py' -exec realpath -s --relative-to="$root" {} + |
+    -type f \( -name '*.py' -o -name '*.pyi' \) \
+    -exec realpath -s --relative-to="$root" {} + |
     sed -E "\#^($untyped)\.py\$#d"
 }
 
@@ -39,7 +40,7 @@ check_python() (
   ruff check --quiet --no-cache --config .ci/ruff.toml "${files[@]}" || status=1
   ruff format --quiet --diff --no-cache --config .ci/ruff.toml "${files[@]}" || status=1
   printf '%s\n' "${files[@]}" | sed '\#^test/#d' |
-    xargs -rd '\n' mypy --strict --allow-untyped-calls --ignore-missing-imports \
+    MYPYPATH=lib/python xargs -rd '\n' mypy --strict --allow-untyped-calls --ignore-missing-imports \
       --no-error-summary --cache-dir "$(build_dir)/mypy" || status=1
   return $status
 )
@@ -55,6 +56,11 @@ lint() {
   (($#)) || checks=(format python layers snippets weight headers tidy)
   preset=lint
   GPUBUF_TEST_FILES='' configure
+  if sources "$@" | grep "^$root/lib/python/" >/dev/null; then
+    provide_python
+    cmake -B "$(build_dir)" -S "$root" -DGPUBUF_PYTHON=ON \
+      "-DPython_EXECUTABLE=$(command -v "$python")" >/dev/null
+  fi
   for check in "${checks[@]}"; do
     echo "lint: $check"
     "check_$check" "$@" || failed+=("$check")

@@ -1,0 +1,55 @@
+// The library's exceptions as Python's. nanobind knows the standard ones but for system_error.
+#include <cstring>
+#include <gpubuf/error.hpp>
+#include <system_error>
+
+#include "python/bindings.hpp"
+
+namespace gpubuf::python {
+namespace {
+
+// Never released, since an error may be raised until the interpreter ends.
+nb::handle cuda_error;
+nb::handle out_of_memory;
+
+nb::handle add_error(nb::module_& module, const char* name, PyObject* base, const char* doc) {
+  const nb::handle type = PyErr_NewExceptionWithDoc(name, doc, base, nullptr);
+  if (!type) throw nb::python_error();
+  module.attr(std::strchr(name, '.') + 1) = type;
+  return type;
+}
+
+// A path or a label in it need not be UTF-8.
+nb::object message_of(const std::exception& error) {
+  return nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
+}
+
+void set_error(const nb::object& error) { PyErr_SetObject(error.type().ptr(), error.ptr()); }
+
+void translate(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const CudaError& error) {
+    const nb::object raised = cuda_error(message_of(error));
+    raised.attr("code") = static_cast<int>(error.code());
+    set_error(raised);
+  } catch (const OutOfMemory& error) {
+    const nb::object raised = out_of_memory(message_of(error));
+    raised.attr("requested_bytes") = error.requested_bytes();
+    set_error(raised);
+  } catch (const std::system_error& error) {
+    set_error(nb::handle(PyExc_OSError)(error.code().value(), message_of(error)));
+  }
+}
+
+}  // namespace
+
+void bind_errors(nb::module_& module) {
+  cuda_error = add_error(module, "gpubuf.CudaError", PyExc_RuntimeError,
+                         "A CUDA call failed. `code` is the cudaError_t.");
+  out_of_memory = add_error(module, "gpubuf.OutOfMemory", PyExc_MemoryError,
+                            "A pool or its device has no room for `requested_bytes`.");
+  nb::register_exception_translator(translate);
+}
+
+}  // namespace gpubuf::python

@@ -1,0 +1,118 @@
+// DevicePool, with its statistics, snapshots and labels.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include <gpubuf/device_pool.hpp>
+#include <gpubuf/snapshot.hpp>
+
+#include "base/text.hpp"
+#include "pool/device_pool_state.hpp"
+#include "python/bindings.hpp"
+#include "python/gil.hpp"
+
+namespace gpubuf::python {
+namespace {
+
+using Bytes = std::optional<std::size_t>;
+using Unlocked = nb::call_guard<WithoutGil>;
+using namespace nb::literals;
+
+Bytes limit_in(const PoolStats& stats) {
+  return stats.max_bytes == unlimited ? Bytes() : stats.max_bytes;
+}
+
+void bind_stats(nb::module_& module) {
+  nb::class_<PoolStats>(module, "PoolStats", "A pool's counters at one instant.")
+      .def_ro("live_bytes", &PoolStats::live_bytes)
+      .def_ro("peak_live_bytes", &PoolStats::peak_live_bytes)
+      .def_ro("reserved_bytes", &PoolStats::reserved_bytes)
+      .def_ro("peak_reserved_bytes", &PoolStats::peak_reserved_bytes)
+      .def_ro("live_blocks", &PoolStats::live_blocks)
+      .def_ro("allocations", &PoolStats::allocations)
+      .def_ro("frees", &PoolStats::frees)
+      .def_ro("largest_free_block", &PoolStats::largest_free_block)
+      .def_ro("graph_bytes", &PoolStats::graph_bytes)
+      .def_prop_ro("max_bytes", limit_in)
+      .def("__repr__", [](const PoolStats& stats) {
+        return detail::formatted("<gpubuf.PoolStats: {} bytes live in {} blocks, {} reserved>",
+                                 stats.live_bytes, stats.live_blocks, stats.reserved_bytes);
+      });
+}
+
+nb::dict holders_in(const Snapshot& snapshot) {
+  nb::dict holders;
+  for (const Snapshot::Holder& holder : snapshot.holders) {
+    const std::string& label = snapshot.labels[holder.label];
+    holders[nb::bytes(label.data(), label.size()).attr("decode")("utf-8", "replace")] =
+        holder.bytes;
+  }
+  return holders;
+}
+
+/// A Label that ends when it is told to, and not when Python collects it.
+struct OpenLabel {
+  explicit OpenLabel(const std::string& name) : label(std::in_place, name) {}
+
+  std::optional<Label> label;
+};
+
+void bind_snapshot(nb::module_& module) {
+  nb::class_<Snapshot>(module, "Snapshot", "Who holds a pool's memory, at one instant.")
+      .def_ro("stats", &Snapshot::stats)
+      .def_prop_ro("holders", holders_in, "The live bytes of each label, the largest first.")
+      .def(
+          "to_json", [](const Snapshot& self) { return to_json(self); }, Unlocked())
+      .def(
+          "to_html", [](const Snapshot& self) { return to_html(self); }, Unlocked());
+
+  nb::class_<OpenLabel>(module, "OpenLabel")
+      .def(nb::init<const std::string&>(), "name"_a)
+      .def("close", [](OpenLabel& self) { self.label.reset(); });
+}
+
+void construct(DevicePool* self, Bytes max_bytes, std::size_t initial_bytes, Bytes max_idle_bytes,
+               std::optional<int> device, bool peer_access) {
+  new (self) DevicePool({.max_bytes = max_bytes.value_or(unlimited),
+                         .initial_bytes = initial_bytes,
+                         .max_idle_bytes = max_idle_bytes.value_or(unlimited),
+                         .device = device.value_or(current_device),
+                         .peer_access = peer_access});
+}
+
+}  // namespace
+
+void bind_pool(nb::module_& module) {
+  using Self = const DevicePool&;
+  bind_stats(module);
+  bind_snapshot(module);
+  nb::class_<DevicePool>(module, "DevicePool", "Device memory with one limit, which can sleep.")
+      .def("__init__", construct, nb::kw_only(), "max_bytes"_a = nb::none(), "initial_bytes"_a = 0,
+           "max_idle_bytes"_a = nb::none(), "device"_a = nb::none(), "peer_access"_a = false,
+           Unlocked())
+      .def_static(
+          "default_pool",
+          [](std::optional<int> device) {
+            return DevicePool::default_pool(device.value_or(current_device));
+          },
+          "device"_a = nb::none(), Unlocked(), "The pool that to_device uses if it is given none.")
+      .def_prop_ro("device", &DevicePool::device)
+      .def_prop_ro("asleep", &DevicePool::asleep)
+      .def("stats", &DevicePool::stats, Unlocked())
+      .def("reset_peaks", &DevicePool::reset_peaks, Unlocked())
+      .def("trim", &DevicePool::trim, "keep_bytes"_a = 0, Unlocked(),
+           "Gives idle memory back to the driver, until at most `keep_bytes` are reserved.")
+      .def(
+          "sleep", [](Self self, bool keep_contents) { self.sleep({keep_contents}); },
+          nb::kw_only(), "keep_contents"_a = true, Unlocked(),
+          "Waits for the device, and gives all memory back. Every address stays.")
+      .def("wake", &DevicePool::wake, Unlocked(),
+           "Brings the memory back. After OutOfMemory the pool sleeps on, and has lost nothing.")
+      .def(
+          "snapshot", [](Self self) { return snapshot(self); }, Unlocked())
+      .def(
+          "__eq__", [](Self self, Self other) { return self == other; }, nb::is_operator())
+      .def("__hash__",
+           [](Self self) { return std::hash<const void*>()(&detail::DevicePoolState::of(self)); });
+}
+
+}  // namespace gpubuf::python

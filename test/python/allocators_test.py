@@ -1,0 +1,104 @@
+"""What PyTorch and CuPy allocate with, called as they would call it."""
+
+import ctypes
+import weakref
+from ctypes import c_int, c_size_t, c_void_p
+
+import numpy as np
+import pytest
+from support import MIB
+
+import gpubuf
+from gpubuf import _core
+
+
+def functions_of(allocator):
+    allocate, free = allocator.functions
+    return (
+        ctypes.CFUNCTYPE(c_void_p, c_size_t, c_int, c_void_p)(allocate),
+        ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_int, c_void_p)(free),
+    )
+
+
+def test_each_allocator_serves_its_own_pool_up_to_the_limit(device):
+    pools = [gpubuf.DevicePool(max_bytes=8 * MIB) for _ in range(2)]
+    allocators = [_core.TorchAllocator(pool) for pool in pools]
+    (first, free), (second, _) = map(functions_of, allocators)
+    odd = gpubuf.to_device(b"x", pool=pools[0])
+    a, b = first(2 * MIB, 0, None), second(6 * MIB, 0, None)
+    assert a % 512 == 0
+    assert [pool.stats().live_bytes for pool in pools] == [2 * MIB + 1, 6 * MIB]
+    assert second(4 * MIB, 0, None) is None
+    del allocators, odd
+    free(a, 2 * MIB, 0, None)
+    free(b, 6 * MIB, 0, None)
+    assert [pool.stats().live_bytes for pool in pools] == [0, 0]
+
+
+def test_allocators_are_limited_only_while_they_live(pool):
+    living = []
+    with pytest.raises(RuntimeError, match="at most 256"):
+        for _ in range(257):
+            living.append(_core.TorchAllocator(pool))
+    living.pop()
+    living.append(_core.TorchAllocator(pool))
+    assert len({allocator.functions for allocator in living}) == len(living)
+    living.clear()
+
+
+def test_a_segment_is_freed_only_after_the_work_on_any_stream(cuda):
+    pool = gpubuf.DevicePool(max_bytes=4 * MIB)
+    allocate, free = functions_of(allocator := _core.TorchAllocator(pool))
+    segment = allocate(4 * MIB, 0, None)
+    cuda.fill(segment, 1, 4 * MIB, cuda.stream())
+    free(segment, 4 * MIB, 0, None)
+    successor = gpubuf.to_device(np.full(4 * MIB, 9, np.uint8), pool=pool)
+    assert (cuda.read(successor.address, 4 * MIB) == 9).all()
+    del allocator
+
+
+def test_a_new_segment_is_ready_on_any_stream(cuda):
+    pool = gpubuf.DevicePool(max_bytes=4 * MIB)
+    allocate, free = functions_of(allocator := _core.TorchAllocator(pool))
+    earlier, later = cuda.stream(), cuda.stream()
+    block = _core.Block(pool, 4 * MIB, earlier, object())
+    cuda.fill(block.address, 1, 4 * MIB, earlier)
+    del block
+    segment = allocate(4 * MIB, 0, later)
+    cuda.fill(segment, 2, 4 * MIB, later)
+    cuda.call("cudaStreamSynchronize", c_void_p(later))
+    assert (cuda.read(segment, 4 * MIB) == 2).all()
+    free(segment, 4 * MIB, 0, None)
+    del allocator
+
+
+def test_a_segment_from_a_capture_sleeps_wakes_and_serves_the_graph(cuda, pool):
+    allocate, free = functions_of(allocator := _core.TorchAllocator(pool))
+    weights = gpubuf.to_device(np.full(MIB, 6, np.uint8), pool=pool)
+    stream, graph, ready = cuda.stream(), c_void_p(), c_void_p()
+    cuda.call("cudaStreamBeginCapture", c_void_p(stream), 0)
+    segment = allocate(2 * MIB, 0, stream)
+    cuda.copy(weights.address, segment, MIB, stream)
+    cuda.call("cudaStreamEndCapture", c_void_p(stream), ctypes.byref(graph))
+    cuda.call("cudaGraphInstantiate", ctypes.byref(ready), graph, ctypes.c_ulonglong(0))
+    pool.sleep()
+    pool.wake()
+    cuda.call("cudaGraphLaunch", ready, c_void_p(stream))
+    assert (cuda.read(segment, MIB) == 6).all()
+    free(segment, 2 * MIB, 0, stream)
+    assert pool.stats().live_bytes == MIB
+    del allocator
+
+
+def test_a_block_keeps_its_stream_until_it_is_freed(cuda, pool):
+    class Stream:
+        ptr = cuda.stream()
+
+    stream = Stream()
+    destroyed = weakref.finalize(stream, cuda.destroy, stream.ptr)
+    block = _core.Block(pool, 1000, stream.ptr, stream)
+    cuda.fill(block.address, 1, 1000, stream.ptr)
+    del stream
+    assert destroyed.alive and pool.stats().live_bytes == 1000
+    del block
+    assert not destroyed.alive and pool.stats().live_bytes == 0
