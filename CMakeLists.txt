@@ -4,6 +4,11 @@ include(lib/cmake/version.cmake)
 project(gpubuf VERSION ${gpubuf_version} LANGUAGES CXX
   DESCRIPTION "Stream-ordered CUDA buffers, memory pools and fast transfers")
 
+# Like the presets, pip's build finds what ./dev has installed.
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+  list(APPEND CMAKE_PREFIX_PATH "${PROJECT_SOURCE_DIR}/.deps/env")
+endif()
+
 include(lib/cmake/options.cmake)
 include(lib/cmake/cuda.cmake)
 include(lib/cmake/dependencies.cmake)

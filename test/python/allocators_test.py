@@ -6,7 +6,7 @@ from ctypes import c_int, c_size_t, c_void_p
 
 import numpy as np
 import pytest
-from support import MIB
+from support import MIB, run_python
 
 import gpubuf
 from gpubuf import _core
@@ -58,18 +58,16 @@ def test_a_segment_is_freed_only_after_the_work_on_any_stream(cuda):
 
 
 def test_a_new_segment_is_ready_on_any_stream(cuda):
-    pool = gpubuf.DevicePool(max_bytes=4 * MIB)
-    allocate, free = functions_of(allocator := _core.TorchAllocator(pool))
-    earlier, later = cuda.stream(), cuda.stream()
-    block = _core.Block(pool, 4 * MIB, earlier, object())
-    cuda.fill(block.address, 1, 4 * MIB, earlier)
-    del block
-    segment = allocate(4 * MIB, 0, later)
-    cuda.fill(segment, 2, 4 * MIB, later)
-    cuda.call("cudaStreamSynchronize", c_void_p(later))
-    assert (cuda.read(segment, 4 * MIB) == 2).all()
-    free(segment, 4 * MIB, 0, None)
-    del allocator
+    code = """
+        import allocators_test, gpubuf, support
+        allocator, cuda = gpubuf._core.TorchAllocator(gpubuf.DevicePool()), support.Cuda()
+        segment, stream = allocators_test.functions_of(allocator)[0](1000, 0, None), cuda.stream()
+        cuda.fill(segment, 2, 1000, stream)
+        cuda.call("cudaStreamSynchronize", support.c_void_p(stream))
+        print(set(cuda.read(segment, 1000).tolist()))
+    """
+    # Poison has the pool queue a fill of each new block.
+    assert run_python(code, GPUBUF_DEBUG="poison") == "{2}"
 
 
 def test_a_segment_from_a_capture_sleeps_wakes_and_serves_the_graph(cuda, pool):
