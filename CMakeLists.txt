@@ -17,8 +17,8 @@ include(lib/cmake/targets.cmake)
 
 add_subdirectory(lib)
 
-option(GPUBUF_PYTHON "Build the Python extension, as pip does" OFF)
-if(GPUBUF_PYTHON)
+option(GPUBUF_BUILD_PYTHON "Build the Python extension, as pip does" OFF)
+if(GPUBUF_BUILD_PYTHON)
   add_subdirectory(lib/python)
 endif()
 

@@ -80,8 +80,8 @@ provide_safetensors() {
 # Sets $python to one that can build and test the Python package. PyTorch and CuPy are optional.
 provide_python() {
   local modules='pip, nanobind, scikit_build_core, pytest, numpy, tqdm, safetensors'
-  python=${GPUBUF_PYTHON:-python3}
-  if [[ -n ${GPUBUF_PYTHON:-} ]] || "$python" -c "import $modules" 2>/dev/null; then return; fi
+  python=${GPUBUF_WHEEL_PYTHON:-python3}
+  if [[ -n ${GPUBUF_WHEEL_PYTHON:-} ]] || "$python" -c "import $modules" 2>/dev/null; then return; fi
   python=$deps/python-package/bin/python
   [[ -x $python ]] || conda_install "$deps/python-package" python=3.12 pip nanobind \
     scikit-build-core pytest numpy tqdm safetensors || die "a Python with $modules is needed"

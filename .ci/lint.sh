@@ -58,7 +58,7 @@ lint() {
   GPUBUF_TEST_FILES='' configure
   if sources "$@" | grep "^$root/lib/python/" >/dev/null; then
     provide_python
-    cmake -B "$(build_dir)" -S "$root" -DGPUBUF_PYTHON=ON \
+    cmake -B "$(build_dir)" -S "$root" -DGPUBUF_BUILD_PYTHON=ON \
       "-DPython_EXECUTABLE=$(command -v "$python")" >/dev/null
   fi
   for check in "${checks[@]}"; do

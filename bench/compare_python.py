@@ -19,6 +19,7 @@ from typing import TypeVar
 import numpy
 import safetensors.torch
 import torch
+from torch.utils.dlpack import from_dlpack
 
 import gpubuf
 
@@ -86,7 +87,7 @@ def transfers(rounds: int) -> Iterator[Row]:
     device = torch.from_numpy(host).cuda()
 
     def is_right(result: object) -> bool:
-        tensor = torch.from_dlpack(result)
+        tensor = from_dlpack(result)
         right = bool(torch.equal(tensor.cuda(), device))
         tensor.zero_()  # the next round may get this memory again
         return right

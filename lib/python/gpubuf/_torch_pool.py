@@ -9,7 +9,7 @@ from . import _core
 
 
 @functools.cache
-def _plug_in(allocate: int, free: int) -> object:
+def _plug_in(allocate: int, free: int) -> "torch._C._cuda_CUDAAllocator":
     allocator = torch._C._cuda_customAllocator(allocate, free)
     # PyTorch frees segments through it after their MemPool is gone, and while Python ends. Some
     # versions hold no reference for that.
