@@ -1,6 +1,7 @@
 """What PyTorch and CuPy allocate with, called as they would call it."""
 
 import ctypes
+import subprocess
 import weakref
 from ctypes import c_int, c_size_t, c_void_p
 
@@ -33,6 +34,37 @@ def test_each_allocator_serves_its_own_pool_up_to_the_limit(device):
     free(a, 2 * MIB, 0, None)
     free(b, 6 * MIB, 0, None)
     assert [pool.stats().live_bytes for pool in pools] == [0, 0]
+
+
+CATCHER = b"""
+#include <cstdio>
+#include <exception>
+extern "C" void why(void* (*allocate)(size_t, int, void*), int device, char* text) try {
+  allocate(1000, device, nullptr);
+} catch (const std::exception& error) {
+  std::snprintf(text, 500, "%s", error.what());
+}
+"""
+
+
+def test_a_request_that_cannot_be_served_throws_into_its_caller(pool, tmp_path):
+    command = ["c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", tmp_path / "catcher.so"]
+    subprocess.run(command, input=CATCHER, check=True)
+    allocator = _core.TorchAllocator(pool)
+    allocate = c_void_p(allocator.functions[0])
+
+    def why(device):
+        text = ctypes.create_string_buffer(500)
+        ctypes.CDLL(str(tmp_path / "catcher.so")).why(allocate, device, text)
+        return text.value.decode()
+
+    assert "1000 bytes on device 1 from a pool on device 0" in why(1)
+    pool.sleep()
+    assert "sleep" in why(0)
+    pool.wake()
+    del allocator
+    assert "dropped" in why(0)
+    assert pool.stats().live_bytes == 0
 
 
 def test_allocators_are_limited_only_while_they_live(pool):
