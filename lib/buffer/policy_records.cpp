@@ -47,19 +47,23 @@ RecordPtr new_record(std::size_t bytes, const StreamState& home) {
   return record;
 }
 
-Allocation finish(RecordPtr record, StreamRef home, cudaStream_t ordered) noexcept {
-  record->home = home.detach();
-  const Allocation allocation{record->data, record->ticket()};
-  if (hooks_on() && record->bytes != 0) {
-    on_allocate({record->data, record->bytes, allocation.ticket.device, nullptr, "policy", ordered,
-                 record->home->life()->serial()});
-  }
-  static_cast<void>(record.release());
-  return allocation;
-}
-
 BlockEvent event_of(const AllocationRecord& record) noexcept {
   return {record.data, record.bytes, record.home->context().device(), nullptr, "policy", nullptr};
+}
+
+void tell_hooks_of_allocation(const AllocationRecord& record, cudaStream_t ordered) noexcept {
+  if (!hooks_on() || record.bytes == 0) return;
+  BlockEvent block = event_of(record);
+  block.stream = ordered;
+  block.stream_serial = record.home->life()->serial();
+  on_allocate(block);
+}
+
+Allocation finish(RecordPtr record, StreamRef home, cudaStream_t ordered) noexcept {
+  record->home = home.detach();
+  tell_hooks_of_allocation(*record, ordered);
+  AllocationRecord& kept = *record.release();
+  return {kept.data, kept.ticket()};
 }
 
 void tell_hooks_of_free(BlockEvent block, cudaStream_t ordered) noexcept {
@@ -180,6 +184,28 @@ Allocation policy_adopt(void* data, std::size_t bytes, const Stream& stream) {
   record->data = data;
   record->grant = {data, bytes};
   return finish(std::move(record), std::move(home), nullptr);
+}
+
+bool policy_try_resize(void* policy, TryResize try_resize, Ticket& ticket, std::size_t bytes) {
+  auto& record = static_cast<PolicyRecord&>(*ticket.record);
+  const bool is_as_granted = record.data == record.grant.data && record.bytes == record.grant.bytes;
+  if (record.bytes == 0 || bytes == 0 || bytes == record.bytes || !is_as_granted ||
+      record.capture != 0 || (hooks_on() && poisoning())) {
+    return false;
+  }
+  const StreamRef state = resolve(record.home->stream());
+  const CallScope scope(state->context());
+  if (!try_order_uses(record, ActiveStream(*state)) ||
+      !try_resize(policy, record.data, record.bytes, bytes, state->stream())) {
+    return false;
+  }
+  delete record.uses.exchange(nullptr);
+  tell_hooks_of_free(event_of(record), nullptr);
+  record.grant.bytes = record.bytes = bytes;
+  record.ready_stamp = state->life()->now();
+  tell_hooks_of_allocation(record, nullptr);
+  end_views(ticket);
+  return true;
 }
 
 void policy_free(const PolicyRef& policy, AllocationRecord& ended) noexcept {

@@ -109,6 +109,37 @@ TEST_CASE("pages move under work that is still queued, and the edges come along"
   CHECK(pool.stats().live_blocks == 3);
 }
 
+TEST_CASE("a policy of the user's can resize in place, and is copied where it declines") {
+  struct Roomy {
+    static void* allocate(std::size_t bytes, const Stream& stream) {
+      return MallocAsync().allocate(std::max(bytes, mib), stream);
+    }
+    void deallocate(void* data, std::size_t bytes, const Stream& stream) const noexcept {
+      *freed = bytes;
+      MallocAsync().deallocate(data, bytes, stream);
+    }
+    static bool try_resize(void*, std::size_t, std::size_t new_bytes, const Stream&) {
+      return new_bytes <= mib;
+    }
+    std::size_t* freed;
+  };
+  const Stream stream = Stream::create();
+  const Stream other = Stream::create();
+  std::size_t freed = 0;
+  Owner<Roomy> x = filled(marker, stream, Roomy{&freed});
+  const DeviceView<int> view = x.view();
+  Hold hold(other);
+  fill_async(x, original, other);
+  x.resize(2 * count);
+  CHECK(x.data() == view.data());
+  CHECK_THROWS_AS(fill_async(view, 0, stream), std::invalid_argument);
+  x.resize(mib);
+  let_run(stream);
+  hold.release();
+  CHECK(freed == 2 * count * sizeof(int));
+  CHECK(all_are(to_host(x.subview(0, count), stream), original));
+}
+
 TEST_CASE("bare memory is resized in place on its own stream, or not at all") {
   const Stream stream = Stream::create();
   const Pooled policy = mapped_pool();

@@ -16,6 +16,11 @@ namespace gpubuf::detail {
 template <class P>
 concept MakesGraphNodes = P::makes_graph_nodes;
 
+template <class P>
+concept ResizesInPlace = requires(P& policy, void* data, std::size_t bytes, const Stream& stream) {
+  { policy.try_resize(data, bytes, bytes, stream) } -> std::same_as<bool>;
+};
+
 /// A policy with its type erased. It points to the policy and does not own it.
 struct PolicyRef {
   void* policy;
@@ -30,6 +35,10 @@ struct PolicyRef {
 Allocation policy_allocate(const PolicyRef& policy, std::size_t bytes, std::size_t alignment,
                            const Stream& stream);
 Allocation policy_adopt(void* data, std::size_t bytes, const Stream& stream);
+using TryResize = bool (*)(void* policy, void* data, std::size_t bytes, std::size_t new_bytes,
+                           const Stream& stream);
+/// Ends the views if it succeeds.
+bool policy_try_resize(void* policy, TryResize try_resize, Ticket& ticket, std::size_t bytes);
 void policy_free(const PolicyRef& policy, AllocationRecord& record) noexcept;
 /// Ends the record and leaves the memory to the caller, in the home stream's order.
 void policy_release(AllocationRecord& record, const void* data);
@@ -58,7 +67,16 @@ public:
     return allocate(bytes, alignment, home_stream(old));
   }
   /// Of an allocation that has a record. If it succeeds, the ticket is the one to go on with.
-  bool try_resize(Allocation&, std::size_t) { return false; }
+  bool try_resize([[maybe_unused]] Allocation& allocation, [[maybe_unused]] std::size_t bytes) {
+    if constexpr (ResizesInPlace<P>) {
+      const TryResize call = [](void* policy, void* data, std::size_t old_bytes,
+                                std::size_t new_bytes, const Stream& stream) {
+        return static_cast<P*>(policy)->try_resize(data, old_bytes, new_bytes, stream);
+      };
+      return policy_try_resize(&policy_, call, allocation.ticket, bytes);
+    }
+    return false;
+  }
   void free(AllocationRecord& record) noexcept { policy_free(erased(), record); }
   [[nodiscard]] const P& policy(const Ticket&) const noexcept { return policy_; }
 
