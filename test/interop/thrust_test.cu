@@ -1,4 +1,5 @@
 #include <thrust/device_vector.h>
+#include <thrust/scan.h>
 #include <thrust/sort.h>
 
 #include <algorithm>
@@ -22,6 +23,28 @@ __global__ void write_size(DeviceView<int> view) {
 }
 
 }  // namespace
+
+TEST_CASE("the scratch of Thrust's calls in a capture is used again") {
+  const Stream stream = Stream::create();
+  const DevicePool pool;
+  DeviceBuffer<int> x(mib, stream);
+  const auto scan = [&] {
+    fill_async(x, 1, stream);
+    thrust::inclusive_scan(thrust_policy(stream, pool), x.data(), x.data() + x.size(), x.data());
+  };
+  scan();
+  std::size_t after_first = 0;
+  const Graph graph(stream, [&] {
+    scan();
+    after_first = pool.stats().graph_bytes;
+    for (int i = 0; i < 50; ++i) scan();
+  });
+  CHECK(after_first != 0);
+  CHECK(pool.stats().graph_bytes == after_first);
+  fill_async(x, 0, stream);
+  graph.launch(stream);
+  CHECK(read_value(x, mib - 1, stream) == static_cast<int>(mib));
+}
 
 TEST_CASE("a warm sort takes its scratch from the pool and stalls no other stream") {
   skip_under_sanitizer("kernels run one at a time");

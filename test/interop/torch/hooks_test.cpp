@@ -125,6 +125,22 @@ TEST_CASE_METHOD(Torch, "one empty_cache gives back memory that queued work was 
   CHECK(gpubuf_torch_peak_reserved(0) >= 8 * bytes);
 }
 
+TEST_CASE_METHOD(Torch, "the temporaries of a graph reuse memory") {
+  const std::size_t before = gpubuf_torch_reserved(0);
+  int seen = 0;
+  const auto graph = capture(main.get(), [&] {
+    for (int i = 1; i <= 100; ++i) {
+      const Tensor temporary(main.get());
+      temporary.fill(i, main.get());
+      temporary.read(seen, main.get());
+    }
+  });
+  CHECK(gpubuf_torch_reserved(0) <= before + bytes);
+  graph->launch(main.get());
+  REQUIRE_CUDA(cudaStreamSynchronize(main.get()));
+  CHECK(seen == 100);
+}
+
 TEST_CASE_METHOD(Torch, "a tensor that a graph reads can be dropped during the capture") {
   Tensor x(nullptr);
   x.fill(7, nullptr);

@@ -145,6 +145,20 @@ class WithHooks(unittest.TestCase):
         del graph, source, output, bystanders
         self.assert_memory_comes_back()
 
+    def test_the_temporaries_of_a_graph_reuse_memory(self) -> None:
+        source, graph = filled(0.0), torch.cuda.CUDAGraph()
+        count_other_than(source + 1.0, 1.0)  # loads the kernel
+        with torch.cuda.graph(graph):
+            total = source + 1.0
+            for _ in range(99):
+                total = total + 1.0
+        self.assertLess(self.statistics.reserved_bytes(), 5 * BYTES)
+        source.fill_(2.0)
+        graph.replay()
+        self.assertEqual(count_other_than(total, 102.0), 0)
+        del graph, source, total
+        self.assert_memory_comes_back()
+
     def test_lack_of_memory_is_an_exception_that_the_program_survives(self) -> None:
         with self.assertRaisesRegex((RuntimeError, MemoryError), "gpubuf: out of memory"):
             torch.empty(1 << 44, dtype=torch.uint8, device="cuda")
