@@ -10,8 +10,6 @@
 namespace bench::soak {
 namespace {
 
-using Executable = std::unique_ptr<CUgraphExec_st, Deleter<cudaGraphExecDestroy>>;
-
 /// Stands for an object of another library. Its memory stays leased until it is released.
 struct ForeignOwner {
   ForeignOwner(std::atomic<long>& owners, Budget::Lease its_lease,
@@ -156,11 +154,9 @@ void Worker::run_graph() {
     delay(captured_);
     check_mark(temporary, mark, captured_);
   });
-  cudaGraphExec_t handle = nullptr;
-  check(cudaGraphInstantiate(&handle, graph.get(), 0), "cudaGraphInstantiate");
-  const Executable executable(handle);
-  for (int i = 0; i < 2; ++i) check(cudaGraphLaunch(handle, captured_), "cudaGraphLaunch");
-  captured_.synchronize();
+    const RawExecutable executable = instantiate(graph.get());
+  for (int i = 0; i < 2; ++i) check(cudaGraphLaunch(executable.get(), captured_), "cudaGraphLaunch");
+captured_.synchronize();
 }
 
 void Worker::trim() {

@@ -68,6 +68,12 @@ RawGraph capture(cudaStream_t stream, const std::function<void()>& work) {
   return RawGraph(graph);
 }
 
+RawExecutable instantiate(cudaGraph_t graph) {
+  cudaGraphExec_t executable = nullptr;
+  check(cudaGraphInstantiate(&executable, graph, 0), "cudaGraphInstantiate");
+  return RawExecutable(executable);
+}
+
 void copy_and_wait(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
   check(cudaMemcpy(to, from, bytes, kind), "cudaMemcpy");
   if (kind != cudaMemcpyDeviceToHost) synchronize(nullptr);

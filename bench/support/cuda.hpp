@@ -32,6 +32,7 @@ struct Deleter {
 using RawStream = std::unique_ptr<CUstream_st, Deleter<cudaStreamDestroy>>;
 using RawEvent = std::unique_ptr<CUevent_st, Deleter<cudaEventDestroy>>;
 using RawGraph = std::unique_ptr<CUgraph_st, Deleter<cudaGraphDestroy>>;
+using RawExecutable = std::unique_ptr<CUgraphExec_st, Deleter<cudaGraphExecDestroy>>;
 using DriverPool = std::unique_ptr<CUmemPoolHandle_st, Deleter<cudaMemPoolDestroy>>;
 using DeviceMemory = std::unique_ptr<std::byte, Deleter<cudaFree>>;
 using PinnedMemory = std::unique_ptr<std::byte, Deleter<cudaFreeHost>>;
@@ -55,6 +56,7 @@ using PinnedMemory = std::unique_ptr<std::byte, Deleter<cudaFreeHost>>;
 
 /// In thread-local mode. The capture ends even if `work` throws.
 [[nodiscard]] RawGraph capture(cudaStream_t stream, const std::function<void()>& work);
+[[nodiscard]] RawExecutable instantiate(cudaGraph_t graph);
 
 inline void copy_on(cudaStream_t stream, void* to, const void* from, std::size_t bytes) {
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
