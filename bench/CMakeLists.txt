@@ -10,6 +10,7 @@ target_link_libraries(gpubuf-bench-harness
 gpubuf_glob(sources *.cpp groups/*.cpp load/*.cpp support/*.cpp support/*.cu)
 add_executable(gpubuf-bench ${sources}
   files/team.cpp files/test_file.cpp
+  ../docs/examples/server/layer_gpu.cu
   allocators/cub.cu allocators/gpubuf.cpp allocators/runtime.cpp
   allocators/driver_pools.cpp allocators/gpubuf_pools.cpp)
 target_include_directories(gpubuf-bench PRIVATE ../docs/examples)

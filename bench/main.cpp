@@ -27,9 +27,15 @@ int run(const bench::Options& options) {
   bench::run_files(report);
   bench::run_pinned(report);
   bench::run_policy(report);
+  bench::run_sharing(report);
   bench::run_alloc(report, traces);
+  bench::run_graph(report);
+  bench::run_growth(report);
+  bench::run_sleep(report);
   bench::run_tensor_job(report);
+  bench::run_safetensors_job(report);
   bench::run_pipeline_job(report);
+  bench::run_server_job(report);
   bench::run_load(report);
   return report.finish();
 }

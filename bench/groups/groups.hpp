@@ -24,9 +24,15 @@ void run_overlap(Report& report);
 void run_files(Report& report);
 void run_pinned(Report& report);
 void run_policy(Report& report);
+void run_sharing(Report& report);
 void run_alloc(Report& report, const Traces& traces);
+void run_graph(Report& report);
+void run_growth(Report& report);
+void run_sleep(Report& report);
 void run_tensor_job(Report& report);
+void run_safetensors_job(Report& report);
 void run_pipeline_job(Report& report);
+void run_server_job(Report& report);
 /// Must come last, since a pool that fails these rows may leave much behind.
 void run_load(Report& report);
 

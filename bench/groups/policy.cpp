@@ -1,4 +1,6 @@
 // A buffer made and dropped under each policy, beside the calls that the policy wraps.
+#include <gpubuf/label.hpp>
+
 #include "groups/groups.hpp"
 #include "harness/table.hpp"
 
@@ -14,8 +16,15 @@ std::vector<Result> make_and_drop(std::size_t bytes) {
   cudaMemPool_t pool = owner.get();
   cudaStream_t raw = stream;
 
+  const Contender pooled =
+      repeating("gpubuf Pooled", [&] { const Buffer<gpubuf::Pooled> buffer(bytes, stream); });
+  const Contender labelled{"gpubuf Pooled, labelled", [&](std::size_t operations) {
+                             const gpubuf::Label label("benchmark");
+                             return pooled.sample(operations);
+                           }};
   auto results = measure(
-      {repeating("gpubuf Pooled", [&] { const Buffer<gpubuf::Pooled> buffer(bytes, stream); }),
+      {pooled,
+       labelled,
        repeating("gpubuf MallocAsync",
                  [&] { const Buffer<gpubuf::MallocAsync> buffer(bytes, stream, pool); }),
        repeating(

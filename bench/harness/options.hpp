@@ -10,8 +10,8 @@
 
 namespace bench {
 
-inline constexpr std::array<std::string_view, 9> group_names{
-    "transfer", "batch", "start", "file", "pinned", "policy", "alloc", "jobs", "load"};
+inline constexpr std::array<std::string_view, 11> group_names{
+    "transfer", "batch", "start", "file", "pinned", "policy", "alloc", "graph", "growth", "jobs", "load"};
 
 struct Options {
   std::vector<std::string> groups;

@@ -1,14 +1,19 @@
 // A random program, made from a seed as it runs.
 #pragma once
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
 #include <concepts>
+#include <gpubuf/snapshot.hpp>
 #include <numeric>
 #include <optional>
 #include <random>
 
 #include "helper.hpp"
+#include "observe/invariants.hpp"
 #include "state.hpp"
 
 namespace gpubuf::test::model {
@@ -55,7 +60,8 @@ private:
         {"share", &Program::share, 4},         {"stream", &Program::replace_stream, 3},
         {"capture", &Program::capture, 2},     {"replay", &Program::replay, 3},
         {"trim", &Program::trim, 2},           {"wait", &Program::wait, 2},
-        {"graph", &Program::capture_graph, 2}, {"sleep", &Program::sleep, 1}};
+        {"start", &Program::start, 3},         {"file", &Program::through_file, 1},
+        {"graph", &Program::capture_graph, 2}, {"sleep", &Program::sleep, 1}, {"look", &Program::look, 2}};
     return all;
   }
 
@@ -120,6 +126,11 @@ private:
                             .max_idle_bytes = one_in(8) ? 0 : unlimited,
                             .device = device,
                             .backing = one_in(5) ? Backing::slabs : Backing::automatic});
+      // It must leave the entries alone: the step that ran out may be using one.
+      on_out_of_memory(pools_.back(), [this](std::size_t) {
+        look();
+        return one_in(2);
+      });
       for (std::size_t n = 2 + below(2); n > 0; --n) lanes_.push_back(new_lane(device));
     }
   }
@@ -131,6 +142,7 @@ private:
     for (std::size_t n = 1 + below(24); n > 0; --n) {
       const Step& step = *any(step_mix_);
       (log_ += ' ') += step.name;
+      const Label label(step.name);
       try {
         (this->*step.take)();
       } catch (const OutOfMemory&) {
@@ -154,6 +166,11 @@ private:
       expect_words(download.actual, download.expected);
     }
     downloads_.clear();
+    for (const StartedDownload& download : started_) {
+      download.transfer.wait();
+      expect_words(download.actual, download.expected);
+    }
+    started_.clear();
     // CUDA says in its own time that a graph is gone.
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
     const auto is_empty = [](const auto& pool) { return pool.stats().live_bytes == 0; };
@@ -198,6 +215,12 @@ private:
     return foreign<Word>(std::shared_ptr<void>(data, release), data, count, lane.stream);
   }
 
+  // Its exporter is gone at once.
+  static SharedBuffer<Word> new_import(std::size_t count, const Lane& lane) {
+    const DeviceBuffer<Word, Owning, Shareable> exporter(count, lane.stream);
+    return import_memory<Word>(export_memory(exporter), lane.stream);
+  }
+
   AnyBuffer new_buffer(std::size_t kind, std::size_t count, const Lane& lane) {
     switch (kind) {
       case 0:
@@ -216,8 +239,12 @@ private:
         }
         return DeviceBuffer<Word, Owning, Growable>(
             count, lane.stream, {.max_bytes = 4 * mib, .pool = pool_on(lane.device)});
+      case 5:
+        return DeviceBuffer<Word, Owning, Managed>(count, lane.stream);
+      case 6:
+        return DeviceBuffer<Word, Owning, Shareable>(count, lane.stream);
       default:
-        return new_foreign(count, lane);
+        return one_in(3) ? new_import(count, lane) : new_foreign(count, lane);
     }
   }
 
@@ -320,6 +347,42 @@ private:
     downloads_.push_back({std::move(actual), std::move(expected), range.memory->reads.back()});
   }
 
+  // Neither is waited for: the upload owns its source, and the download is kept until the end.
+  void start() {
+    const Range range = any_part(any_entry().range);
+    const Stream& stream = stream_for(range);
+    if (one_in(2)) {
+      StartedDownload& download = started_.emplace_back();
+      download.expected.assign(range.begin(), range.end());
+      download.actual.resize(range.view.size());
+      range.memory->before_read(stream);
+      download.transfer = start_copy(range.view, download.actual, stream);
+      return range.memory->after_read(stream);
+    }
+    std::iota(range.begin(), range.end(), last_value_ + 1);
+    last_value_ += static_cast<Word>(range.view.size());
+    range.memory->before_write(stream);
+    start_copy(Words(range.begin(), range.end()), range.view, stream);
+    range.memory->after_write(stream);
+  }
+
+  void through_file() {
+    const auto pair = any_pair();
+    if (!pair) return;
+    const int descriptor = memfd_create("model", MFD_CLOEXEC);
+    const FileRange range =
+        File::from_descriptor(descriptor).range(below(10'000), pair->source.view.size_bytes());
+    close(descriptor);
+    const Stream& stream = stream_for(one_in(2) ? pair->source : pair->destination);
+    in_order(*pair, stream, [&] {
+      Transfer written;
+      one_in(2) ? copy_async(pair->source.view, range, stream)
+                : void(written = start_copy(pair->source.view, range, stream));
+      one_in(2) ? copy_async(range, pair->destination.view, stream)
+                : start_copy(range, pair->destination.view, stream).wait();
+    });
+  }
+
   // The program's own work, which the library knows of only through use_on.
   void announce() {
     Entry& entry = any_entry();
@@ -404,7 +467,8 @@ private:
     if (one_in(4)) {
       through(PinnedBuffer<Word>::uninitialized(count, pinned_));
     } else {
-      AnyBuffer temporary = new_buffer(any(kind_mix_) % 4, count, lane);
+      const std::size_t kind = any(kind_mix_) % 7;
+      AnyBuffer temporary = new_buffer(kind == 4 ? 0 : kind, count, lane);  // not Growable
       through(view_of(temporary));
     }
     while (one_in(2)) one_in(4) ? trim() : drop();
@@ -472,6 +536,15 @@ private:
     if (one_in(3)) replays_.pop_back();
   }
 
+  // Every block was made in some step, and so has that step's label.
+  void look() {
+    const Snapshot now = one_in(4) ? snapshot(pinned_) : snapshot(any(pools_));
+    const std::string flaw = flaw_of(now);
+    expect(flaw.empty(), flaw.c_str());
+    expect(std::ranges::count(now.holders, 0U, &Snapshot::Holder::label) == 0,
+           "a block has no label");
+  }
+
   void trim() { one_in(8) ? pinned_.trim() : any(pools_).trim(one_in(2) ? 0 : 2 * mib); }
 
   // While a graph holds memory, drain() lingers for word of its end.
@@ -493,6 +566,7 @@ private:
   std::vector<Lane> lanes_;
   std::vector<Entry> entries_;
   std::vector<Download> downloads_;
+  std::vector<StartedDownload> started_;
   std::vector<Replay> replays_;
   std::vector<Event> launches_;
 };

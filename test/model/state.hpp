@@ -6,6 +6,7 @@
 #include <gpubuf/gpubuf.hpp>
 #include <gpubuf/graph.hpp>
 #include <gpubuf/growable.hpp>
+#include <gpubuf/transfer.hpp>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -81,10 +82,11 @@ struct Range {
   [[nodiscard]] Word* end() const { return begin() + view.size(); }
 };
 
-using AnyBuffer = std::variant<DeviceBuffer<Word>, DeviceBuffer<Word, Owning, MallocAsync>,
-                               DeviceBuffer<Word, Owning, Malloc>,
-                               DeviceBuffer<Word, Owning, CountingPolicy>,
- DeviceBuffer<Word, Owning, Growable>, SharedBuffer<Word>>;
+using AnyBuffer =
+    std::variant<DeviceBuffer<Word>, DeviceBuffer<Word, Owning, MallocAsync>,
+                 DeviceBuffer<Word, Owning, Malloc>, DeviceBuffer<Word, Owning, CountingPolicy>,
+                 DeviceBuffer<Word, Owning, Growable>, DeviceBuffer<Word, Owning, Managed>,
+                 DeviceBuffer<Word, Owning, Shareable>, SharedBuffer<Word>>;
 
 struct Entry {
   std::shared_ptr<std::vector<RawHandle>> raw_streams;  // first, so that they outlive the buffer
@@ -96,6 +98,13 @@ struct Download {
   PinnedBuffer<Word> actual;
   Words expected;
   Event done;
+};
+
+/// A download into pageable memory that does not block.
+struct StartedDownload {
+  Words actual;
+  Words expected;
+  Transfer transfer;  // last, so that it ends first
 };
 
 /// Copies `source` to `destination`, through a temporary.

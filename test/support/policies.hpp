@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <gpubuf/growable.hpp>
 #include <gpubuf/managed.hpp>
 #include <gpubuf/policies.hpp>
 #include <gpubuf/shareable.hpp>
@@ -38,7 +39,7 @@ struct CountingPolicy {
 };
 
 /// For TEMPLATE_LIST_TEST_CASE.
-using AllPolicies = std::tuple<Pooled, MallocAsync, Malloc, Managed, Shareable, CountingPolicy>;
+using AllPolicies = std::tuple<Pooled, MallocAsync, Malloc, Growable, Managed, Shareable, CountingPolicy>;
 using NonBlockingPolicies = std::tuple<Pooled, MallocAsync, CountingPolicy>;
 using AdoptingPolicies = std::tuple<MallocAsync, Malloc, CountingPolicy>;
 

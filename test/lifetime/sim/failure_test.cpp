@@ -1,12 +1,17 @@
 // Fails each CUDA call and each host allocation of each public operation in turn.
 #include <cstdlib>
+#include <filesystem>
 #include <gpubuf/graph.hpp>
 #include <gpubuf/growable.hpp>
+#include <gpubuf/safetensors.hpp>
 #include <gpubuf/sim.hpp>
+#include <gpubuf/snapshot.hpp>
+#include <gpubuf/transfer.hpp>
 #include <optional>
 
 #include "lifetime/helpers.hpp"
 #include "support/errors.hpp"
+#include "transfer/scratch_file.hpp"
 
 namespace {
 
@@ -204,7 +209,7 @@ void sweep(const Operation<Policy>& operation) {
 }  // namespace
 
 TEMPLATE_TEST_CASE("a failure at any step of an owner's life leaks nothing and loses no data",
-                   "[lifetime][failure]", Pooled, MallocAsync, Malloc) {
+                   "[lifetime][failure]", Pooled, MallocAsync, Malloc, Managed, Shareable) {
   using Policy = TestType;
   SWEEP(Owner<Policy>(count, s.other, s.policy).reset());
   SWEEP(Owner<Policy>(16 * mib, s.raw, s.policy).reset());
@@ -224,6 +229,41 @@ TEMPLATE_TEST_CASE("a failure at any step of an owner's life leaks nothing and l
     SWEEP(released = released != nullptr ? released : s.doomed.release();
           const auto adopted = Owner<Policy>::adopt(released, count, s.home); released = nullptr);
   }
+  check_host_faults_fired();
+}
+
+TEST_CASE("a failure at any step of an export or an import leaks nothing", "[lifetime][failure]") {
+  using Policy = Shareable;
+  const auto descriptors = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  };
+  const auto before = descriptors();
+  SWEEP(static_cast<void>(export_memory(s.kept)));
+  SWEEP(copy_async(import_memory<int>(export_memory(s.kept), s.other), s.pinned, s.other));
+  SWEEP_IN_CAPTURE(import_memory<int>(export_memory(s.kept), s.home).reset());
+  CHECK(after_drain([&] { return descriptors() <= before; }));
+  check_host_faults_fired();
+}
+
+TEST_CASE("a failure at any step of a prefetch leaks nothing", "[lifetime][failure]") {
+  using Policy = Managed;
+  SWEEP(prefetch_async(s.doomed, s.raw), s.doomed.reset());
+  SWEEP(prefetch_to_host_async(s.kept, s.other), static_cast<void>(host_span(s.kept.view())));
+  host_faults_fired = 0;
+}
+
+TEST_CASE(
+    "a failure at any step of saving or loading tensors leaks nothing, and leaves a whole file",
+    "[lifetime][failure]") {
+  using Policy = Pooled;
+  std::string folder = std::filesystem::temp_directory_path() / "gpubuf-XXXXXX";
+  REQUIRE(mkdtemp(folder.data()) != nullptr);
+  const std::filesystem::path path = folder + "/model.safetensors";
+  SWEEP(save_safetensors(path, TensorViews{{"x", TensorView::of(s.kept)}}, s.other));
+  SWEEP(if (!all_are(
+                to_host(load_safetensors(path, s.raw, {.pool = s.pool}).at("x").as<int>(), s.raw),
+                original)) throw std::logic_error("wrong data"));
+  CHECK(std::filesystem::remove_all(folder) == 2);
   check_host_faults_fired();
 }
 
@@ -251,6 +291,27 @@ TEST_CASE("a failure at any step of a transfer leaks nothing and loses no data",
     batch.add(s.kept.subview(i, 8), std::span(s.pageable).subspan(256 + i, 8));
     batch.add(s.kept.subview(i, 8), std::span(s.pinned).subspan(i, 8));
     batch.add(s.kept.subview(i, 8), s.scratch.subview(256 + i, 8));
+  } batch.submit(s.other));
+  check_host_faults_fired();
+}
+
+TEST_CASE("a failure at any step of a started copy, or of a file's, leaks nothing",
+          "[lifetime][failure]") {
+  using Policy = Pooled;
+  SWEEP(start_copy(s.pageable, s.scratch, s.raw).wait());
+  SWEEP(start_copy(std::vector<int>(count), s.scratch, s.other));
+  SWEEP(const Transfer transfer = start_copy(s.doomed, s.pinned, s.other); transfer.wait());
+  SWEEP(const Transfer transfer = start_copy(s.kept, s.pageable, s.other); transfer.wait());
+  SWEEP(copy_2d_async(s.pageable, 2, s.scratch, 2, 1, count / 2, s.other));
+
+  const ScratchFile scratch;
+  const FileRange range = File::create(scratch.path()).range(1, count * sizeof(int));
+  SWEEP(copy_async(s.kept, range, s.other));
+  SWEEP(to_device<int>(File::open(scratch.path()).range(1, range.size_bytes()), s.raw, s.pool)
+            .reset());
+  SWEEP(start_copy(range, s.scratch, s.other).wait());
+  SWEEP(CopyBatch batch; for (std::size_t i = 0; i < 256; i += 16) {
+    batch.add(range.subrange(i, 32), s.scratch.subview(i, 8));
   } batch.submit(s.other));
   check_host_faults_fired();
 }
@@ -305,13 +366,12 @@ TEST_CASE("a failure at any step of growth or sleep leaks nothing and loses no d
     if (!all_are(to_host(part, stream), original)) throw std::logic_error("wrong data");
   };
   SWEEP(Owner<Growable> x(0, s.home, {.max_bytes = 64 * mib, .pool = s.pool});
-        append(x, s.kept, s.other); x.resize(mib); x.resize(count);
-        expect_original(x, s.home));
+        append(x, s.kept, s.other); x.resize(mib); x.resize(count); expect_original(x, s.home));
   SWEEP(const DevicePool pool({.max_bytes = 32 * mib, .initial_bytes = 12 * mib});
-        const Owner<Policy> below(mib / 4 + 1, s.home, pool); Owner<Policy> x(2 * mib, s.home, pool);
-        copy_async(s.kept, x.subview(0, count), s.other);
-        const Owner<Policy> above(mib / 4, s.home, pool); x.resize(2 * mib + count); x.resize(3 * mib);
-        x.resize(count); expect_original(x, s.home));
+        const Owner<Policy> below(mib / 4 + 1, s.home, pool);
+        Owner<Policy> x(2 * mib, s.home, pool); copy_async(s.kept, x.subview(0, count), s.other);
+        const Owner<Policy> above(mib / 4, s.home, pool); x.resize(2 * mib + count);
+        x.resize(3 * mib); x.resize(count); expect_original(x, s.home));
   // The scene is checked awake.
   const auto sleep_and_wake = [](const DevicePool& pool) {
     pool.sleep();
@@ -323,6 +383,27 @@ TEST_CASE("a failure at any step of growth or sleep leaks nothing and loses no d
     }
   };
   SWEEP(sleep_and_wake(s.pool));
+  check_host_faults_fired();
+}
+
+TEST_CASE("a failure at any step of a snapshot or of making room leaks nothing",
+          "[lifetime][failure]") {
+  using Policy = Pooled;
+  using Bytes = DeviceBuffer<std::byte>;
+  using Pinned = PinnedBuffer<std::byte>;
+  SWEEP(const Label label("a label too long for a short string"); const MemoryScope scope("scope");
+        const Pinned pinned = Pinned::uninitialized(count, s.pinned_pool);
+        static_cast<void>(to_html(snapshot(s.pinned_pool))));
+  SWEEP(const PinnedPool pool({.max_bytes = 2 * mib});
+        Pinned cache = Pinned::uninitialized(2 * mib, pool);
+        on_out_of_memory(pool, [&](std::size_t) { return !std::exchange(cache, {}).empty(); });
+        Pinned::uninitialized(mib, pool).reset());
+  SWEEP(const Label label("label"); const Bytes bytes(count, s.other, s.pool);
+        static_cast<void>(to_json(snapshot(s.pool))));
+  SWEEP(const DevicePool pool({.max_bytes = 2 * mib}); Bytes cache(2 * mib, s.home, pool);
+        on_out_of_memory(pool, [&](std::size_t) { return !std::exchange(cache, {}).empty(); });
+        Bytes(mib, s.other, pool).reset());
+  CHECK(Label::current() == "");
   check_host_faults_fired();
 }
 
