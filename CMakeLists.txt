@@ -16,6 +16,7 @@ include(lib/cmake/warnings.cmake)
 include(lib/cmake/targets.cmake)
 
 add_subdirectory(lib)
+include(lib/cmake/c.cmake)
 
 option(GPUBUF_BUILD_PYTHON "Build the Python extension, as pip does" OFF)
 if(GPUBUF_BUILD_PYTHON)

@@ -1,9 +1,9 @@
 # Sourced by dev: formatting, clang-tidy, ruff, mypy and the checks in test/structure.
 
-# sources [PATH...]: the C++ and CUDA files there, or in the whole project.
+# sources [PATH...]: the C, C++ and CUDA files there, or in the whole project.
 sources() {
   (($#)) || set -- "$root"/{include,lib,test,bench,docs}
-  find "$@" -type f \( -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh' \) -exec realpath -s {} +
+  find "$@" -type f \( -name '*.[ch]pp' -o -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' \) -exec realpath -s {} +
 }
 
 check_format() { sources "$@" | xargs -rd '\n' clang-format --dry-run --Werror; }

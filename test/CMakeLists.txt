@@ -13,7 +13,6 @@ endfunction()
 
 include(cmake/suite.cmake)
 include(cmake/programs.cmake)
-include(../lib/cmake/c.cmake)
 include(cmake/c.cmake)
 include(cmake/compile_fail.cmake)
 include(packaging/command_lines.cmake)

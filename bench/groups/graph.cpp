@@ -93,8 +93,8 @@ std::vector<RawExecutable> capture_nodes(Step& step) {
   std::vector<RawExecutable> graphs;
   for (const std::size_t batch : step.batches()) {
     const RawGraph graph = capture(step.stream, [&] { step.run(batch, gpubuf::MallocAsync()); });
-        graphs.push_back(instantiate(graph.get()));
-}
+    graphs.push_back(instantiate(graph.get()));
+  }
   return graphs;
 }
 

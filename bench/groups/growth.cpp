@@ -33,11 +33,13 @@ public:
     const std::byte* data = nullptr;
     const Timing timing = timed([&] {
       std::size_t size = 0;
-      for (const std::size_t bytes : sizes_) data = append(std::exchange(size, size + bytes), bytes);
+      for (const std::size_t bytes : sizes_)
+        data = append(std::exchange(size, size + bytes), bytes);
       stream.synchronize();
     });
     verify(data);
-    return {.seconds = timing.wall, .reserved_over_live = load::ratio(peak_reserved(), final_bytes)};
+    return {.seconds = timing.wall,
+            .reserved_over_live = load::ratio(peak_reserved(), final_bytes)};
   }
 
   const gpubuf::Stream stream = gpubuf::Stream::create();

@@ -23,8 +23,7 @@ std::vector<Result> make_and_drop(std::size_t bytes) {
                              return pooled.sample(operations);
                            }};
   auto results = measure(
-      {pooled,
-       labelled,
+      {pooled, labelled,
        repeating("gpubuf MallocAsync",
                  [&] { const Buffer<gpubuf::MallocAsync> buffer(bytes, stream, pool); }),
        repeating(

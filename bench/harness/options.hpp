@@ -11,7 +11,8 @@
 namespace bench {
 
 inline constexpr std::array<std::string_view, 11> group_names{
-    "transfer", "batch", "start", "file", "pinned", "policy", "alloc", "graph", "growth", "jobs", "load"};
+    "transfer", "batch", "start",  "file", "pinned", "policy",
+    "alloc",    "graph", "growth", "jobs", "load"};
 
 struct Options {
   std::vector<std::string> groups;

@@ -154,9 +154,10 @@ void Worker::run_graph() {
     delay(captured_);
     check_mark(temporary, mark, captured_);
   });
-    const RawExecutable executable = instantiate(graph.get());
-  for (int i = 0; i < 2; ++i) check(cudaGraphLaunch(executable.get(), captured_), "cudaGraphLaunch");
-captured_.synchronize();
+  const RawExecutable executable = instantiate(graph.get());
+  for (int i = 0; i < 2; ++i)
+    check(cudaGraphLaunch(executable.get(), captured_), "cudaGraphLaunch");
+  captured_.synchronize();
 }
 
 void Worker::trim() {

@@ -9,8 +9,7 @@ namespace {
 
 // The benchmark does not link the driver. None of these calls has a second version.
 template <class Function>
-requires std::is_function_v<Function>
-Function* entry_point(const char* name) {
+requires std::is_function_v<Function> Function* entry_point(const char* name) {
   void* function = nullptr;
 #if CUDART_VERSION >= 12060
   check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr), name);
@@ -21,7 +20,8 @@ Function* entry_point(const char* name) {
 }
 
 struct Driver {
-  decltype(&cuMemAddressReserve) reserve = entry_point<decltype(cuMemAddressReserve)>("cuMemAddressReserve");
+  decltype(&cuMemAddressReserve) reserve =
+      entry_point<decltype(cuMemAddressReserve)>("cuMemAddressReserve");
   decltype(&cuMemAddressFree) free = entry_point<decltype(cuMemAddressFree)>("cuMemAddressFree");
   decltype(&cuMemCreate) create = entry_point<decltype(cuMemCreate)>("cuMemCreate");
   decltype(&cuMemRelease) release = entry_point<decltype(cuMemRelease)>("cuMemRelease");
@@ -35,7 +35,9 @@ const Driver& driver() {
   return functions;
 }
 
-void check(CUresult result, const char* call) { bench::check(static_cast<cudaError_t>(result), call); }
+void check(CUresult result, const char* call) {
+  bench::check(static_cast<cudaError_t>(result), call);
+}
 
 }  // namespace
 

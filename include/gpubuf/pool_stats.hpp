@@ -24,7 +24,7 @@ struct PoolStats {
   std::uint64_t frees = 0;
   std::size_t largest_free_block = 0;
   std::size_t max_bytes = 0;
-  /// Of a device pool's reserved bytes, those that stay until graphs are gone.
+  /// Of the reserved bytes, those that stay until graphs are gone.
   std::size_t graph_bytes = 0;
 
   friend bool operator==(const PoolStats&, const PoolStats&) = default;

@@ -12,8 +12,11 @@
 #include <concepts>
 #include <cstdio>
 #include <cstring>
+#include <fstream>
 #include <limits>
 #include <memory>
+#include <optional>
+#include <string>
 #include <string_view>
 
 namespace gpubuf::detail {
@@ -111,6 +114,19 @@ std::size_t usable_memory() noexcept {
       std::min(cgroup_memory_limit("/sys/fs/cgroup"), static_cast<double>(sysconf(_SC_PHYS_PAGES)) *
                                                           static_cast<double>(system_page_bytes()));
   return static_cast<std::size_t>(bytes);
+}
+
+std::size_t available_memory() {
+  const auto bytes_of = [](const char* file, std::string_view field) -> std::optional<std::size_t> {
+    std::ifstream lines(file);
+    for (std::string line; std::getline(lines, line);) {
+      if (line.starts_with(field)) return std::stoull(line.substr(field.size())) * 1024;
+    }
+    return std::nullopt;
+  };
+  const std::size_t own = bytes_of("/proc/self/status", "RssAnon:").value_or(0);
+  return std::min(bytes_of("/proc/meminfo", "MemAvailable:").value_or(SIZE_MAX),
+                  usable_memory() - std::min(own, usable_memory()));
 }
 
 bool under_sanitizer() noexcept {

@@ -35,6 +35,9 @@ std::size_t system_page_bytes() noexcept;
 /// Physical memory, capped by the cgroup's limits.
 std::size_t usable_memory() noexcept;
 
+/// About how much more the process can have now without being killed for it.
+std::size_t available_memory();
+
 /// The tightest limit on this process's memory under a cgroup mount; infinite if there is none.
 /// Pinned pages cannot be reclaimed, so `memory.high` bounds them as `memory.max` does.
 double cgroup_memory_limit(const char* mount) noexcept;

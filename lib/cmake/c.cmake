@@ -1,6 +1,5 @@
 # gpubuf::c and gpubuf::c_sim: the same libraries, for code that includes only <gpubuf/gpubuf.h>.
 # They ask for neither C++20 nor CUDA's headers.
-include_guard(DIRECTORY)
 
 # What a C compiler's link lacks for a static gpubuf.
 set(gpubuf_cxx_runtime "")

@@ -1,6 +1,5 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
-include("${CMAKE_CURRENT_LIST_DIR}/c.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/pkg-config.cmake")
 
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/gpubuf")

@@ -7,6 +7,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/mutex.hpp"
@@ -166,6 +167,17 @@ public:
 private:
   ContextScope context_;
   RelaxedCapture relaxed_;
+};
+
+/// A CallScope for giving back mapped memory, which outlives its context and is released without.
+class LivingScope {
+public:
+  explicit LivingScope(Context& context) noexcept {
+    if (context.alive()) retry_or_report([&] { scope_.emplace(context); });
+  }
+
+private:
+  std::optional<CallScope> scope_;
 };
 
 }  // namespace gpubuf::detail

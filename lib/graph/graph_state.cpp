@@ -42,11 +42,11 @@ bool is_follow_up(const std::exception_ptr& error) noexcept {
   } else if (cause == cudaErrorStreamCaptureIsolation || cause == cudaErrorStreamCaptureMerge) {
     what = "called cudaStreamWaitEvent on an event from outside the capture; use Stream::wait";
   }
-  throw CudaError(
-      result, "Graph::capture",
-      is_follow_up(cause)
-          ? formatted("the capture was spoiled, most likely because the body {}", what)
-          : formatted("the capture was spoiled with {}: the body {}", cudaGetErrorName(cause), what));
+  throw CudaError(result, "Graph::capture",
+                  is_follow_up(cause)
+                      ? formatted("the capture was spoiled, most likely because the body {}", what)
+                      : formatted("the capture was spoiled with {}: the body {}",
+                                  cudaGetErrorName(cause), what));
 }
 
 void destroy(Context& context, cudaGraph_t graph, cudaGraphExec_t executable) noexcept {
@@ -69,8 +69,8 @@ std::shared_ptr<CaptureMemory> GraphMemoryState::attach(const ActiveStream& stre
                                                         FencePtr before) {
   std::shared_ptr<CaptureMemory> memory = CaptureMemory::make_for(stream);
   if (memory->attach(spaces_, std::move(before))) return memory;
-  throw std::invalid_argument(formatted(
-      "gpubuf: the capture on stream {} has another GraphMemory", printable(stream.handle())));
+  throw std::invalid_argument(formatted("gpubuf: the capture on stream {} has another GraphMemory",
+                                        printable(stream.handle())));
 }
 
 void GraphMemoryState::launch(cudaGraphExec_t executable, GraphFence& graph,
@@ -158,9 +158,7 @@ void GraphState::await_homes(const std::vector<LifePtr>& homes, const StreamStat
   for (const LifePtr& life : homes) {
     if (life == origin.life()) continue;
     const CallScope scope(life->context());
-    StreamState& state = life->state();
-    const StreamRef home = StreamRef::adopt(state.try_retain() ? &state : nullptr);
-    if (FencePtr fence = home && home->life() == life ? home->try_record() : nullptr) {
+    if (FencePtr fence = life->state().fence_life(*life)) {
       ready_.push_back(std::move(fence));
     } else {
       life->context().barrier();  // a raw stream that may be gone, or one in another capture

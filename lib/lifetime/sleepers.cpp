@@ -30,7 +30,7 @@ void Sleeper::end_sleep() noexcept {
 void Sleeper::refuse(const void* data) {
   const std::lock_guard lock(mutex);
   for (const Sleeper* sleeper = first.load(); sleeper != nullptr; sleeper = sleeper->next_.load()) {
-    if (!sleeper->holds(data)) continue;
+    if (sleeper == tended || !sleeper->holds(data)) continue;
     throw std::invalid_argument(formatted(
         "gpubuf: the memory at {} is in a pool that is asleep; call wake() on the pool first",
         data));

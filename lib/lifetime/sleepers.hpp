@@ -22,6 +22,8 @@ public:
   }
   /// Throws std::invalid_argument if the memory is asleep.
   static void refuse(const void* data);
+  /// The one that this thread is saving or restoring, and is not refused.
+  static inline constinit thread_local const Sleeper* tended = nullptr;
 
 protected:
   ~Sleeper() = default;

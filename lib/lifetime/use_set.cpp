@@ -161,6 +161,12 @@ void UseSet::order_before(const ActiveStream& home, const char* what) {
                 what, what));
 }
 
+void UseSet::forget_readiness() noexcept {
+  const std::lock_guard lock(mutex_);
+  ready_ = nullptr;
+  for (auto& [life, use] : uses_) use.saw_ready = false;
+}
+
 bool UseSet::is_in_graph(const FencePtr& except) {
   const std::lock_guard lock(mutex_);
   return !std::ranges::all_of(

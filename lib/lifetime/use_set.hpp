@@ -36,6 +36,9 @@ public:
   /// The same, but it tries harder, and throws where that returns false. `what` names the call.
   void order_before(const ActiveStream& home, const char* what);
 
+  /// Makes each stream wait for the home again, at its next call.
+  void forget_readiness() noexcept;
+
   /// Whether a graph other than `except`, which may be null, still holds the memory.
   [[nodiscard]] bool is_in_graph(const FencePtr& except = nullptr);
 

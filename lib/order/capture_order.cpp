@@ -7,9 +7,18 @@
 namespace gpubuf::detail {
 namespace {
 
-// cudaErrorLossyQuery, which CUDA 12.2 has no name for. Its calls cannot return an edge's data, so
-// a newer driver may refuse them for the edges of a programmatic launch.
+// The edge of a programmatic launch counts as order, as it does on a stream: the later kernel waits
+// for the earlier one before it touches memory. CUDA tells of such an edge only to a call that can
+// take the edge's data. Those of 12.2 cannot, and may get this code, which 12.2 has no name for.
 constexpr int lossy_query = 913;
+
+#if CUDART_VERSION >= 13000
+constexpr auto get_dependencies = cudaGraphNodeGetDependencies;
+constexpr auto get_capture_info = cudaStreamGetCaptureInfo;
+#elif CUDART_VERSION >= 12030
+constexpr auto get_dependencies = cudaGraphNodeGetDependencies_v2;
+constexpr auto get_capture_info = cudaStreamGetCaptureInfo_v3;
+#endif
 
 bool check_query(cudaError_t result, const char* call) {
   if (consume_error(result) == lossy_query) return false;
@@ -21,10 +30,10 @@ bool check_query(cudaError_t result, const char* call) {
 std::vector<cudaGraphNode_t> parents_of(cudaGraphNode_t node) {
   std::size_t count = 0;
   const auto ask = [&](cudaGraphNode_t* nodes) {
-#if CUDART_VERSION >= 13000
+#if CUDART_VERSION >= 12030
     std::vector<cudaGraphEdgeData> edges(count);
     const cudaError_t result =
-        cudaGraphNodeGetDependencies(node, nodes, count != 0 ? edges.data() : nullptr, &count);
+        get_dependencies(node, nodes, count != 0 ? edges.data() : nullptr, &count);
 #else
     const cudaError_t result = cudaGraphNodeGetDependencies(node, nodes, &count);
 #endif
@@ -42,10 +51,10 @@ std::vector<cudaGraphNode_t> capture_tips(cudaStream_t stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   const cudaGraphNode_t* nodes = nullptr;
   std::size_t count = 0;
-#if CUDART_VERSION >= 13000
+#if CUDART_VERSION >= 12030
   const cudaGraphEdgeData* edges = nullptr;
   const cudaError_t result =
-      cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count);
+      get_capture_info(stream, &status, nullptr, nullptr, &nodes, &edges, &count);
 #else
   const cudaError_t result =
       cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &count);

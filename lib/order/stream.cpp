@@ -80,7 +80,9 @@ void Stream::retain() const noexcept { state_->retain(); }
 
 void Stream::release() const noexcept { state_->release(); }
 
-cudaStream_t Stream::handle_on_this_thread() const noexcept { return state_->handle(); }
+[[gnu::noinline]] cudaStream_t Stream::handle_on_this_thread() const noexcept {
+  return state_->handle();
+}
 
 int Stream::device() const {
   return state_ != nullptr ? state_->context().device() : resolve(*this)->context().device();

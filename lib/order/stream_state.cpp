@@ -46,22 +46,19 @@ void StreamState::begin_life(Context& context) {
 
 bool StreamState::try_open(cudaStream_t handle, Kind kind, Context& context) {
   const std::lock_guard lock(lock_);
-  if (users_.load() != 0 || handle_ != handle) return false;
+  if (has_users() || handle_ != handle) return false;
   begin_life(context);
   kind_.store(kind);
   thread_ = this_thread_serial();
-  users_.store(1, std::memory_order_release);
+  users_.fetch_add(1, std::memory_order_release);
   return true;
 }
 
 StreamRef StreamState::open_raw(cudaStream_t handle, bool& seen_live) {
-  if (try_retain()) {
-    StreamRef user = StreamRef::adopt(this);
-    return handle_ == handle ? std::move(user) : StreamRef();
-  }
+  if (try_retain(handle)) return StreamRef::adopt(this);
   const std::lock_guard lock(lock_);
   if (handle_ != handle) return {};
-  if (try_retain()) return StreamRef::adopt(this);
+  if (try_retain(handle)) return StreamRef::adopt(this);
   std::optional<unsigned long long> id;
   const bool is_live = capture_status() == CaptureStatus::none;
   if (is_live) {
@@ -74,7 +71,7 @@ StreamRef StreamState::open_raw(cudaStream_t handle, bool& seen_live) {
   }
   kind_.store(Kind::raw, std::memory_order_relaxed);
   was_opened_.store(true, std::memory_order_relaxed);
-  users_.store(1, std::memory_order_release);
+  users_.fetch_add(1, std::memory_order_release);
   seen_live = is_live;
   return StreamRef::adopt(this);
 }
@@ -88,15 +85,17 @@ StreamState::Activity StreamState::look_at_activity() noexcept {
 
 bool StreamState::try_pass_to(cudaStream_t handle) noexcept {
   const std::unique_lock lock(lock_, std::try_to_lock);
-  if (!lock || users_.load() != 0) return false;
+  if (!lock || has_users()) return false;
   handle_ = as_raw_.handle_ = as_counted_.handle_ = handle;
+  users_ += one_handle;
   kind_.store(Kind::raw);
   was_opened_.store(true);
   return true;
 }
 
-bool StreamState::try_retain() noexcept {
-  for (auto users = users_.load(std::memory_order_relaxed); users != 0;) {
+bool StreamState::try_retain(cudaStream_t handle) noexcept {
+  for (auto users = users_.load(std::memory_order_acquire);
+       count_of(users) != 0 && own_handle() == handle;) {
     if (users_.compare_exchange_weak(users, users + 1, std::memory_order_acquire)) return true;
   }
   return false;
@@ -145,15 +144,20 @@ FencePtr StreamState::try_record() const {
 FencePtr StreamState::fence_work() {
   const std::lock_guard lock(lock_);
   if (context_ == nullptr || !context_->alive()) return nullptr;
-  if (users_.load() != 0) return capture_status() == CaptureStatus::none ? try_record() : nullptr;
+  if (has_users()) return capture_status() == CaptureStatus::none ? try_record() : nullptr;
   const FencePtr& parting = life_->parting_;
   return parting && parting->kind() == Fence::Kind::event ? parting : nullptr;
+}
+
+FencePtr StreamState::fence_life(const StreamLife& life) {
+  const std::lock_guard lock(lock_);
+  return &life == life_.get() && has_users() ? try_record() : nullptr;
 }
 
 FreesFence StreamState::fence_frees(StreamLife& life, FenceMethod method) {
   const std::lock_guard lock(lock_);
   if (!life.context().alive()) return {true, nullptr};
-  if (&life == life_.get() && users_.load() != 0) {
+  if (&life == life_.get() && has_users()) {
     if (handle() == cudaStreamLegacy && method == FenceMethod::unobtrusive) return {};
     FencePtr fence = try_record();
     return {fence != nullptr, std::move(fence)};
@@ -175,7 +179,7 @@ void StreamState::release_last() noexcept {
     if (in_callback && retry_or_report([&] { defer({}, [this] { release(); }); })) return;
     lock.lock();
   }
-  const std::size_t users = users_.fetch_sub(1, std::memory_order_acq_rel);
+  const std::uint64_t users = count_of(users_.fetch_sub(1, std::memory_order_acq_rel));
   GPUBUF_ASSERT(users != 0);
   if (users != 1) return;
   if (kind() != Kind::owned && !life_->has_frees_.load(std::memory_order_relaxed)) return;
@@ -212,13 +216,13 @@ void StreamState::close(Context::Status status) {
 void StreamState::close_later() {
   Prerequisites capture_over;
   capture_over.late.reserve(1);
-  users_.store(2);  // one is ours, so that a failure does not come back here
+  users_ += 2;  // one is ours, so that a failure does not come back here
   capture_over.late.push_back({context_, StreamRef::adopt(this)});
   try {
     defer(std::move(capture_over), [this] { release(); });
   } catch (...) {
     capture_over.late.clear();
-    users_.store(0);
+    users_ -= count_of(users_.load());
     throw;
   }
 }

@@ -58,10 +58,9 @@ public:
   /// Becomes a user of a raw handle, which the caller vouches for. Empty if the state has passed to
   /// another handle. Sets `seen_live` if it had to ask CUDA, and the stream is in no capture.
   [[nodiscard]] StreamRef open_raw(cudaStream_t handle, bool& seen_live);
-  [[nodiscard]] bool try_retain() noexcept;
   /// A hint: it can change at any moment.
   [[nodiscard]] bool has_users() const noexcept {
-    return users_.load(std::memory_order_relaxed) != 0;
+    return count_of(users_.load(std::memory_order_relaxed)) != 0;
   }
 
   enum class Activity {
@@ -77,7 +76,7 @@ public:
 
   void retain() noexcept { users_.fetch_add(1, std::memory_order_relaxed); }
   void release() noexcept {
-    for (auto users = users_.load(std::memory_order_relaxed); users > 1;) {
+    for (auto users = users_.load(std::memory_order_relaxed); count_of(users) > 1;) {
       if (users_.compare_exchange_weak(users, users - 1, std::memory_order_release)) return;
     }
     release_last();
@@ -91,16 +90,18 @@ public:
   }
   /// The handle that reaches this stream from the calling thread.
   [[nodiscard]] cudaStream_t handle() const noexcept {
-    return handle_ == cudaStreamPerThread && !on_its_thread() ? cudaStreamLegacy : handle_;
+    return own_handle() == cudaStreamPerThread && !on_its_thread() ? cudaStreamLegacy
+                                                                   : own_handle();
   }
   [[nodiscard]] CaptureStatus capture_status() const {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    const bool is_live = !is_default() && driver().is_capturing(handle_, &status) == CUDA_SUCCESS &&
+    const bool is_live = !is_default() &&
+                         driver().is_capturing(own_handle(), &status) == CUDA_SUCCESS &&
                          status == CU_STREAM_CAPTURE_STATUS_NONE;
     return is_live ? CaptureStatus::none : capture_status_slow();
   }
   [[nodiscard]] bool is_default() const noexcept {
-    return handle_ == cudaStreamLegacy || handle_ == cudaStreamPerThread;
+    return own_handle() == cudaStreamLegacy || own_handle() == cudaStreamPerThread;
   }
 
   /// False if it is owned already.
@@ -115,8 +116,19 @@ public:
 
   /// Needs no user. An event after as much of the stream's work as is in reach, or null.
   [[nodiscard]] FencePtr fence_work();
+  /// Needs no user. An event after all of a life's work, or null if its handle is out of reach.
+  [[nodiscard]] FencePtr fence_life(const StreamLife& life);
 
 private:
+  // The high half of users_ counts the handles that the state has had, so that nobody can become a
+  // user of the next one by mistake.
+  static constexpr std::uint64_t one_handle = std::uint64_t{1} << 32;
+  static std::uint64_t count_of(std::uint64_t users) noexcept { return users % one_handle; }
+
+  [[nodiscard]] bool try_retain(cudaStream_t handle) noexcept;
+  [[nodiscard]] cudaStream_t own_handle() const noexcept {
+    return handle_.load(std::memory_order_relaxed);
+  }
   [[nodiscard]] CaptureStatus capture_status_slow() const;
   [[nodiscard]] bool on_its_thread() const noexcept;
   void begin_life(Context& context);
@@ -128,8 +140,8 @@ private:
   [[nodiscard]] bool record_outside_capture(Record record) const;
 
   // What a warm allocation touches comes first, in one cache line.
-  std::atomic<std::size_t> users_{0};  // goes to and from 0 under lock_ only
-  cudaStream_t handle_;                // changes only while there is no user
+  std::atomic<std::uint64_t> users_{0};  // goes to and from 0 under lock_ only
+  std::atomic<cudaStream_t> handle_;     // changes only while there is no user
   const std::size_t index_;
   std::atomic<Kind> kind_{Kind::raw};
   std::atomic<bool> was_opened_{true};

@@ -141,11 +141,12 @@ void PinnedPoolState::throw_out_of_memory(const PinnedRequest& request) {
   const std::size_t live = shards_.totals().live_bytes;
   const std::size_t reserved = regions_.reserved();
   const std::size_t left = settings_.max_bytes - live;
-  const char* const cause = request.room() > left ? ""
-                            : request.room() <= settings_.max_bytes - reserved
-                                ? "; the system has no more to pin"
-                                : "; it would fit but for fragmentation, or a graph: the rest lies in "
-                                  "regions that are still in use";
+  const char* const cause =
+      request.room() > left ? ""
+      : request.room() <= settings_.max_bytes - reserved
+          ? "; the system has no more to pin"
+          : "; it would fit but for fragmentation, or a graph: the rest lies in "
+            "regions that are still in use";
   throw OutOfMemory(
       request.bytes,
       formatted("gpubuf: out of pinned memory: requested {} bytes ({} rounded), with {} "

@@ -301,7 +301,8 @@ void DevicePoolState::pass_on_free_space(Arena& arena, const LifePtr& order) noe
   StreamRef home = resolve(stream, seen_live);
   DevicePoolState& state =
       pool != nullptr ? DevicePoolState::of(*pool) : default_pool_of(home->context());
-  PoolBlock& block = state.allocate(state.request_for(bytes, alignment), ActiveStream(*home, seen_live));
+  PoolBlock& block =
+      state.allocate(state.request_for(bytes, alignment), ActiveStream(*home, seen_live));
   block.home = home.detach();
   return {block.data, block.ticket()};
 }
@@ -373,8 +374,7 @@ void DevicePoolState::dismantle() {
   if constexpr (checks_on) space_.validate_at_rest();
   supply_.gather_all();
   const auto end = [this, counted] {
-    std::optional<CallScope> scope;
-    if (context_.alive()) scope.emplace(context_);
+    const LivingScope scope(context_);
     delete this;
   };
   defer(space_.transit.close(context_), end, shrinker_.lane());

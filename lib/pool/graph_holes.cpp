@@ -49,9 +49,7 @@ std::optional<std::uintptr_t> GraphHoles::take(std::size_t size, std::size_t ali
     if (const auto address = take_from(holes_.find(candidate->second), size, alignment, place))
       return address;
   }
-  // In a space of chunks, the newest is the largest.
-  const auto last = open_end != 0 || by_size_.empty() ? holes_.find(open_end)
-                                                      : holes_.find(by_size_.rbegin()->second);
+  const auto last = holes_.find(open_end);
   return last != holes_.end() ? take_from(last, size, alignment, place) : std::nullopt;
 }
 

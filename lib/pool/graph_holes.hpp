@@ -42,8 +42,9 @@ public:
   void add_border(std::uintptr_t address) { borders_.insert(address); }
   void add(std::uintptr_t address, std::size_t size, LastUsePtr use);
 
-  /// From about the smallest hole that will do. The one that ends at `open_end` comes last, since
-  /// it can grow: so a capture's layout does not depend on how much others have made it grow.
+  /// From about the smallest hole that will do. The one that ends at `open_end`, where space was
+  /// last added, is always tried, and last: so a capture's layout does not depend on how much
+  /// others have made the space grow.
   [[nodiscard]] std::optional<std::uintptr_t> take(std::size_t size, std::size_t alignment,
                                                    const CapturePlace& place,
                                                    std::uintptr_t open_end);

@@ -40,8 +40,9 @@ std::optional<std::uintptr_t> GraphSpace::take(const Request& request, CapturePl
   const bool is_back = std::exchange(last_capture_, place.capture) != place.capture;
   visit.was_interrupted |= std::exchange(visit.has_begun, true) && is_back;
   place.follows_other_captures = !visit.was_interrupted;
-  return is_for_run(request) ? run_holes_.take(request.size, request.alignment, place, open_end_)
-                             : chunk_holes_.take(request.size, request.alignment, place, 0);
+  return is_for_run(request)
+             ? run_holes_.take(request.size, request.alignment, place, run_end_)
+             : chunk_holes_.take(request.size, request.alignment, place, newest_chunk_end_);
 }
 
 void GraphSpace::give_back(std::uintptr_t address, std::size_t size, LastUse use) {
@@ -71,7 +72,7 @@ PoolBlock& GraphSpace::allocate(const Request& request, const ActiveStream& stre
 void GraphSpace::grow_run(const Request& request, const ActiveStream& stream,
                           const CapturePlace& place) {
   std::unique_lock lock(mutex_);
-  std::size_t missing = excess(request.room(), run_holes_.room_below(open_end_, place));
+  std::size_t missing = excess(request.room(), run_holes_.room_below(run_end_, place));
   lock.unlock();
   const PageMapper& mapper = *pool().space().pages.source().mapper();
   const std::size_t size = runs_.empty() ? 0 : runs_.back().size();
@@ -91,8 +92,8 @@ void GraphSpace::grow_run(const Request& request, const ActiveStream& stream,
               pool().space().arenas.find(stream.state().index()));
   holdings.set_graph_range(run.address(), run.size());
   lock.lock();
-  open_end_ = run.end();
-  run_holes_.add(before, open_end_ - before, nullptr);
+  run_end_ = run.end();
+  run_holes_.add(before, run_end_ - before, nullptr);
 }
 
 void GraphSpace::add_chunk(const Request& request, const ActiveStream& stream) {
@@ -104,6 +105,7 @@ void GraphSpace::add_chunk(const Request& request, const ActiveStream& stream) {
   if (pool().is_sanitized()) sanitizer::add_block(to_pointer(range.address), range.size);
   pool().space().holdings.set_graph_range(range.address, range.size);
   const std::lock_guard lock(mutex_);
+  newest_chunk_end_ = range.end();
   chunk_holes_.add_border(range.address);
   chunk_holes_.add(range.address, range.size, nullptr);
 }

@@ -55,7 +55,8 @@ private:
   Mutex<LockRank::graph_space> mutex_;  // guards the rest
   GraphHoles run_holes_;
   GraphHoles chunk_holes_;
-  std::uintptr_t open_end_ = 0;
+  std::uintptr_t run_end_ = 0;
+  std::uintptr_t newest_chunk_end_ = 0;
   std::uint64_t last_capture_ = 0;
 };
 

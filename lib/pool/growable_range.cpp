@@ -72,30 +72,62 @@ void GrowableRange::grow(std::size_t bytes) {
   }
 }
 
-// Within one page there is nothing to release, and a later job waits for this size's work too.
+void GrowableRange::release_spare_pages() noexcept {
+  std::size_t keep = std::max(wanted_, earlier_.empty() ? 0 : *earlier_.rbegin());
+  for (const auto& [graph, bytes] : in_graphs_) keep = std::max(keep, bytes);
+  run_.shrink_to(keep);
+}
+
+// One job for each graph, however often the buffer shrinks while that lives.
+void GrowableRange::keep_for_graph(const FencePtr& graph, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  const auto [entry, is_new] = in_graphs_.try_emplace(graph, bytes);
+  entry->second = std::max(entry->second, bytes);
+  if (!is_new) return;
+  try {
+    run_after({{graph}, {}}, 0, [this, graph] {
+      const std::lock_guard job_lock(mutex_);
+      in_graphs_.erase(graph);
+      release_spare_pages();
+    });
+  } catch (...) {
+    in_graphs_.erase(entry);
+    throw;
+  }
+}
+
 void GrowableRange::shrink(PoolBlock& block, std::size_t bytes) {
+  // What grows back is new memory to other streams, which the old elements' work must be done with.
+  block.need_uses().forget_readiness();
+  block.ready_stamp = block.home->life()->now();
+  // Within one page there is nothing to release, and a later job waits for this size's work too.
   const std::size_t leaving = run_.size_for(block.bytes) - run_.size_for(bytes);
   if (leaving == 0) return set_wanted(bytes);
+
   Prerequisites uses;
   block.need_uses().add_to(uses, block.capture);
   add_work_of(*block.home, block.capture, uses);
+  const std::size_t returning = uses.waits_for_graph() ? 0 : leaving;
+  const auto is_graph = [](const FencePtr& fence) { return fence->kind() == Fence::Kind::graph; };
+  for (const FencePtr& fence : uses.fences) {
+    if (is_graph(fence) && !fence->known_reached()) keep_for_graph(fence, block.bytes);
+  }
+  if (uses.late.empty())
+    std::erase_if(uses.fences, is_graph);  // a late stream is fenced after them
 
-  std::unique_lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   const auto earlier = earlier_.insert(block.bytes);
-  wanted_ = bytes;
-  lock.unlock();
   try {
-    run_after(std::move(uses), leaving, [this, earlier] {
+    run_after(std::move(uses), returning, [this, earlier] {
       const std::lock_guard job_lock(mutex_);
       earlier_.erase(earlier);
-      run_.shrink_to(std::max(wanted_, earlier_.empty() ? 0 : *earlier_.rbegin()));
+      release_spare_pages();
     });
   } catch (...) {
-    lock.lock();
     earlier_.erase(earlier);
-    wanted_ = block.bytes;
     throw;
   }
+  wanted_ = bytes;
 }
 
 void GrowableRange::resize(PoolBlock& block, std::size_t bytes) {
@@ -120,7 +152,7 @@ void GrowableRange::free(PoolBlock& block, Retirement& retirement, Context::Stat
   free_after(block, pool().prerequisites_of(retirement), run_.size(), [this] {
     const std::lock_guard lock(mutex_);
     wanted_ = 0;
-    if (earlier_.empty()) run_.shrink_to(0);
+    release_spare_pages();
   });
 }
 

@@ -1,6 +1,7 @@
 // The memory of a growable buffer.
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "pool/holder.hpp"
@@ -31,6 +32,8 @@ private:
   void grow(std::size_t bytes);
   void shrink(PoolBlock& block, std::size_t bytes);
   void place(PoolBlock& block, std::size_t bytes) noexcept;
+  void keep_for_graph(const FencePtr& graph, std::size_t bytes);
+  void release_spare_pages() noexcept;  // needs mutex_
   void set_wanted(std::size_t bytes) noexcept;
 
   const std::size_t max_bytes_;
@@ -40,7 +43,8 @@ private:
   // for that job; `wanted_` then keeps the job's hands off.
   Mutex<LockRank::growable> mutex_;
   std::size_t wanted_ = 0;
-  std::multiset<std::size_t> earlier_;  // sizes that work may still be queued on
+  std::multiset<std::size_t> earlier_;         // sizes that work may still be queued on
+  std::map<FencePtr, std::size_t> in_graphs_;  // the largest size that each may use
 };
 
 }  // namespace gpubuf::detail

@@ -1,17 +1,14 @@
 #include "pool/holder.hpp"
 
-#include <optional>
-
 namespace gpubuf::detail {
 
 void Holder::destroy(Holder* holder) noexcept {
   if (!running()) return;
   retry_or_report([&] {
     Context& context = holder->pool().context();
-    const Context::Status status = context.status();
-    if (status == Context::Status::in_callback) return defer({}, [holder] { destroy(holder); });
-    std::optional<CallScope> scope;
-    if (status == Context::Status::usable) scope.emplace(context);
+    if (context.status() == Context::Status::in_callback)
+      return defer({}, [holder] { destroy(holder); });
+    const LivingScope scope(context);
     delete holder;
   });
 }
@@ -35,9 +32,7 @@ void Holder::free_after(PoolBlock& block, Prerequisites uses, std::size_t return
 void Holder::run_after(Prerequisites uses, std::size_t returning, std::function<void()> job) {
   const auto counted = uses.waits_for_graph() ? nullptr : pool().deferred().add(returning);
   defer(std::move(uses), [self = shared_from_this(), counted, job = std::move(job)] {
-    Context& context = self->pool().context();
-    std::optional<CallScope> scope;
-    if (context.alive()) retry_or_report([&] { scope.emplace(context); });
+    const LivingScope scope(self->pool().context());
     job();
   });
 }

@@ -97,7 +97,8 @@ void Limit::throw_out_of_memory(std::size_t bytes, Shortage shortage) const {
     cause = formatted("; graphs hold {} bytes", in_graphs);
   } else if (bytes + live <= bound && reserved > live) {
     cause = formatted(
-        "; the cause is fragmentation: {} bytes lie unused in pages that also hold live blocks",
+        "; it would fit but for fragmentation: {} bytes lie unused in pages that also hold live "
+        "blocks",
         reserved - live);
   }
   throw OutOfMemory(

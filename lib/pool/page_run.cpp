@@ -23,7 +23,8 @@ void PageRun::grow_to(std::size_t bytes, std::size_t step, Arena* donor) {
   const std::size_t before = size();
   if (bytes <= before) return;
   if (bytes > capacity_) {
-    pool_.throw_out_of_memory(bytes - before, bytes > pages_.max_bytes() ? Shortage::limit : Shortage::device);
+    pool_.throw_out_of_memory(bytes,
+                              bytes > pages_.max_bytes() ? Shortage::limit : Shortage::device);
   }
   const std::size_t unit = pages_.source().unit();
   const std::size_t least = round_up(bytes - before, unit);
@@ -32,8 +33,8 @@ void PageRun::grow_to(std::size_t bytes, std::size_t step, Arena* donor) {
                       std::clamp(round_down(step, unit), least, capacity_ - before),
                       donor};
   pool_.extend(extension);
+  pool_.space().holdings.count_space(0, extension.grown.bytes());
   size_ += extension.grown.bytes();
-  pool_.space().holdings.count_space(before, size());
 }
 
 void PageRun::shrink_to(std::size_t bytes) noexcept {

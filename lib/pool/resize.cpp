@@ -92,10 +92,9 @@ PoolBlock* move_block(DevicePoolState& pool, PoolBlock& block, const Request& re
   const std::uintptr_t address = site.alias().address - head;
   heap::Bundle taken(site.part(address, address + request.size), pool_blocks());
   heap::Bundle freed;
-  for (const heap::Range& range : {site.part(addresses->address, address),
-                                   site.part(address + request.size, site.end()),
-                                   heap::Range{block.address, head, old.region},
-                                   heap::Range{old.end(), tail, old.region}}) {
+  for (const heap::Range& range :
+       {site.part(addresses->address, address), site.part(address + request.size, site.end()),
+        heap::Range{block.address, head, old.region}, heap::Range{old.end(), tail, old.region}}) {
     if (range.size != 0) freed.merge(heap::Bundle(range, pool_blocks()));
   }
   Prerequisites copied;
@@ -104,16 +103,17 @@ PoolBlock* move_block(DevicePoolState& pool, PoolBlock& block, const Request& re
     copy_edge(address, block.address, head, stream.handle());
     copy_edge(site.alias().end(), old.end(), tail, stream.handle());
     copied.fences.push_back(stream.record());
-    moved = &block.arena->replace(block, *stream.state().life(), request, std::move(taken),
-                                  std::move(freed),
-                                  [&] { space.pages.note_move(old, site.alias()); });
+    moved =
+        &block.arena->replace(block, *stream.state().life(), request, std::move(taken),
+                              std::move(freed), [&] { space.pages.note_move(old, site.alias()); });
   } catch (...) {
     consume_error(cudaStreamSynchronize(stream.handle()));  // the site's pages must be idle
     throw;
   }
   site.keep();
   retry_or_report([&] {
-    defer(std::move(copied), [&mapper, old, handle = pool.handle()] {
+    defer(std::move(copied), [&pool, &mapper, old, handle = pool.handle()] {
+      const LivingScope scope(pool.context());
       if (mapper.unmap(old)) mapper.addresses().give_back(old);
     });
   });
@@ -161,9 +161,16 @@ PoolBlock* resize_slow(DevicePoolState& pool, PoolBlock& block, const Request& r
   space.arenas.list(*block.arena);
   const std::size_t free = std::max(block.arena->largest_free(), space.idle.largest());
   if (moving == Moving::allowed && free >= request.size) return nullptr;
-  if (try_extend(pool, block, request, *stream.state().life())) return &block;
-  const bool moves = moving == Moving::allowed && block.size >= smallest_moved_block;
-  return moves ? move_block(pool, block, request, stream) : nullptr;
+  try {
+    if (try_extend(pool, block, request, *stream.state().life())) return &block;
+    const bool moves = moving == Moving::allowed && block.size >= smallest_moved_block;
+    return moves ? move_block(pool, block, request, stream) : nullptr;
+  } catch (const OutOfMemory&) {
+    // There is no page to be had, but a copy may still fit between other blocks.
+    const std::size_t unused = excess(space.pages.reserved(), space.arenas.live_bytes());
+    if (moving == Moving::forbidden || unused >= request.size) return nullptr;
+    throw;
+  }
 }
 
 }  // namespace
@@ -174,8 +181,8 @@ PoolBlock* try_resize_block(PoolBlock& block, std::size_t bytes, const ActiveStr
   const LifePtr& life = stream.state().life();
   pool.require_usable_on(stream);
   // The debugging aids expect the old memory to be filled or unregistered.
-  if (block.owner == nullptr || block.capture != 0 || block.bytes == 0 || bytes == 0 || pool.is_sanitized() ||
-      (hooks_on() && poisoning()) || block.arena->life() != life) {
+  if (block.owner == nullptr || block.capture != 0 || block.bytes == 0 || bytes == 0 ||
+      pool.is_sanitized() || (hooks_on() && poisoning()) || block.arena->life() != life) {
     return nullptr;
   }
   const Request request = pool.request_for(bytes, 1);
@@ -184,7 +191,7 @@ PoolBlock* try_resize_block(PoolBlock& block, std::size_t bytes, const ActiveStr
     const CallScope scope(pool.context());
     if (!try_order_uses(block, stream)) return nullptr;
     if (block.arena->try_resize(block, *life, request, {})) return &block;
-    if (bytes > pool.space().pages.max_bytes()) pool.throw_out_of_memory(bytes, Shortage::limit);
+    if (bytes > pool.space().pages.max_bytes()) return nullptr;
     return resize_slow(pool, block, request, stream, moving);
   });
   if (resized == nullptr) return nullptr;

@@ -28,6 +28,14 @@ cudaError_t instantiate(const char* name, cudaGraphExec_t* result, cudaGraph_t h
   });
 }
 
+#if CUDART_VERSION >= 12030
+const cudaGraphEdgeData* plain_edges(std::size_t count) {
+  thread_local std::vector<cudaGraphEdgeData> edges;
+  edges.resize(count);
+  return edges.data();
+}
+#endif
+
 }  // namespace
 
 SIM_EXPORT cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
@@ -63,9 +71,7 @@ SIM_EXPORT cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
     if (node_count != nullptr) *node_count = found->captured.nodes.size();
     if (nodes != nullptr) *nodes = tips_of(*found).data();
 #if CUDART_VERSION >= 13000
-    thread_local std::vector<cudaGraphEdgeData> plain_edges;
-    plain_edges.resize(found->captured.nodes.size());
-    if (edges != nullptr) *edges = plain_edges.data();
+    if (edges != nullptr) *edges = plain_edges(found->captured.nodes.size());
 #endif
   });
 }
@@ -84,6 +90,28 @@ SIM_EXPORT cudaError_t cudaGraphNodeGetDependencies(cudaGraphNode_t node, cudaGr
 #endif
   });
 }
+
+// The names that the same two have with edge data before CUDA 13. Every edge here is a plain one.
+#if CUDART_VERSION >= 12030 && CUDART_VERSION < 13000
+SIM_EXPORT cudaError_t cudaStreamGetCaptureInfo_v3(cudaStream_t stream,
+                                                   cudaStreamCaptureStatus* status,
+                                                   unsigned long long* id, cudaGraph_t* graph,
+                                                   const cudaGraphNode_t** nodes,
+                                                   const cudaGraphEdgeData** edges,
+                                                   std::size_t* node_count) {
+  const cudaError_t result = cudaStreamGetCaptureInfo(stream, status, id, graph, nodes, node_count);
+  if (edges != nullptr && node_count != nullptr) *edges = plain_edges(*node_count);
+  return result;
+}
+
+SIM_EXPORT cudaError_t cudaGraphNodeGetDependencies_v2(cudaGraphNode_t node, cudaGraphNode_t* nodes,
+                                                       cudaGraphEdgeData* edges,
+                                                       std::size_t* count) {
+  const cudaError_t result = cudaGraphNodeGetDependencies(node, nodes, count);
+  if (result == cudaSuccess && edges != nullptr) std::fill_n(edges, *count, cudaGraphEdgeData{});
+  return result;
+}
+#endif
 
 SIM_EXPORT cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
   return call("cudaThreadExchangeStreamCaptureMode", [&] { exchange_capture_mode(output(mode)); });

@@ -16,14 +16,10 @@ namespace {
 // A smaller stretch goes in one batch with the others.
 constexpr std::size_t smallest_own_copy = 16 * mib;
 
-DeviceView<std::byte> device_bytes(std::uintptr_t address, std::size_t size, int device) {
-  return borrow(static_cast<std::byte*>(to_pointer(address)), size, device);
-}
-
 [[noreturn]] void throw_host_is_full(std::size_t bytes) {
   throw OutOfMemory(bytes, formatted("gpubuf: out of host memory in sleep: the pool has {} live "
-                                     "bytes to save, and the process may have {} in all",
-                                     bytes, usable_memory()));
+                                     "bytes to save, and the host has about {} available",
+                                     bytes, available_memory()));
 }
 
 }  // namespace
@@ -45,7 +41,7 @@ SavedContents::SavedContents(std::span<const Snapshot::Block> blocks)
     : stretches_(stretches_of(blocks)),
       bytes_(stretches_.empty() ? 0 : stretches_.back().offset + stretches_.back().size) {
   // Linux would grant more than there is, and kill the process halfway through the copy.
-  if (bytes_ > usable_memory()) throw_host_is_full(bytes_);
+  if (bytes_ > available_memory()) throw_host_is_full(bytes_);
   try {
     memory_ = static_cast<std::byte*>(allocate_host(bytes_, 1));
   } catch (const std::bad_alloc&) {
@@ -53,30 +49,15 @@ SavedContents::SavedContents(std::span<const Snapshot::Block> blocks)
   }
 }
 
-SavedContents::SavedContents(std::span<const Snapshot::Block> blocks, const Stream& stream)
-    : SavedContents(blocks) {
-  const int device = stream.device();
-  CopyBatch small;
-  for (const Stretch& stretch : stretches_) {
-    auto from = device_bytes(stretch.address, stretch.size, device);
-    std::span to(memory_ + stretch.offset, stretch.size);
-    stretch.size < smallest_own_copy ? small.add(from, to)
-                                     : copy_to_fresh(operand(from), operand(to), stream);
-  }
-  small.submit(stream);
-  stream.synchronize();
-}
-
 SavedContents::~SavedContents() { free_host(memory_, bytes_, 1); }
 
-void SavedContents::restore(std::span<const Snapshot::Block> blocks, const heap::Range& pages,
-                            const Stream& stream) const {
+template <std::invocable<DeviceView<std::byte>, std::span<std::byte>> Visit>
+void SavedContents::for_each_part(std::span<const Snapshot::Block> blocks, const heap::Range& pages,
+                                  int device, Visit visit) const {
   const auto first = std::ranges::partition_point(blocks, [&](const Snapshot::Block& block) {
     return block.address + block.size <= pages.address;
   });
   const auto last = std::ranges::lower_bound(blocks, pages.end(), {}, &Snapshot::Block::address);
-  const int device = stream.device();
-  CopyBatch small;
   for (const Stretch& live : stretches_of({first, last})) {
     const std::uintptr_t address = std::max(live.address, pages.address);
     const std::size_t size = std::min(live.address + live.size, pages.end()) - address;
@@ -86,10 +67,27 @@ void SavedContents::restore(std::span<const Snapshot::Block> blocks, const heap:
     const Stretch& saved = *std::prev(after);
     const std::size_t skip = address - saved.address;
     if (skip >= saved.size) continue;
-    const std::span from(memory_ + saved.offset + skip, std::min(size, saved.size - skip));
-    const auto to = device_bytes(address, from.size(), device);
-    size < smallest_own_copy ? small.add(from, to) : copy_async(from, to, stream);
+    const std::span host(memory_ + saved.offset + skip, std::min(size, saved.size - skip));
+    visit(borrow(static_cast<std::byte*>(to_pointer(address)), host.size(), device), host);
   }
+}
+
+void SavedContents::save(std::span<const Snapshot::Block> blocks, const heap::Range& pages,
+                         const Stream& stream) {
+  CopyBatch small;
+  for_each_part(blocks, pages, stream.device(), [&](auto device, auto host) {
+    host.size() < smallest_own_copy ? small.add(device, host)
+                                    : copy_to_fresh(operand(device), operand(host), stream);
+  });
+  small.submit(stream);
+}
+
+void SavedContents::restore(std::span<const Snapshot::Block> blocks, const heap::Range& pages,
+                            const Stream& stream) const {
+  CopyBatch small;
+  for_each_part(blocks, pages, stream.device(), [&](auto device, auto host) {
+    host.size() < smallest_own_copy ? small.add(host, device) : copy_async(host, device, stream);
+  });
   small.submit(stream);
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <gpubuf/device_buffer.hpp>
 #include <gpubuf/snapshot_data.hpp>
 #include <gpubuf/stream.hpp>
 #include <span>
@@ -14,13 +15,17 @@ namespace gpubuf::detail {
 
 class SavedContents {
 public:
-  /// Copies blocks, which are sorted and which no work is touching. Throws OutOfMemory if the host
-  /// has no room for them.
-  SavedContents(std::span<const Snapshot::Block> blocks, const Stream& stream);
+  /// Makes room for blocks, which are sorted. Throws OutOfMemory if the host has none.
+  explicit SavedContents(std::span<const Snapshot::Block> blocks);
   SavedContents(const SavedContents&) = delete;
   SavedContents& operator=(const SavedContents&) = delete;
   ~SavedContents();
 
+  // These take one row of pages at a time, so that no copy crosses from one reservation to another.
+
+  /// Queues the copy of what the same blocks have within `pages`.
+  void save(std::span<const Snapshot::Block> blocks, const heap::Range& pages,
+            const Stream& stream);
   /// Queues the copy back of what those of the blocks that still live have within `pages`.
   void restore(std::span<const Snapshot::Block> blocks, const heap::Range& pages,
                const Stream& stream) const;
@@ -33,7 +38,9 @@ private:
     std::size_t offset;  // in the host's memory
   };
 
-  explicit SavedContents(std::span<const Snapshot::Block> blocks);
+  template <std::invocable<DeviceView<std::byte>, std::span<std::byte>> Visit>
+  void for_each_part(std::span<const Snapshot::Block> blocks, const heap::Range& pages, int device,
+                     Visit visit) const;
   static std::vector<Stretch> stretches_of(std::span<const Snapshot::Block> blocks);
 
   std::vector<Stretch> stretches_;

@@ -15,12 +15,19 @@ namespace {
 // Waking maps this much while it copies the last lot, and the first copy has to wait for one.
 constexpr std::size_t bytes_per_row = 256 * mib;
 
+/// While it lasts, the pool's pages stay as they are, and this thread may copy from and to them.
 class Frozen {
 public:
-  explicit Frozen(PageTable& pages) noexcept : pages_(pages) { pages.freeze(); }
+  explicit Frozen(PageTable& pages) noexcept : pages_(pages) {
+    pages.freeze();
+    Sleeper::tended = &pages;
+  }
   Frozen(const Frozen&) = delete;
   Frozen& operator=(const Frozen&) = delete;
-  ~Frozen() { pages_.thaw(); }
+  ~Frozen() {
+    Sleeper::tended = nullptr;
+    pages_.thaw();
+  }
 
   [[nodiscard]] std::vector<Page*> all() const { return pages_.pages_in(0, SIZE_MAX); }
 
@@ -51,7 +58,8 @@ std::vector<Row> rows_of(Row pages) {
     const Page* const last = rows.empty() ? nullptr : rows.back().back();
     const bool goes_on = last != nullptr && last->range.end() == page->range.address &&
                          last->range.region == page->range.region &&
-                         sleeps(*last) == sleeps(*page) && range_of(rows.back()).size < bytes_per_row;
+                         sleeps(*last) == sleeps(*page) &&
+                         range_of(rows.back()).size < bytes_per_row;
     if (goes_on) {
       rows.back() = {rows.back().data(), rows.back().size() + 1};
     } else {
@@ -59,6 +67,14 @@ std::vector<Row> rows_of(Row pages) {
     }
   }
   return rows;
+}
+
+std::shared_ptr<SavedContents> save(DevicePoolState& pool, Row pages, const Stream& stream) {
+  const std::vector<Snapshot::Block> blocks = pool.snapshot().blocks;
+  auto contents = std::make_shared<SavedContents>(blocks);
+  for (const Row row : rows_of(pages)) contents->save(blocks, range_of(row), stream);
+  stream.synchronize();
+  return contents;
 }
 
 // False if the device is full.
@@ -84,9 +100,9 @@ bool map_and_restore(DevicePoolState& pool, Row pages, const Stream& stream) {
   for (std::size_t row = 0; fits && row < rows.size();) {
     const std::size_t next = end_of_lot(row);
     const bool overlaps = contents != nullptr && next != rows.size();
-    auto mapped = std::async(overlaps ? std::launch::async | std::launch::deferred
-                                      : std::launch::deferred,
-                             map_lot, next);
+    auto mapped =
+        std::async(overlaps ? std::launch::async | std::launch::deferred : std::launch::deferred,
+                   map_lot, next);
     for (; row < next; ++row) {
       if (contents != nullptr) contents->restore(blocks, range_of(rows[row]), stream);
     }
@@ -155,8 +171,7 @@ void DevicePool::sleep(const SleepOptions& options) const {
     pool.trim(0);
     const Frozen frozen(table);
     const std::vector<Page*> pages = frozen.all();
-    if (options.keep_contents)
-      pool.saved().contents = std::make_shared<SavedContents>(pool.snapshot().blocks, stream);
+    if (options.keep_contents) pool.saved().contents = save(pool, pages, stream);
     for (Page* const page : pages) table.source().mapper()->put_to_sleep(*page);
   } catch (...) {
     table.end_sleep();

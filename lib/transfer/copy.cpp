@@ -52,7 +52,7 @@ void check_copy(const Operand& source, const Operand& destination, std::size_t e
         source.bytes / element_bytes, source.bytes, destination.bytes / element_bytes,
         destination.bytes));
   }
-  check_tickets(source, destination);
+  check_operands(source, destination);
   if (source.bytes == 0) return;
   if (source.data == nullptr || destination.data == nullptr) {
     check_array(nullptr, source.bytes, element_bytes, 1);

@@ -133,7 +133,7 @@ void queue_rows(const Rows& from, const Rows& to, std::size_t width, std::size_t
 
 void copy_2d(const Operand& source, const Operand& destination, std::size_t element_bytes,
              const Rectangle& elements, const Stream& stream) {
-  check_tickets(source, destination);
+  check_operands(source, destination);
   const Rows from = rows_of(source, "source", elements.source_pitch, elements, element_bytes);
   const Rows to =
       rows_of(destination, "destination", elements.destination_pitch, elements, element_bytes);

@@ -94,7 +94,7 @@ Plan make_plan(const std::vector<BatchMember>& members, const StreamCall& call) 
   };
   for (const BatchMember& member : members) {
     const auto& [source, destination] = member;
-    check_tickets(source, destination);
+    check_operands(source, destination);
     if (source.bytes == 0) continue;
     const Route route = choose_route(source, destination, call.stream(), classify_host);
     const bool pageable = route.kind == Route::Kind::pageable;

@@ -74,7 +74,7 @@ void check_file_copy(const FileCopy& copy) {
         "buffer {}",
         span.offset, span.file->path(), span.bytes, copy.device.bytes));
   }
-  check_ticket(copy.device.ticket);
+  check_operand(copy.device);
   check_array(copy.device.data, copy.device.bytes, 1, 1);
   copy.reads_file ? span.file->require_readable(span.offset, span.bytes)
                   : span.file->require_writable(span.offset, span.bytes);
@@ -118,7 +118,7 @@ void queue_file_copy(const FileCopy& copy, StreamCall& call, Completion completi
 
 FilePlan::FilePlan(const std::vector<FileCopy>& copies, const StreamCall& call) {
   for (const FileCopy& copy : copies) {
-    check_ticket(copy.device.ticket);
+    check_operand(copy.device);
     if (copy.span.bytes == 0) continue;
     call.stream().require_live("a copy to or from a file");
     (copy.reads_file ? reads_ : writes_).push_back(&copy);

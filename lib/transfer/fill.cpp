@@ -44,7 +44,7 @@ void queue_fill(const Operand& to, const std::byte* pattern, std::size_t bytes,
 
 void fill(const Operand& destination, const void* pattern, std::size_t pattern_bytes,
           const Stream& stream) {
-  check_ticket(destination.ticket);
+  check_operand(destination);
   if (destination.bytes == 0) return;
   call_on(destination.ticket.device, stream, [&](StreamCall& call) {
     call.touch(destination.ticket.record);

@@ -1,6 +1,8 @@
 // The Growable policy.
+#include <gpubuf/debug.hpp>
 #include <gpubuf/growable.hpp>
 
+#include "observe/hooks.hpp"
 #include "order/stream_table.hpp"
 #include "pool/bare.hpp"
 #include "pool/creation.hpp"
@@ -29,6 +31,15 @@ PoolBlock& usable_block(const Ticket& ticket) {
   return static_cast<PoolBlock&>(*ticket.record);
 }
 
+void poison_from(std::size_t offset, PoolBlock& block) {
+  const StreamScope home(block.home->stream());
+  if (!home.stream().is_live()) return;
+  check(cudaMemsetAsync(static_cast<std::byte*>(block.data) + offset, poison_new,
+                        block.bytes - offset, home.stream().handle()),
+        "cudaMemsetAsync");
+  block.need_uses().forget_readiness();
+}
+
 }  // namespace
 
 void* Growable::allocate(std::size_t bytes, const Stream& stream) const {
@@ -50,10 +61,12 @@ Allocation detail::growable_allocate(const Growable& policy, std::size_t bytes,
 
 void detail::growable_resize(Ticket& ticket, std::size_t bytes) {
   PoolBlock& block = usable_block(ticket);
-  const bool shrinks = bytes < block.bytes;
+  const std::size_t before = block.bytes;
   block.need_uses().order_before(StreamScope(block.home->stream()).stream(), "resize");
   GrowableRange::of(block).resize(block, bytes);
-  if (shrinks) end_views(ticket);
+  if (bytes < before) end_views(ticket);
+  if (bytes > before && hooks_on() && poisoning())
+    run_or_report([&] { poison_from(before, block); });
 }
 
 void detail::growable_extend(const Ticket& ticket, std::size_t count, std::size_t element_bytes) {

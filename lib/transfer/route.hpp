@@ -48,10 +48,18 @@ struct Route {
   }
 };
 
-/// Throws if either side is a view that has ended.
-inline void check_tickets(const Operand& source, const Operand& destination) {
-  check_ticket(source.ticket);
-  check_ticket(destination.ticket);
+/// Throws for a view that has ended, and for borrowed memory that is asleep. StreamCall::touch sees
+/// to the memory that has a record.
+inline void check_operand(const Operand& operand) {
+  check_ticket(operand.ticket);
+  if (Sleeper::any() && operand.on_device && operand.ticket.record == nullptr) [[unlikely]] {
+    Sleeper::refuse(operand.data);
+  }
+}
+
+inline void check_operands(const Operand& source, const Operand& destination) {
+  check_operand(source);
+  check_operand(destination);
 }
 
 /// Between two devices, a copy works on any stream, with or without peer access.

@@ -46,7 +46,8 @@ TEMPLATE_LIST_TEST_CASE("an owner of no elements is valid everywhere", "", AllPo
     CHECK(buffer.stream() == stream);
     CHECK(buffer.device() == 0);
   }
-  CHECK((buffer.empty() && buffer.data() == nullptr));
+  const bool has_addresses = std::same_as<TestType, Growable> && buffer.device() == 0;
+  CHECK((buffer.empty() && (buffer.data() != nullptr) == has_addresses));
   buffer.use_on(stream);
   buffer.done_on(stream);
   fill_async(buffer, 1, stream);
@@ -113,8 +114,11 @@ TEMPLATE_LIST_TEST_CASE("a call on an ended view throws", "", AllPolicies) {
   const Stream stream = Stream::create();
   Owner<TestType> buffer(10, stream);
   const auto view = buffer.subview(2, 4);
-  SECTION("after resize") { buffer.resize(20); }
-  SECTION("after resize to the same size") { buffer.resize(10); }
+  SECTION("after shrinking") { buffer.resize(8); }
+  if constexpr (!std::same_as<TestType, Growable>) {
+    SECTION("after growing") { buffer.resize(20); }
+    SECTION("after resize to the same size") { buffer.resize(10); }
+  }
   SECTION("after reset") { buffer.reset(); }
   SECTION("after assignment") { buffer = Owner<TestType>(10, stream); }
 
@@ -174,7 +178,7 @@ TEMPLATE_LIST_TEST_CASE("a size that overflows is refused, and the owner stays a
 }
 
 TEMPLATE_TEST_CASE("more than any device has is OutOfMemory, and the owner stays as it was", "",
-                   Pooled, MallocAsync, Malloc, Shareable) {
+                   Pooled, MallocAsync, Malloc, Growable, Shareable) {
   const Stream stream = Stream::create();
   const auto values = pattern<std::byte>(10);
   auto buffer = to_device(values, stream, TestType());

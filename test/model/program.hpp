@@ -52,16 +52,25 @@ private:
   };
 
   static std::span<const Step> steps() {
-    static constexpr Step all[] = {
-        {"make", &Program::make, 12},          {"drop", &Program::drop, 12},
-        {"fill", &Program::fill, 10},          {"upload", &Program::upload, 6},
-        {"copy", &Program::copy, 8},           {"download", &Program::download, 8},
-        {"announce", &Program::announce, 6},   {"resize", &Program::resize_or_clone, 4},
-        {"share", &Program::share, 4},         {"stream", &Program::replace_stream, 3},
-        {"capture", &Program::capture, 2},     {"replay", &Program::replay, 3},
-        {"trim", &Program::trim, 2},           {"wait", &Program::wait, 2},
-        {"start", &Program::start, 3},         {"file", &Program::through_file, 1},
-        {"graph", &Program::capture_graph, 2}, {"sleep", &Program::sleep, 1}, {"look", &Program::look, 2}};
+    static constexpr Step all[] = {{"make", &Program::make, 12},
+                                   {"drop", &Program::drop, 12},
+                                   {"fill", &Program::fill, 10},
+                                   {"upload", &Program::upload, 6},
+                                   {"copy", &Program::copy, 8},
+                                   {"download", &Program::download, 8},
+                                   {"announce", &Program::announce, 6},
+                                   {"resize", &Program::resize_or_clone, 4},
+                                   {"share", &Program::share, 4},
+                                   {"stream", &Program::replace_stream, 3},
+                                   {"capture", &Program::capture, 2},
+                                   {"replay", &Program::replay, 3},
+                                   {"trim", &Program::trim, 2},
+                                   {"wait", &Program::wait, 2},
+                                   {"start", &Program::start, 3},
+                                   {"file", &Program::through_file, 1},
+                                   {"graph", &Program::capture_graph, 2},
+                                   {"sleep", &Program::sleep, 1},
+                                   {"look", &Program::look, 2}};
     return all;
   }
 

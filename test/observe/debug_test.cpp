@@ -53,7 +53,7 @@ TEMPLATE_LIST_TEST_CASE("poison fills new device memory, and nothing that holds 
   fill_async(x, 1, stream);
   x.resize(3);
   CHECK(to_host(x, stream) == Bytes{1, 1, poison_new});
-  if constexpr (!std::same_as<TestType, Pooled>) {
+  if constexpr (requires { x.release(); }) {
     const TestType policy = x.policy();
     x = decltype(x)::adopt(x.release(), 3, stream, policy);
     CHECK(to_host(x, stream) == Bytes{1, 1, poison_new});

@@ -41,10 +41,12 @@ struct ScratchPath {
 };
 
 /// A pool with a limit, and one way to allocate from either kind.
-/// The backing is named, since the gaps between blocks under compute-sanitizer would spoil the sums.
+/// The backing is named, since the gaps between blocks under compute-sanitizer would spoil the
+/// sums.
 struct OnDevice {
   using Buffer = DeviceBuffer<char>;
-  explicit OnDevice(std::size_t max_bytes) : pool({.max_bytes = max_bytes, .backing = Backing::virtual_memory}) {}
+  explicit OnDevice(std::size_t max_bytes)
+      : pool({.max_bytes = max_bytes, .backing = Backing::virtual_memory}) {}
   [[nodiscard]] Buffer make(std::size_t bytes) const { return make(bytes, stream); }
   [[nodiscard]] Buffer make(std::size_t bytes, const Stream& on) const {
     return Buffer(bytes, on, pool);

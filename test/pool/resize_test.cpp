@@ -109,6 +109,23 @@ TEST_CASE("pages move under work that is still queued, and the edges come along"
   CHECK(pool.stats().live_blocks == 3);
 }
 
+TEST_CASE("with no page to be had, a buffer is copied into a hole") {
+  const Stream stream = Stream::create();
+  const Stream other = Stream::create();
+  const DevicePool pool({.max_bytes = 8 * mib, .initial_bytes = 8 * mib});
+  const auto block = [&](std::size_t half_mibs, const Stream& on) {
+    return Ints(half_mibs * mib / 8, on, pool);
+  };
+  const Ints first = block(5, stream);
+  Ints hole = block(5, other);
+  const Ints between = block(3, Stream::create());
+  Ints x = block(3, Stream::create());
+  fill_async(x, original, x.stream());
+  hole.reset();
+  x.resize(mib / 2);
+  CHECK(all_are(to_host(x.subview(0, 3 * mib / 8), x.stream()), original));
+}
+
 TEST_CASE("a policy of the user's can resize in place, and is copied where it declines") {
   struct Roomy {
     static void* allocate(std::size_t bytes, const Stream& stream) {

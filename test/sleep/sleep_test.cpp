@@ -80,6 +80,8 @@ TEST_CASE_METHOD(Sleepy, "a sleeping pool refuses every call but a drop") {
   CHECK_THROWS_WITH(fill_async(x.subview(5), 0, stream), asleep);
   CHECK_THROWS_WITH(copy_async(awake, x, Stream::create()), asleep);
   CHECK_THROWS_WITH(to_host(cache, stream), asleep);
+  CHECK_THROWS_WITH(fill_async(borrow(x.data(), 1, x.device()), 0, stream), asleep);
+  CHECK_THROWS_WITH(copy_async(borrow(x.data(), count, x.device()), awake, stream), asleep);
   CHECK_THROWS_WITH(x.use_on(stream), asleep);
   CHECK_THROWS_WITH(x.clone(), asleep);
   CHECK_THROWS_WITH(x.resize(1), asleep);

@@ -39,7 +39,8 @@ struct CountingPolicy {
 };
 
 /// For TEMPLATE_LIST_TEST_CASE.
-using AllPolicies = std::tuple<Pooled, MallocAsync, Malloc, Growable, Managed, Shareable, CountingPolicy>;
+using AllPolicies =
+    std::tuple<Pooled, MallocAsync, Malloc, Growable, Managed, Shareable, CountingPolicy>;
 using NonBlockingPolicies = std::tuple<Pooled, MallocAsync, CountingPolicy>;
 using AdoptingPolicies = std::tuple<MallocAsync, Malloc, CountingPolicy>;
 

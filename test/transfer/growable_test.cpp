@@ -118,6 +118,23 @@ TEST_CASE("a growable buffer that grows again before its pages have gone keeps t
   CHECK(all_are(to_host(x, stream), marker));
 }
 
+TEST_CASE("what is appended after a shrink comes after the work on the old elements") {
+  const Stream stream = Stream::create();
+  const Stream other = Stream::create();
+  const PinnedVector<int> fresh(count, marker);
+  Ints x(count, stream);
+  fill_async(x, 0, other);
+  other.synchronize();
+  Hold hold(stream);
+  fill_async(x, original, stream);
+  x.resize(0);
+  append(x, fresh, other);
+  let_run(other);
+  hold.release();
+  other.synchronize();
+  CHECK(all_are(to_host(x, stream), marker));
+}
+
 TEST_CASE("a graph keeps the pages of a growable buffer that has shrunk or gone") {
   const Stream stream = Stream::create();
   const DevicePool pool;

@@ -99,7 +99,8 @@ PROCESS_CASE("each device has a default pool, and an exception frees each buffer
         buffers.push_back(filled(device, Stream::create({.device = device}), policy));
         CHECK(buffers.back().device() == device);
         CHECK(sim::usage(device).device_bytes > 0);
-        CHECK(DevicePool::default_pool(device).stats().live_blocks == std::same_as<Policy, Pooled>);
+        CHECK(DevicePool::default_pool(device).stats().live_blocks ==
+              (std::same_as<Policy, Pooled> || std::same_as<Policy, Growable>));
       }
       throw std::runtime_error("unwind");
     } catch (const std::runtime_error& error) {

@@ -1,6 +1,7 @@
 // Random captures with forks and joins, under the simulator's race detection.
 #include <catch2/catch_test_macros.hpp>
 #include <gpubuf/graph.hpp>
+#include <gpubuf/growable.hpp>
 #include <gpubuf/sim.hpp>
 #include <random>
 
@@ -56,7 +57,8 @@ private:
 
   void make() {
     const Stream& stream = any_stream();
-    const std::size_t bytes = random_() % 2 == 0 ? 1 + random_() % 4000 : 256 * kib + random_() % 99999;
+    const std::size_t bytes =
+        random_() % 2 == 0 ? 1 + random_() % 4000 : 256 * kib + random_() % 99999;
     Block block{{}, {}, &stream};
     if (random_() % 3 == 0) {
       const std::size_t alignment = std::size_t{256} << random_() % 6;
@@ -137,6 +139,41 @@ TEST_CASE("a branch reuses its own memory among thousands of blocks that it cann
   });
   graph.launch(stream);
   stream.synchronize();
+}
+
+TEST_CASE("a capture finds its new chunk among many holes that it cannot have") {
+  const Stream stream = Stream::create();
+  const Stream side = Stream::create();
+  const DevicePool pool({.max_bytes = 64 * mib, .backing = Backing::slabs});
+  const auto graph = gpubuf::Graph::capture(stream, [&] {
+    side.wait(stream);
+    std::vector<DeviceBuffer<std::byte>> blocks;
+    for (int i = 0; i <= 40; ++i) {
+      fill_bytes_async(blocks.emplace_back(i < 40 ? mib : 8 * mib, side, pool).subview(0, 8), 0,
+                       side);
+    }
+    blocks.clear();
+    DeviceBuffer<std::byte>(mib, stream, pool).reset();
+    stream.wait(side);
+  });
+  CHECK(pool.stats().graph_bytes == 49 * mib);
+}
+
+TEST_CASE("a buffer that a graph uses can shrink again and again, and keeps no more events") {
+  const Stream stream = Stream::create();
+  DeviceBuffer<int, Owning, Growable> cache(1000, stream);
+  const auto graph = gpubuf::Graph::capture(stream, [&] { fill_async(cache, 1, stream); });
+  const auto events_after = [&](int rounds) {
+    for (int i = 0; i < rounds; ++i) {
+      cache.resize(0);
+      cache.resize(1000);
+      stream.synchronize();
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+    return sim::usage(0).live_events;
+  };
+  const auto before = events_after(1);
+  CHECK(events_after(400) < before + 200);
 }
 
 TEST_CASE("the CUDA calls of a capture grow only in proportion to its graph") {
