@@ -21,6 +21,9 @@ struct Managed {
 
 namespace detail {
 
+template <>
+inline constexpr Outsider outsider_of<Managed> = Outsider::host_at_once;
+
 enum class PrefetchTo { device, host };
 
 /// Throws std::invalid_argument if the view has ended, or is not of managed memory.

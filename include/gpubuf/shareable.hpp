@@ -20,6 +20,10 @@ struct Shareable {
   void deallocate(void* data, std::size_t bytes, const Stream& stream) const noexcept;
 };
 
+template <>
+inline constexpr detail::Outsider detail::outsider_of<Shareable> =
+    detail::Outsider::importer_after_free;
+
 /// Owns a file descriptor that stands for a buffer's memory, and keeps that memory alive. No member
 /// calls CUDA.
 class ExportedMemory {

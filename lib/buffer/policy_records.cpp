@@ -171,6 +171,13 @@ Allocation policy_allocate(const PolicyRef& policy, std::size_t bytes, std::size
   }
   const CallScope scope(active.context());
   fill_record_slow(*record, policy, alignment, active);
+  if (policy.outsider == Outsider::host_at_once && hooks_on() && poisoning()) {
+    cudaStream_t aside = nullptr;
+    run_or_report([&] { aside = active.context().service_stream(); });
+    const Allocation allocation = finish(std::move(record), std::move(home), aside);
+    if (aside != nullptr) consume_error(cudaStreamSynchronize(aside));
+    return allocation;
+  }
   return finish(std::move(record), std::move(home), active.is_live() ? active.handle() : nullptr);
 }
 
@@ -231,7 +238,8 @@ void policy_free(const PolicyRef& policy, AllocationRecord& ended) noexcept {
       const CallScope scope(context);
       const ActiveStream home(retirement.home());
       if (is_node ? retirement.order_in_graph(home) : retirement.order_on_home(home)) {
-        tell_hooks_of_free(block, home.is_live() ? home.handle() : nullptr);
+        const bool may_fill = home.is_live() && policy.outsider != Outsider::importer_after_free;
+        tell_hooks_of_free(block, may_fill ? home.handle() : nullptr);
         return policy.deallocate(policy.policy, grant.data, grant.bytes, home.state().stream());
       }
     }

@@ -34,8 +34,7 @@ void Shareable::deallocate(void* data, std::size_t bytes, const Stream& stream) 
   if (!running()) return;
   retry_or_report([&] {
     free_when_idle(stream, bytes, [=](Context& context) {
-      std::optional<CallScope> scope;
-      if (context.alive()) scope.emplace(context);  // mapped memory outlives a reset
+      const LivingScope scope(context);
       unmap_exportable(data, exportable_size(bytes, context.device()));
     });
   });

@@ -78,6 +78,11 @@ bool OutOfMemoryHook::ask(std::size_t bytes) {
   if (!handler) return false;
   assert_may_run_user_code();
   const HandlerCall call(*this);
+  struct Counted {
+    std::atomic<unsigned>& calls;
+    ~Counted() { --calls; }
+  } const counted{calls_};
+  ++calls_;
   if (!(*handler)(bytes)) return false;
   ++rescues_;
   return true;

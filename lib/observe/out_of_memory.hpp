@@ -6,6 +6,7 @@
 #include <gpubuf/error.hpp>
 #include <gpubuf/snapshot_data.hpp>
 #include <memory>
+#include <utility>
 
 #include "base/mutex.hpp"
 
@@ -34,7 +35,7 @@ public:
   template <std::invocable Attempt, std::invocable Look>
   requires std::same_as<std::invoke_result_t<Look>, Snapshot>
   decltype(auto) retrying(Attempt attempt, Look take_snapshot) {
-    while (true) {
+    for (bool has_looked_again = false;;) {
       const std::uint64_t rescues = rescues_.load();
       try {
         return attempt();
@@ -43,7 +44,10 @@ public:
       } catch (const OutOfMemory& error) {
         if (holds_a_lock()) throw;
         // Another thread's call may have freed all that there was to free, for both.
-        if (ask(error.requested_bytes()) || rescues_.load() != rescues) continue;
+        if (ask(error.requested_bytes())) continue;
+        const bool other_is_in_handler = calls_.load() != 0;
+        if (rescues_.load() != rescues) continue;
+        if (other_is_in_handler && !std::exchange(has_looked_again, true)) continue;
         Snapshot snapshot;
         try {
           snapshot = take_snapshot();
@@ -61,6 +65,7 @@ private:
 
   Mutex<LockRank::out_of_memory_handlers> mutex_;  // guards handler_
   std::shared_ptr<const OutOfMemoryHandler> handler_;
+  std::atomic<unsigned> calls_{0};         // of the handler, in progress
   std::atomic<std::uint64_t> rescues_{0};  // how often the handler has returned true
 };
 

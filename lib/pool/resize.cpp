@@ -4,6 +4,7 @@
 #include <gpubuf/detail/pool_allocation.hpp>
 
 #include "observe/hooks.hpp"
+#include "observe/label_table.hpp"
 #include "pool/device_pool_state.hpp"
 
 namespace gpubuf::detail {
@@ -103,6 +104,7 @@ PoolBlock* move_block(DevicePoolState& pool, PoolBlock& block, const Request& re
     copy_edge(address, block.address, head, stream.handle());
     copy_edge(site.alias().end(), old.end(), tail, stream.handle());
     copied.fences.push_back(stream.record());
+    const LabelReader keeps_its_label;
     moved =
         &block.arena->replace(block, *stream.state().life(), request, std::move(taken),
                               std::move(freed), [&] { space.pages.note_move(old, site.alias()); });

@@ -55,7 +55,8 @@ std::shared_ptr<StreamRing> StreamRing::for_copy(const ActiveStream& stream, std
     rings.of_life[life] = ring;
     return ring;
   }
-  return present;
+  // One that was made for a tiny copy has pieces too short for direct I/O.
+  return present && present->track_->bytes >= std::min(bytes, smallest_ring) ? present : nullptr;
 }
 
 StreamRing::StreamRing(std::size_t bytes, const ActiveStream& stream)

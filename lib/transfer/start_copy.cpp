@@ -48,8 +48,7 @@ Transfer start_nothing(const Stream& stream, Custody custody) {
 }
 
 // The ring takes any host memory, but CUDA none that is only partly registered.
-bool needs_ring(const Operand& host) {
-  const HostSide side = classify(host);
+bool needs_ring(const Operand& host, const HostSide& side) {
   return side.pageable || (side.block == nullptr &&
                            pointer_info(host.data + host.bytes - 1).kind == PointerKind::pageable);
 }
@@ -59,6 +58,7 @@ bool needs_ring(const Operand& host) {
 void check_start(const Operand& source, const Operand& destination, std::size_t element_bytes,
                  const Stream& stream) {
   check_copy(source, destination, element_bytes);
+  if (Sleeper::any()) Sleeper::refuse(source.data), Sleeper::refuse(destination.data);
   StreamScope(stream).stream().require_live(what);
 }
 
@@ -67,7 +67,8 @@ Transfer start_transfer(const Operand& source, const Operand& destination,
   check_copy(source, destination, element_bytes);
   if (source.bytes == 0) return start_nothing(stream, std::move(custody));
   const Operand& host = source.on_device ? destination : source;
-  const bool uses_ring = !host.on_device && needs_ring(host);
+  const HostSide side = host.on_device ? HostSide() : classify(host);
+  const bool uses_ring = !host.on_device && needs_ring(host, side);
   const Direction direction = source.on_device ? Direction::download : Direction::upload;
   const auto queue = [&](TransferState& state, StreamCall& call) {
     if (uses_ring) {
@@ -77,6 +78,7 @@ Transfer start_transfer(const Operand& source, const Operand& destination,
         return;
       call.stream().synchronize();  // the source may not be read before its turn
     }
+    if (!host.on_device && side.block == nullptr) state.note_unprotected_host();
     queue_copy(source, destination, call, Completion::queued);
   };
   return start(device_for(source, destination, stream), stream, std::move(custody), queue);

@@ -73,6 +73,12 @@ void TransferState::wait() {
 
 void TransferState::drop() noexcept {
   if (forked() || can_be_dropped_ || is_outcome_seen_.load()) return;
+  // A callback should not wait for the deferred jobs, since one of those may be waiting for the
+  // device. The courier needs no CUDA call, and the job from seal() sees to the rest.
+  if (!has_unprotected_host_ && in_callback(*fence_)) {
+    while (copy_ && !copy_->has_ended() && running()) copy_->await_end(look_for_fault_every);
+    return;
+  }
   try {
     wait();
   } catch (...) {

@@ -29,6 +29,8 @@ public:
                                const std::byte* host, const ActiveStream& stream);
   /// For a copy that was made during the call.
   void note_failure(std::exception_ptr failure) noexcept { failure_ = std::move(failure); }
+  /// For a copy that CUDA makes of host memory whose free would not wait for it.
+  void note_unprotected_host() noexcept { has_unprotected_host_ = true; }
   /// Marks the end of the copy on the stream.
   void seal(const ActiveStream& stream);
   /// In place of seal(), or after it has thrown: waits until nothing that was queued is in use.
@@ -46,6 +48,7 @@ private:
   [[nodiscard]] std::exception_ptr failure() const noexcept;
 
   const bool can_be_dropped_;
+  bool has_unprotected_host_ = false;
   FencePtr fence_;
   std::shared_ptr<QueuedCopy> copy_;  // null if CUDA makes the copy by itself
   std::exception_ptr failure_;

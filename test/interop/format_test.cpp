@@ -48,6 +48,7 @@ TEST_CASE("statistics print every field") {
         "PoolStats(live=1, peak_live=2, reserved=3, peak_reserved=4, blocks=5, allocations=6, "
         "frees=7, largest_free=8, max=9)");
   CHECK(fmt::format("{}", PoolStats{.max_bytes = unlimited}).ends_with("max=unlimited)"));
+  CHECK(fmt::format("{}", PoolStats{.graph_bytes = 77}).find("=77") != std::string::npos);
   CHECK(fmt::format("{}", MemoryUsage{1, 2, 3, 4}) ==
         "MemoryUsage(change=+1, peak=2, allocations=3, frees=4)");
 }

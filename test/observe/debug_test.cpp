@@ -60,6 +60,20 @@ TEMPLATE_LIST_TEST_CASE("poison fills new device memory, and nothing that holds 
   }
 }
 
+TEST_CASE("poison spares what the host writes to a new managed buffer, and what importers read") {
+  const Debugging debugging({.poison = true});
+  const Stream stream = Stream::create();
+  DeviceBuffer<unsigned char, Owning, Managed> managed(2, stream);
+  std::ranges::fill(host_span(managed), 7);
+  CHECK(to_host(managed, stream) == Bytes{7, 7});
+
+  auto exported = to_device(Bytes{7, 7}, stream, Shareable());
+  stream.synchronize();
+  const auto imported = import_memory<unsigned char>(export_memory(exported), stream);
+  exported.reset();
+  CHECK(to_host(imported, stream) == Bytes{7, 7});
+}
+
 TEST_CASE("poison fills a freed block, after the work on other streams") {
   const Debugging debugging({.poison = true});
   const Stream home = Stream::create();

@@ -294,6 +294,53 @@ TEST_CASE("a transfer can be deleted in a later callback of its stream") {
   CHECK(errors.take().empty());
 }
 
+TEST_CASE("a transfer that is deleted in a callback does not wait for the deferred jobs") {
+  const Stream stream = Stream::create();
+  const HostMemory host(GENERATE(HostKind::pageable, HostKind::pooled), mib);
+  DeviceBuffer<std::byte> device(mib, stream);
+  std::promise<void> entered;
+  std::promise<void> unblock;
+  const auto release = [&](void*) { entered.set_value(), unblock.get_future().wait(); };
+  foreign(std::shared_ptr<void>(device.data(), release), device.data(), 1, stream).reset();
+  entered.get_future().wait();
+  REQUIRE_CUDA(cudaLaunchHostFunc(
+      stream.get(), [](void* transfer) { delete static_cast<Transfer*>(transfer); },
+      new Transfer(start_copy(host.bytes(), device, stream))));
+  const Event after = stream.record();
+  CHECK(eventually([&] { return after.ready(); }));
+  unblock.set_value();
+  stream.synchronize();
+  drain();
+}
+
+TEST_CASE("a long direct read does not go through the ring of a tiny transfer") {
+  const FreshStaging staging({.max_bytes = 128 * kib});
+  const Stream stream = Stream::create();
+  const auto values = pattern<std::byte>(256 * kib, 1);
+  const ScratchFile scratch(values);
+  const File file = File::open(scratch.path(), {IoMode::direct});
+  DeviceBuffer<std::byte> tiny(16, stream);
+  DeviceBuffer<std::byte> device(values.size(), stream);
+  Hold hold(stream);
+  const Transfer first = start_copy(std::vector<std::byte>(16), tiny, stream);
+  const std::jthread releaser = release_soon(hold);
+  start_copy(file.range(), device, stream).wait();
+  CHECK(same_bytes(to_host(device, stream), values));
+}
+
+TEST_CASE("a source that was to be moved into a sleeping pool stays with its owner") {
+  const Stream stream = Stream::create();
+  const DevicePool pool({.backing = Backing::virtual_memory});
+  DeviceBuffer<int> device(10, stream, pool);
+  std::vector<int> values(10);
+  pool.sleep();
+  // NOLINTBEGIN(bugprone-use-after-move)
+  CHECK_REFUSED(std::invalid_argument, Mentions("asleep"),
+                start_copy(std::move(values), device, stream));
+  CHECK(values.size() == 10);
+  // NOLINTEND(bugprone-use-after-move)
+}
+
 TEST_CASE("neither fork nor exit leaves a stream waiting for a transfer") {
   lifetime::require_child_processes();
   CHECK(lifetime::complaints_of(lifetime::program("transfer_exit")).empty());

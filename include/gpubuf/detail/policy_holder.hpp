@@ -21,6 +21,12 @@ concept ResizesInPlace = requires(P& policy, void* data, std::size_t bytes, cons
   { policy.try_resize(data, bytes, bytes, stream) } -> std::same_as<bool>;
 };
 
+/// Who can touch a policy's memory outside the order of any stream, and must not meet poison there.
+enum class Outsider { none, host_at_once, importer_after_free };
+
+template <AllocationPolicy P>
+inline constexpr Outsider outsider_of = Outsider::none;
+
 /// A policy with its type erased. It points to the policy and does not own it.
 struct PolicyRef {
   void* policy;
@@ -30,6 +36,7 @@ struct PolicyRef {
   std::shared_ptr<void> (*detach)(void* policy);
   bool makes_graph_nodes;
   bool is_malloc_async;
+  Outsider outsider;
 };
 
 Allocation policy_allocate(const PolicyRef& policy, std::size_t bytes, std::size_t alignment,
@@ -97,7 +104,8 @@ private:
             },
             &detach,
             MakesGraphNodes<P>,
-            std::same_as<P, MallocAsync>};
+            std::same_as<P, MallocAsync>,
+            outsider_of<P>};
   }
 
   [[no_unique_address]] P policy_{};
