@@ -1,11 +1,9 @@
 // Upload, kernel and download of long vectors: one thread with start_copy, beside threads that
 // block in copy_async.
-#include <algorithm>
-#include <stdexcept>
-
 #include "groups/groups.hpp"
 #include "jobs/pipeline.hpp"
 #include "support/kernel.hpp"
+#include "support/pipeline_data.hpp"
 
 namespace bench {
 namespace {
@@ -37,28 +35,18 @@ private:
 };
 
 std::vector<Result> compare() {
-  std::vector<float> input(total_bytes / sizeof(float));
-  std::vector<float> output(input.size());
-  for (std::size_t i = 0; i < input.size(); ++i) input[i] = static_cast<float>(i % 1'000'003);
+  PipelineData data(total_bytes / sizeof(float));
+  std::vector<float>& input = data.input;
+  std::vector<float>& output = data.output;
   const jobs::PipelineStreams streams;
   Blocking one(1);
   Blocking three(3);
 
-  const auto contender = [&](const char* name, const std::function<void()>& job) {
-    const auto verify = [&, job] {
-      std::ranges::fill(output, 0.0f);
-      job();
-      if (!std::ranges::equal(input, output, {}, [](float x) { return 2 * x + 1; })) {
-        throw std::runtime_error("the output is wrong");
-      }
-    };
-    return Contender{name, [job](std::size_t) { return timed(job); }, verify, {}, 1};
-  };
   return measure(
-      {contender("gpubuf",
-                 [&] { jobs::run_pipeline(input, output, chunk, streams, launch_kernel); }),
-       contender("three threads", [&] { three.run(input, output); }),
-       contender("one thread", [&] { one.run(input, output); })},
+      {data.contender("gpubuf",
+                      [&] { jobs::run_pipeline(input, output, chunk, streams, launch_kernel); }),
+       data.contender("three threads", [&] { three.run(input, output); }),
+       data.contender("one thread", [&] { one.run(input, output); })},
       {.rounds = 7, .budget_seconds = 0.6, .report_cpu = true});
 }
 

@@ -1,10 +1,10 @@
 // A whole job: a std::vector goes through a kernel into another, a chunk at a time.
-#include <stdexcept>
 
 #include "groups/groups.hpp"
 #include "jobs/pipeline.hpp"
 #include "support/bounce.hpp"
 #include "support/kernel.hpp"
+#include "support/pipeline_data.hpp"
 
 namespace bench {
 namespace {
@@ -45,31 +45,21 @@ void run_by_hand(const float* input, float* output, Bounce& bounce,
 }
 
 std::vector<Result> compare() {
-  std::vector<float> input(chunks * chunk);
-  std::vector<float> output(input.size());
-  for (std::size_t i = 0; i < input.size(); ++i) input[i] = static_cast<float>(i % 1'000'003);
+  PipelineData data(chunks * chunk);
+  std::vector<float>& input = data.input;
+  std::vector<float>& output = data.output;
   const jobs::PipelineStreams streams;
   const std::array buffers{malloc_device(chunk_bytes), malloc_device(chunk_bytes)};
   Bounce one(1);
   Bounce eight(8);
 
-  const auto contender = [&](const char* name, const std::function<void()>& job) {
-    const auto verify = [&, job] {
-      std::ranges::fill(output, 0.0f);
-      job();
-      if (!std::ranges::equal(input, output, {}, [](float x) { return 2 * x + 1; })) {
-        throw std::runtime_error("the output is wrong");
-      }
-    };
-    return Contender{name, [job](std::size_t) { return timed(job); }, verify, {}, 1};
-  };
   return measure(
-      {contender("gpubuf",
-                 [&] { jobs::run_pipeline(input, output, chunk, streams, launch_kernel); }),
-       contender("plain", [&] { run_plainly(input.data(), output.data()); }),
-       contender("by hand", [&] { run_by_hand(input.data(), output.data(), one, buffers); }),
-       contender("by hand, 8 threads",
-                 [&] { run_by_hand(input.data(), output.data(), eight, buffers); })},
+      {data.contender("gpubuf",
+                      [&] { jobs::run_pipeline(input, output, chunk, streams, launch_kernel); }),
+       data.contender("plain", [&] { run_plainly(input.data(), output.data()); }),
+       data.contender("by hand", [&] { run_by_hand(input.data(), output.data(), one, buffers); }),
+       data.contender("by hand, 8 threads",
+                      [&] { run_by_hand(input.data(), output.data(), eight, buffers); })},
       job_plan);
 }
 
