@@ -69,7 +69,7 @@ struct Aids {
   LabelPath note(const BlockEvent& block, bool is_free) {
     if (!notes) return nullptr;
     const auto earlier = labels.extract(block.data);
-    LabelPath label = !is_free ? current_label_path() : earlier ? earlier.mapped() : nullptr;
+    LabelPath label = !is_free ? label_of(block) : earlier ? earlier.mapped() : nullptr;
     if (!is_free && label) labels.emplace(block.data, label);
     if (options.history) PoolHistory::record(block, label, is_free);
     return label;

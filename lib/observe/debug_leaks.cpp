@@ -8,6 +8,10 @@
 
 namespace gpubuf::detail {
 
+LabelPath label_of(const BlockEvent& allocated) {
+  return allocated.label ? LabelReader().path(*allocated.label) : current_label_path();
+}
+
 std::string describe(const BlockEvent& block, const LabelPath& label) {
   const std::string place = block.device < 0 ? "host" : formatted("device {}", block.device);
   return formatted("{} bytes at {} ({}, {}){}", block.bytes, block.data, block.source, place,
@@ -15,7 +19,7 @@ std::string describe(const BlockEvent& block, const LabelPath& label) {
 }
 
 void LeakList::allocated(const BlockEvent& block) {
-  live_.insert_or_assign(block.data, Entry{++allocations_, block, current_label_path()});
+  live_.insert_or_assign(block.data, Entry{++allocations_, block, label_of(block)});
 }
 
 void LeakList::freed(const BlockEvent& block) { live_.erase(block.data); }

@@ -10,6 +10,8 @@
 
 namespace gpubuf::detail {
 
+[[nodiscard]] LabelPath label_of(const BlockEvent& allocated);
+
 /// As in `4096 bytes at 0x7f00 (pool, device 0) for "weights"`.
 std::string describe(const BlockEvent& block, const LabelPath& label);
 

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 namespace gpubuf::detail {
 
@@ -30,6 +31,8 @@ struct BlockEvent {
   /// Tells the allocating stream from every other, past or present. Set only for on_allocate of a
   /// device block.
   std::uint64_t stream_serial = 0;
+  /// The LabelId of a block that has been resized. A new one has that of its thread.
+  std::optional<std::uint32_t> label{};
 };
 
 /// Called outside the library's locks: after an allocation, on its thread, and before memory can be

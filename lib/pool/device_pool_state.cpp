@@ -165,7 +165,8 @@ void DevicePoolState::after_resize(PoolBlock& block, std::size_t old_bytes,
 
 void DevicePoolState::announce_resized(const PoolBlock& block, const StreamLife& life) noexcept {
   if (!hooks_on() || block.bytes == 0) return;
-  on_allocate({block.data, block.bytes, context_.device(), this, "pool", nullptr, life.serial()});
+  on_allocate({block.data, block.bytes, context_.device(), this, "pool", nullptr, life.serial(),
+               block.label});
 }
 
 void DevicePoolState::announce_free(const PoolBlock& block, cudaStream_t stream) noexcept {

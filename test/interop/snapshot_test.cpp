@@ -259,6 +259,21 @@ TEMPLATE_LIST_TEST_CASE("a history has a pool's latest events, while it is on", 
   CHECK(snapshot(kind.pool).history.empty());
 }
 
+TEST_CASE("a buffer that is resized in place keeps its label in the history") {
+  const Debugging debugging({.history = true});
+  const Stream stream = Stream::create();
+  const DevicePool pool({.backing = Backing::virtual_memory});
+  std::optional<Label> label(std::in_place, "cache");
+  DeviceBuffer<int, Owning, Growable> growing(0, stream, {.pool = pool});
+  DeviceBuffer<int> shrinking(1000, stream, pool);
+  label.emplace("request");
+  growing.resize(1000);
+  shrinking.resize(10);
+  const Snapshot now = snapshot(pool);
+  REQUIRE(now.history.size() == 4);
+  for (const Snapshot::Event& event : now.history) CHECK(now.labels[event.label] == "cache");
+}
+
 TEMPLATE_LIST_TEST_CASE("a new pool does not get the history of a dead one", "", PoolKinds) {
   const Debugging debugging({.history = true});
   for (int i = 0; i < 20; ++i) {
