@@ -58,6 +58,7 @@ public:
       server::launch_layer({y.data(), words, branch.data(), words, y.data(), words}, stream);
       x = std::move(y);
     }
+    stream.wait(side);  // for the node that frees its last temporary
     copy_async(x.subview(0, words), output_, stream);
   }
 
