@@ -51,7 +51,8 @@ public:
   template <std::invocable Body>
   [[nodiscard]] static Graph capture(const Stream& stream, const GraphMemory& memory, Body&& body) {
     auto call = [&] { static_cast<void>(std::forward<Body>(body)()); };
-    return capture(stream, memory, &call, [](void* erased) { (*static_cast<decltype(call)*>(erased))(); });
+    return capture(stream, memory, &call,
+                   [](void* erased) { (*static_cast<decltype(call)*>(erased))(); });
   }
   /// The same with a GraphMemory of its own.
   template <std::invocable Body>

@@ -6,7 +6,8 @@ namespace gpubuf::detail {
 namespace {
 
 bool try_order_on(const ActiveStream& home, UseSet* uses) {
-  return home.is_live() && (uses == nullptr || (!uses->is_in_graph() && uses->try_order_before(home)));
+  return home.is_live() &&
+         (uses == nullptr || (!uses->is_in_graph() && uses->try_order_before(home)));
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ void Predecessors::add(const StreamPoint& point) noexcept {
   points_[0] = {point.stream, point.life, tick};
 }
 
-StreamLife::StreamLife(StreamState& state, std::size_t index, cudaStream_t handle, Context& context) noexcept
+StreamLife::StreamLife(StreamState& state, std::size_t index, cudaStream_t handle,
+                       Context& context) noexcept
     : state_(state), index_(index), handle_(handle), context_(context), serial_(next_serial++) {}
 
 void StreamLife::complete(Stamp tick) noexcept {

@@ -86,7 +86,7 @@ public:
     return lay_out(place, bytes, pages);
   }
 
-    void release(Page page) noexcept override {
+  void release(Page page) noexcept override {
     if (page.range.size > usual_page_bytes && !page.claim) ++coarse_pages_left_;
     const bool is_unmapped = page.memory.size() == 0 || unmap(page.range);
     if (is_unmapped && !page.claim) addresses_.give_back(page.range);
@@ -141,7 +141,8 @@ private:
   // `claimed` is how much of a claim is mapped once these are, or 0.
   [[nodiscard]] bool create(std::size_t bytes, std::size_t claimed, std::vector<Page>& made) const {
     int coarse_left = bytes >= smallest_coarse_request ? coarse_pages_left_.load() : 0;
-    const std::size_t usual = std::clamp(round_down(claimed / fewest_pages_per_claim, unit_), page_, std::max(page_, coarse_page));
+    const std::size_t usual = std::clamp(round_down(claimed / fewest_pages_per_claim, unit_), page_,
+                                         std::max(page_, coarse_page));
     for (std::size_t at = 0; at < bytes; at += made.back().memory.size()) {
       const bool coarse = claimed == 0 && at >= fine_head && coarse_left-- > 0;
       if (!add_page(std::min(coarse ? round_up(coarse_page, unit_) : usual, bytes - at), made))
@@ -213,7 +214,7 @@ private:
     return Shortage::none;
   }
 
-const int device_;
+  const int device_;
   const std::size_t unit_;
   const std::size_t device_bytes_;
   const std::size_t limit_;

@@ -41,7 +41,9 @@ public:
     const std::lock_guard lock(lock_);
     struct Stopped {
       ArenaSet& set;
-      ~Stopped() { set.for_each([](Arena& arena) { arena.resume(); }); }
+      ~Stopped() {
+        set.for_each([](Arena& arena) { arena.resume(); });
+      }
     } const stopped{*this};
     for_each([](Arena& arena) { arena.stop(); });
     look();

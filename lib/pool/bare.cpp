@@ -62,7 +62,8 @@ StreamRef home_for(Context& context, const Stream& stream) {
 PoolBlock& block_at(const void* data) {
   Shard& shard = shard_of(data);
   std::unique_lock lock(shard.lock);
-  if (const auto found = shard.blocks.find(data); found != shard.blocks.end()) return *found->second;
+  if (const auto found = shard.blocks.find(data); found != shard.blocks.end())
+    return *found->second;
   lock.unlock();
   throw std::invalid_argument(
       formatted("gpubuf: {} is not a live result of DevicePool::allocate", data));
@@ -80,7 +81,8 @@ void free_bare(void* data, const Stream& stream) {
 }
 
 // Frees the block unless it returns an address.
-void* enter_or_free(PoolBlock& block, std::size_t slack, std::size_t step, const StreamRef& stream) {
+void* enter_or_free(PoolBlock& block, std::size_t slack, std::size_t step,
+                    const StreamRef& stream) {
   try {
     if (void* const data = enter(block, slack, step)) return data;
   } catch (...) {
@@ -99,7 +101,7 @@ void* allocate_bare(DevicePoolState& pool, std::size_t bytes, std::size_t alignm
                     const StreamRef& stream) {
   const std::size_t step = std::max(alignment, block_unit);
   for (std::size_t slack = 0;; slack = 2 * slack + step) {
-        Request request = pool.request_for(bytes + slack, alignment);
+    Request request = pool.request_for(bytes + slack, alignment);
     request.is_bare = true;
     PoolBlock& block = pool.allocate(request, ActiveStream(*stream));
     if (void* const data = enter_or_free(block, slack, step, stream)) return data;

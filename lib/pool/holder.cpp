@@ -1,9 +1,15 @@
 #include "pool/holder.hpp"
 
+#include <atomic>
+
 namespace gpubuf::detail {
 
 void Holder::destroy(Holder* holder) noexcept {
-  if (!running()) return;
+  if (!running()) {
+    static constinit std::atomic<Holder*> last_left{nullptr};
+    holder->left_before_ = last_left.exchange(holder);
+    return;
+  }
   retry_or_report([&] {
     Context& context = holder->pool().context();
     if (context.status() == Context::Status::in_callback)

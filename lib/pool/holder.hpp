@@ -44,6 +44,7 @@ private:
   static void destroy(Holder* holder) noexcept;
 
   const DevicePool pool_;
+  Holder* left_before_ = nullptr;  // exit frees none, and leak checkers should still reach them
 };
 
 }  // namespace gpubuf::detail

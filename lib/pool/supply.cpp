@@ -198,13 +198,13 @@ Shortage Supply::grow(const Demand& demand, Urgency urgency) {
       space_.idle.take_pages(needed, misses, moved.space);
     }
   }
-    const std::size_t step = moved.space.empty() ? source.step(demand.arena.counts().size) : 0;
+  const std::size_t step = moved.space.empty() ? source.step(demand.arena.counts().size) : 0;
   Extension extension{{tail.end()}, needed, step};
   if (const Shortage shortage = lay_out(extension, moved.space); shortage != Shortage::none)
     return shortage;
 
   FreeSpace grown{std::move(extension.grown)};
-if (is_large) {
+  if (is_large) {
     demand.arena.note_growth(grown.ranges.last().end());
     grown.ranges.merge(std::move(idle_tail.space));
     demand.arena.add(std::move(grown), demand.request);

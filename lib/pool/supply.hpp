@@ -32,7 +32,7 @@ public:
   struct Attempt {
     PoolBlock* block = nullptr;
     Shortage shortage = Shortage::none;  // none if it succeeded
-    Transit::Pending pending{};  // as it was before the attempt
+    Transit::Pending pending{};          // as it was before the attempt
   };
   /// Takes all that is idle, from every stream, and rearranges it as need be.
   [[nodiscard]] Attempt take_all_that_is_idle(const Demand& demand);

@@ -14,7 +14,7 @@ struct Capture {
   cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
   cudaGraph_t graph_handle = nullptr;
   std::shared_ptr<Graph> graph;
-  std::vector<StreamPtr> streams;  // by lane: the origin is first
+  std::vector<StreamPtr> streams;                                  // by lane: the origin is first
   std::map<std::size_t, std::vector<cudaGraphNode_t>> shown_tips;  // by lane
   bool spoiled = false;
   bool ended = false;

@@ -208,9 +208,8 @@ TEST_CASE("two captures that take turns on one memory keep their own order") {
     fill_bytes_async(x, 0, side);
     const void* const address = x.data();
     x.reset();
-    const Graph inner = on_new_thread([&] {
-      return Graph::capture(other, memory, [&] { Bytes(mib, other, pool).reset(); });
-    });
+    const Graph inner = on_new_thread(
+        [&] { return Graph::capture(other, memory, [&] { Bytes(mib, other, pool).reset(); }); });
     CHECK(Bytes(mib, stream, pool).data() != address);
     stream.wait(side);
   });

@@ -343,7 +343,9 @@ TEST_CASE("a source that was to be moved into a sleeping pool stays with its own
 
 TEST_CASE("neither fork nor exit leaves a stream waiting for a transfer") {
   lifetime::require_child_processes();
-  CHECK(lifetime::complaints_of(lifetime::program("transfer_exit")).empty());
+  // In the child, a leak checker complains of the threads that only the parent has.
+  CHECK(lifetime::complaints_of("env LSAN_OPTIONS=detect_leaks=0 " +
+                                lifetime::program("transfer_exit")) == "");
 }
 
 }  // namespace
