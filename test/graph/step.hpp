@@ -24,7 +24,7 @@ public:
   /// With a `side`, a quarter of the temporaries are made and used there.
   void run(std::size_t eighths, const Stream* side = nullptr) {
     std::mt19937 random(1);
-    DeviceBuffer<int> x = next(input, random, eighths, stream_);
+    DeviceBuffer<int> x = next(input_, random, eighths, stream_);
     for (int layer = 0; layer < layers_; ++layer) {
       DeviceBuffer<int> forked;
       if (side != nullptr) {
@@ -38,15 +38,15 @@ public:
       copy_async((side != nullptr ? forked : residual).subview(0, words / 2),
                  x.subview(0, words / 2), stream_);
     }
-    copy_async(x.subview(0, words), output, stream_);
+    copy_async(x.subview(0, words), output_, stream_);
   }
 
   /// Whether `launch` carries `value` through.
   template <std::invocable Launch>
   [[nodiscard]] bool carries(int value, Launch launch) {
-    fill_async(input, value, stream_);
+    fill_async(input_, value, stream_);
     launch();
-    return std::ranges::count(to_host(output, stream_), value) == words;
+    return std::ranges::count(to_host(output_, stream_), value) == words;
   }
 
 private:
@@ -64,8 +64,8 @@ private:
   DevicePool pool_;
   std::size_t largest_;
   int layers_;
-  DeviceBuffer<int> input{words, stream_};
-  DeviceBuffer<int> output{words, stream_};
+  DeviceBuffer<int> input_{words, stream_};
+  DeviceBuffer<int> output_{words, stream_};
 };
 
 }  // namespace gpubuf::test
