@@ -52,7 +52,8 @@ public:
 
   /// Takes over memory that `policy` can free. If this throws, the memory is still yours.
   [[nodiscard]] static DeviceBuffer adopt(T* data, std::size_t count, const Stream& stream,
-                                          Policy policy = Policy()) requires Holder::can_adopt {
+                                          Policy policy = Policy()) requires(!pooled &&
+                                                                             Holder::can_adopt) {
     detail::check_array(data, bytes_of(count), sizeof(T), alignof(T));
     DeviceBuffer result(Holder(std::move(policy)), {});
     auto* const memory = const_cast<std::remove_const_t<T>*>(data);
@@ -62,7 +63,7 @@ public:
 
   /// The inverse of adopt. The home stream is made to wait for the uses on other streams, so the
   /// memory can be freed in its order; a graph that uses it is yours to outlive.
-  [[nodiscard]] T* release() requires Holder::can_adopt {
+  [[nodiscard]] T* release() requires(!pooled && Holder::can_adopt) {
     if (record() != nullptr) detail::policy_release(*record(), this->data());
     return std::exchange(this->extent(), {}).data;
   }
