@@ -69,6 +69,7 @@ TEST_CASE("a pool's addresses follow its use") {
 
 TEST_CASE("events level off while buffers are dropped under a held stream") {
   RUN_ALONE();
+  drain();  // the pool of the case before ends in the background, and keeps its events until then
   const Stream home = Stream::create();
   const Stream held = Stream::create();
   const DevicePool pool({.initial_bytes = 64 * mib, .max_idle_bytes = GENERATE(unlimited, mib)});
