@@ -1,5 +1,6 @@
 // A buffer that is appended to, 1 to 8 MiB at a time, until it has 4 GiB.
 #include <algorithm>
+#include <cstring>
 #include <gpubuf/growable.hpp>
 #include <numeric>
 #include <random>
@@ -50,7 +51,7 @@ private:
     const PinnedMemory seen = malloc_pinned(largest_piece);
     for (const std::size_t bytes : sizes_) {
       copy_and_wait(seen.get(), std::exchange(data, data + bytes), bytes, cudaMemcpyDeviceToHost);
-      if (!std::equal(seen.get(), seen.get() + bytes, pattern_.data()))
+      if (std::memcmp(seen.get(), pattern_.data(), bytes) != 0)
         throw std::runtime_error("an appended piece has wrong bytes");
     }
   }

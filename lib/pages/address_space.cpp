@@ -15,11 +15,14 @@ namespace {
 constexpr std::size_t addresses_per_byte = 64;
 constexpr std::size_t fewest_addresses_per_byte = 4;
 
-void free_addresses(std::uintptr_t address, std::size_t bytes) noexcept {
-  retry_or_report([&] { check(driver().address_free(address, bytes), "cuMemAddressFree"); });
-}
-
 }  // namespace
+
+void free_addresses(std::uintptr_t address, std::size_t bytes) noexcept {
+  retry_or_report([&] {
+    unless_faulted(
+        [&] { check(driver().address_free(address, bytes), "cuMemAddressFree", bytes); });
+  });
+}
 
 std::shared_ptr<const AddressClaim> AddressClaim::make(std::size_t bytes, std::size_t unit) {
   auto claim = std::make_shared<AddressClaim>();

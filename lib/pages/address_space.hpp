@@ -12,6 +12,9 @@
 
 namespace gpubuf::detail {
 
+/// Ends a reservation in which nothing is mapped.
+void free_addresses(std::uintptr_t address, std::size_t bytes) noexcept;
+
 /// A reservation that is one user's alone. Nothing may be mapped in it when it ends.
 class AddressClaim {
 public:

@@ -7,6 +7,7 @@
 #include "base/bytes.hpp"
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
+#include "pages/address_space.hpp"
 #include "pages/page_source.hpp"
 
 namespace gpubuf::detail {
@@ -28,12 +29,9 @@ private:
   CUmemGenericAllocationHandle handle_;
 };
 
-CUmemAllocationProp properties_of(int device, bool rdma) {
-  CUmemAllocationProp properties{};
-  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+CUmemAllocationProp exportable_properties(int device, bool rdma) {
+  CUmemAllocationProp properties = page_properties(device, rdma);
   properties.requestedHandleTypes = handle_type;
-  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
-  properties.allocFlags.gpuDirectRDMACapable = rdma;
   return properties;
 }
 
@@ -56,13 +54,6 @@ void require_sharing(int device) {
       bytes,
       formatted("gpubuf: out of shareable memory: requested {} bytes; the device has {} free of {}",
                 bytes, memory.free, memory.total));
-}
-
-void free_addresses(CUdeviceptr address, std::size_t bytes) noexcept {
-  retry_or_report([&] {
-    unless_faulted(
-        [&] { check(driver().address_free(address, bytes), "cuMemAddressFree", bytes); });
-  });
 }
 
 // Null if memory or addresses ran out.
@@ -100,7 +91,7 @@ void* create_and_map(std::size_t bytes, const CUmemAllocationProp& properties,
 std::size_t exportable_size(std::size_t bytes, int device) {
   require_sharing(device);
   // NCCL registers only multiples of the recommended size.
-  const CUmemAllocationProp properties = properties_of(device, false);
+  const CUmemAllocationProp properties = exportable_properties(device, false);
   std::size_t unit = 0;
   check(driver().granularity(&unit, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED),
         "cuMemGetAllocationGranularity");
@@ -117,7 +108,7 @@ void* map_exportable(std::size_t bytes, const Context& context, bool peer_access
   for (int tries_with_rdma = context.traits().offers_rdma ? 2 : 0;; --tries_with_rdma) {
     void* data = nullptr;
     try {
-      data = create_and_map(size, properties_of(device, tries_with_rdma > 0), devices);
+      data = create_and_map(size, exportable_properties(device, tries_with_rdma > 0), devices);
     } catch (const CudaError& error) {
       if (tries_with_rdma == 0 || is_fatal(error.code())) throw;
       continue;

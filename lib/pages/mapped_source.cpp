@@ -24,16 +24,8 @@ constexpr std::size_t fewest_pages_per_claim = 32;
 constexpr std::size_t addresses_per_limit = 8;
 constexpr std::size_t addresses_per_device = 2;
 
-CUmemAllocationProp properties_of(int device, bool rdma) {
-  CUmemAllocationProp properties{};
-  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
-  properties.allocFlags.gpuDirectRDMACapable = rdma;
-  return properties;
-}
-
 std::size_t unit_of_device(int device) {
-  const CUmemAllocationProp properties = properties_of(device, false);
+  const CUmemAllocationProp properties = page_properties(device, false);
   std::size_t unit = 0;
   check(driver().granularity(&unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
         "cuMemGetAllocationGranularity");
@@ -134,17 +126,20 @@ private:
 
   [[nodiscard]] bool add_page(std::size_t size, std::vector<Page>& made) const {
     made.push_back(
-        {{}, PhysicalPage::create(size, properties_of(device_, rdma_.load() != Rdma::off))});
+        {{}, PhysicalPage::create(size, page_properties(device_, rdma_.load() != Rdma::off))});
     return made.back().memory.size() != 0;
   }
 
-  // `claimed` is how much of a claim is mapped once these are, or 0.
-  [[nodiscard]] bool create(std::size_t bytes, std::size_t claimed, std::vector<Page>& made) const {
-    int coarse_left = bytes >= smallest_coarse_request ? coarse_pages_left_.load() : 0;
+  [[nodiscard]] bool create(const Placement& place, std::size_t bytes,
+                            std::vector<Page>& made) const {
+    const std::size_t claimed = place.claim ? place.end + bytes - place.claim->range().address : 0;
+    const bool may_be_coarse =
+        !place.claim && (place.is_one_step || bytes >= smallest_coarse_request);
+    int coarse_left = may_be_coarse ? coarse_pages_left_.load() : 0;
     const std::size_t usual = std::clamp(round_down(claimed / fewest_pages_per_claim, unit_), page_,
                                          std::max(page_, coarse_page));
     for (std::size_t at = 0; at < bytes; at += made.back().memory.size()) {
-      const bool coarse = claimed == 0 && at >= fine_head && coarse_left-- > 0;
+      const bool coarse = (place.is_one_step || at >= fine_head) && coarse_left-- > 0;
       if (!add_page(std::min(coarse ? round_up(coarse_page, unit_) : usual, bytes - at), made))
         return false;
     }
@@ -176,8 +171,7 @@ private:
 
   Shortage lay_out(const Placement& place, std::size_t bytes, std::vector<Page>& pages) {
     std::vector<Page> row;
-    const std::size_t claimed = place.claim ? place.end + bytes - place.claim->range().address : 0;
-    if (!create(bytes, claimed, row)) return Shortage::device;
+    if (!create(place, bytes, row)) return Shortage::device;
     const std::size_t made = row.size();
     row.resize(made + pages.size());
     const std::vector<Page*> pointers = pointers_to(row);

@@ -37,6 +37,8 @@ struct Placement {
   std::uintptr_t region = 0;
   /// If it holds them by this. No heap will cut up such pages, so they can be larger.
   std::shared_ptr<const AddressClaim> claim{};
+  /// They are a small step for a block that keeps growing, and so may be one page.
+  bool is_one_step = false;
 };
 
 /// What a request for memory ran into.

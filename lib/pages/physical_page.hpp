@@ -11,6 +11,14 @@
 
 namespace gpubuf::detail {
 
+inline CUmemAllocationProp page_properties(int device, bool rdma) noexcept {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
+  properties.allocFlags.gpuDirectRDMACapable = rdma;
+  return properties;
+}
+
 /// Owns the driver's handle, so it can be mapped at one address after another. The memory goes back
 /// once it is both destroyed and unmapped.
 class PhysicalPage {

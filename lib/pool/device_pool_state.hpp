@@ -53,6 +53,7 @@ public:
   [[nodiscard]] Supply& supply() noexcept { return supply_; }
   [[nodiscard]] DeferredBytes& deferred() noexcept { return limit_.deferred(); }
   [[nodiscard]] bool is_sanitized() const noexcept { return red_zone_ != 0; }
+  [[nodiscard]] bool bounds_idle_memory() const noexcept { return shrinker_.is_bounded(); }
 
   /// What `sleep` has saved. The lock is held while the pool falls asleep or wakes.
   struct Saved {

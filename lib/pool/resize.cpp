@@ -12,6 +12,8 @@ namespace {
 
 // Below this a copy takes microseconds, and room for both sizes is no great matter.
 constexpr std::size_t smallest_moved_block = 8 * mib;
+// Mapping costs the same for any size, so a block that grows gets this share of its size ahead.
+constexpr std::size_t size_per_resize_step = 8;
 
 /// Addresses for a block that is moving. It gives back all that has not been kept.
 class Site {
@@ -129,7 +131,15 @@ bool try_extend(DevicePoolState& pool, PoolBlock& block, const Request& request,
   const std::size_t size = block.size;
   const heap::Range room = arena.room_above(block);
   const std::size_t least = round_up(excess(request.size, size + room.size), source.unit());
-  Extension extension{{room.end()}, least, std::max(least, source.step(request.size))};
+  // Under a bound on idle memory, a long step would be taken away again.
+  const bool is_bounded = pool.bounds_idle_memory();
+  const std::size_t step =
+      is_bounded
+          ? source.step(size)
+          : round_down(std::min(size / size_per_resize_step, largest_page_bytes), source.unit());
+  Extension extension{{.end = room.end(), .is_one_step = !is_bounded && least <= step},
+                      least,
+                      std::max(least, step)};
   const auto set_size = [&](std::size_t to) {
     return arena.try_resize(block, life, {block.bytes, to, 1}, {});
   };

@@ -91,6 +91,33 @@ TEST_CASE("a large buffer grows to nine tenths of the limit, also among neighbou
   CHECK(pool.stats().reserved_bytes == 0);
 }
 
+TEST_CASE("a buffer that keeps growing has at most an eighth more than it needs, in few pages") {
+  const Stream stream = Stream::create();
+  const DevicePool pool = mapped_pool();
+  Ints x(4 * mib, stream, pool);
+  std::size_t growths = 0;
+  while (x.size_bytes() < 256 * mib) {
+    const std::size_t before = pool.stats().reserved_bytes;
+    x.resize(x.size() + mib / 4);
+    growths += pool.stats().reserved_bytes != before;
+    REQUIRE(pool.stats().reserved_bytes <= x.size_bytes() + x.size_bytes() / 8);
+  }
+  CHECK(growths < 32);
+}
+
+TEST_CASE("a growing buffer stays where it is under a bound on idle memory") {
+  const Stream stream = Stream::create();
+  const DevicePool pool({.max_idle_bytes = 16 * mib, .backing = Backing::virtual_memory});
+  Ints x(128 * mib, stream, pool);
+  const int* const address = x.data();
+  for (int step = 0; step < 100; ++step) {
+    x.resize(x.size() + mib / 4);
+    stream.synchronize();
+    drain();
+    REQUIRE(x.data() == address);
+  }
+}
+
 TEST_CASE("pages move under work that is still queued, and the edges come along") {
   const Stream stream = Stream::create();
   const DevicePool pool = mapped_pool(64 * mib);
@@ -155,6 +182,26 @@ TEST_CASE("a policy of the user's can resize in place, and is copied where it de
   hold.release();
   CHECK(freed == 2 * count * sizeof(int));
   CHECK(all_are(to_host(x.subview(0, count), stream), original));
+}
+
+TEST_CASE("a policy that derives from Pooled sees every byte of a resize") {
+  struct Counting : Pooled {
+    [[nodiscard]] void* allocate(std::size_t bytes, const Stream& stream) const {
+      *live += bytes;
+      return Pooled::allocate(bytes, stream);
+    }
+    void deallocate(void* data, std::size_t bytes, const Stream& stream) const noexcept {
+      *live -= bytes;
+      Pooled::deallocate(data, bytes, stream);
+    }
+    std::size_t* live;
+  };
+  std::size_t live = 0;
+  DeviceBuffer<std::byte, Owning, Counting> x(4 * mib, Stream::create(), {mapped_pool(), &live});
+  x.resize(mib);
+  CHECK(live == mib);
+  x.reset();
+  CHECK(live == 0);
 }
 
 TEST_CASE("bare memory is resized in place on its own stream, or not at all") {

@@ -16,8 +16,13 @@ namespace gpubuf::detail {
 template <class P>
 concept MakesGraphNodes = P::makes_graph_nodes;
 
+/// What a policy inherits from Pooled would go round its own allocate and deallocate.
 template <class P>
-concept ResizesInPlace = requires(P& policy, void* data, std::size_t bytes, const Stream& stream) {
+concept InheritsResize = std::same_as<decltype(&P::try_resize), decltype(&Pooled::try_resize)>;
+
+template <class P>
+concept ResizesInPlace = !InheritsResize<P> &&
+                         requires(P & policy, void* data, std::size_t bytes, const Stream& stream) {
   { policy.try_resize(data, bytes, bytes, stream) } -> std::same_as<bool>;
 };
 
