@@ -11,6 +11,7 @@
 #include "lifetime/retirement.hpp"
 #include "observe/hooks.hpp"
 #include "order/stream_table.hpp"
+#include "pages/exportable.hpp"
 #include "pool/device_share.hpp"
 
 namespace gpubuf::detail {
@@ -227,7 +228,9 @@ void policy_free(const PolicyRef& policy, AllocationRecord& ended) noexcept {
   Retirement retirement(ended);
   Context& context = retirement.home().context();
   const Grant grant = record->grant;
-  if (grant.data == nullptr || context.known_dead()) return;
+  // Mapped memory alone outlives its context.
+  const bool is_mapped = policy.outsider == Outsider::importer_after_free;
+  if (grant.data == nullptr || (context.known_dead() && !is_mapped)) return;
 
   const bool is_node = policy.makes_graph_nodes && record->capture != 0;
   const bool is_plain = record->is_from_driver && !retirement.has_uses();
@@ -245,7 +248,7 @@ void policy_free(const PolicyRef& policy, AllocationRecord& ended) noexcept {
     }
     if (!detached) detached = policy.detach(policy.policy);
     Prerequisites prerequisites = retirement.prerequisites();
-    const auto counted = prerequisites.waits_for_graph()
+    const auto counted = prerequisites.waits_for_graph() || context.known_dead()
                              ? nullptr
                              : DeviceShare::of(context).deferred().add(grant.bytes);
     defer(
@@ -258,8 +261,10 @@ void policy_free(const PolicyRef& policy, AllocationRecord& ended) noexcept {
               deallocate(detached.get(), grant.data, grant.bytes, aside);
               consume_error(cudaStreamSynchronize(aside));  // so that drain() sees it done
             }
+          } else if (is_mapped) {
+            unmap_exportable(grant.data, exportable_size(grant.bytes, context.device()));
           }
-          tell_hooks_of_free(block, nullptr);
+          if (status != Context::Status::dead) tell_hooks_of_free(block, nullptr);
         },
         policy.makes_graph_nodes ? Lane::prompt : Lane::blocking);
   });

@@ -64,6 +64,25 @@ TEMPLATE_TEST_CASE("a fault or a reset under a pending free is silent", "[manage
   CHECK(errors.take().empty());
 }
 
+TEST_CASE("a shareable buffer that outlives a reset gives its pages back", "[shareable]") {
+  RUN_ALONE();
+  ErrorRecorder errors;
+  Owner<Shareable> x(count, Stream::create());
+  Owner<Shareable> dropped(count, x.stream());
+  cudaGraph_t graph = nullptr;  // ends with its context
+  REQUIRE_CUDA(cudaStreamBeginCapture(x.stream(), cudaStreamCaptureModeThreadLocal));
+  fill_async(dropped, marker, x.stream());
+  REQUIRE_CUDA(cudaStreamEndCapture(x.stream(), &graph));
+  dropped.reset();
+  REQUIRE_CUDA(cudaDeviceReset());
+  REQUIRE(sim::usage(0).device_bytes != 0);
+  x.reset();
+  drain();
+  CHECK(sim::usage(0).device_bytes == 0);
+  CHECK(sim::usage(0).reserved_address_bytes == 0);
+  CHECK(errors.take().empty());
+}
+
 TEST_CASE("shared memory goes back when its buffer and its last import are gone", "[shareable]") {
   RUN_ALONE();
   const Stream stream = Stream::create();
