@@ -70,17 +70,15 @@ StreamRef StreamState::open_raw(cudaStream_t handle, bool& seen_live) {
     life_->id_ = id;
   }
   kind_.store(Kind::raw, std::memory_order_relaxed);
-  was_opened_.store(true, std::memory_order_relaxed);
+  note_use();
   users_.fetch_add(1, std::memory_order_release);
   seen_live = is_live;
   return StreamRef::adopt(this);
 }
 
-StreamState::Activity StreamState::look_at_activity() noexcept {
-  const bool was_opened = was_opened_.exchange(false, std::memory_order_relaxed);
-  if (has_users()) return Activity::recent;
-  if (kind() == Kind::owned) return Activity::destroyed;
-  return was_opened ? Activity::recent : Activity::none;
+bool StreamState::is_out_of_use() noexcept {
+  if (has_users()) return note_use(), false;
+  return kind() == Kind::owned || era.load() - used_in_.load(std::memory_order_relaxed) >= 2;
 }
 
 bool StreamState::try_pass_to(cudaStream_t handle) noexcept {
@@ -89,7 +87,7 @@ bool StreamState::try_pass_to(cudaStream_t handle) noexcept {
   handle_ = as_raw_.handle_ = as_counted_.handle_ = handle;
   users_ += one_handle;
   kind_.store(Kind::raw);
-  was_opened_.store(true);
+  note_use();
   return true;
 }
 

@@ -63,12 +63,10 @@ public:
     return count_of(users_.load(std::memory_order_relaxed)) != 0;
   }
 
-  enum class Activity {
-    recent,     ///< it has users, or has had one since the last look
-    none,       ///< its stream may be alive or not
-    destroyed,  ///< by the library
-  };
-  [[nodiscard]] Activity look_at_activity() noexcept;
+  /// Time passes in *eras*, since opening a stream is too quick to read a clock.
+  static void begin_era() noexcept { ++era; }
+  /// Whether the library has destroyed its stream, or no user has been seen for a whole era.
+  [[nodiscard]] bool is_out_of_use() noexcept;
   /// False if it has users. What its lives left in pools is handled as when CUDA reuses a handle.
   [[nodiscard]] bool try_pass_to(cudaStream_t handle) noexcept;
 
@@ -125,6 +123,9 @@ private:
   static constexpr std::uint64_t one_handle = std::uint64_t{1} << 32;
   static std::uint64_t count_of(std::uint64_t users) noexcept { return users % one_handle; }
 
+  void note_use() noexcept {
+    used_in_.store(era.load(std::memory_order_relaxed), std::memory_order_relaxed);
+  }
   [[nodiscard]] bool try_retain(cudaStream_t handle) noexcept;
   [[nodiscard]] cudaStream_t own_handle() const noexcept {
     return handle_.load(std::memory_order_relaxed);
@@ -139,12 +140,14 @@ private:
   template <std::invocable Record>
   [[nodiscard]] bool record_outside_capture(Record record) const;
 
+  static inline constinit std::atomic<std::uint32_t> era{0};
+
   // What a warm allocation touches comes first, in one cache line.
   std::atomic<std::uint64_t> users_{0};  // goes to and from 0 under lock_ only
   std::atomic<cudaStream_t> handle_;     // changes only while there is no user
   const std::size_t index_;
   std::atomic<Kind> kind_{Kind::raw};
-  std::atomic<bool> was_opened_{true};
+  std::atomic<std::uint32_t> used_in_{era.load()};
   // These three change only while there is no user.
   Context* context_ = nullptr;
   LifePtr life_;

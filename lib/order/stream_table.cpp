@@ -7,15 +7,15 @@
 namespace gpubuf::detail {
 namespace {
 
-using Activity = StreamState::Activity;
 using Kind = StreamState::Kind;
 
 // A handle is the address of the driver's object, and a busy process can go through thousands
 // before it meets one again. So a new handle takes over the state of one that is out of use, and
 // with it an arena in every pool. Nobody tells the library that a raw stream has been destroyed;
 // one that was not loses only its place in those pools.
-constexpr std::chrono::milliseconds out_of_use_after{100};
-constexpr int looks_for_spare_entry = 4;
+constexpr std::chrono::milliseconds shortest_era{100};
+// The table grows when this many in a row are in use, and so levels off near twice their number.
+constexpr int looks_for_spare_entry = 16;
 
 /// Reading takes no lock. Entries are never destroyed but can change their key, so a reader may
 /// miss one, and must check what it has found.
@@ -32,7 +32,6 @@ public:
     // Under the table's lock.
     Link* bucket = nullptr;
     Entry* next_of_all = this;  // a ring
-    std::chrono::steady_clock::time_point active_at;
   };
 
   Entry& find_or_add(cudaStream_t handle) {
@@ -76,13 +75,13 @@ private:
   // Needs mutex_. The entry is in no bucket afterwards.
   Entry* take_spare(cudaStream_t handle) noexcept {
     const auto now = std::chrono::steady_clock::now();
+    if (now - era_began_ >= shortest_era) {
+      era_began_ = now;
+      StreamState::begin_era();
+    }
     for (int look = 0; hand_ != nullptr && look < looks_for_spare_entry; ++look) {
       Entry& entry = *(hand_ = hand_->next_of_all);
-      const Activity activity = entry.state.look_at_activity();
-      if (activity == Activity::recent) entry.active_at = now;
-      const bool is_spare =
-          activity == Activity::destroyed || now - entry.active_at >= out_of_use_after;
-      if (!is_spare || !entry.state.try_pass_to(handle)) continue;
+      if (!entry.state.is_out_of_use() || !entry.state.try_pass_to(handle)) continue;
       Link* link = entry.bucket;
       while (link->load() != &entry) link = &link->load()->next;
       link->store(entry.next.load());
@@ -94,6 +93,7 @@ private:
   std::array<Link, std::size_t{1} << bits> buckets_{};
   Mutex<LockRank::stream_table> mutex_;
   Entry* hand_ = nullptr;  // where the last look for a spare entry ended
+  std::chrono::steady_clock::time_point era_began_;
 };
 
 constinit HandleTable table;

@@ -32,7 +32,7 @@ TEST_CASE("the states of raw streams that are out of use pass to new handles") {
     for (int i = 0; i < 50; ++i) DeviceBuffer<int>(100, streams.emplace_back().get()).reset();
     std::this_thread::sleep_for(110ms);
   }
-  CHECK(detail::named_streams().size() <= 200);
+  CHECK(detail::named_streams().size() <= 110);
 }
 
 TEST_CASE("a raw stream that lost its state keeps its freed memory from the new handle") {
