@@ -38,7 +38,8 @@ heap::BlockSource& pool_blocks() { return immortal<PoolBlocks>(); }
 
 void check_request(std::size_t bytes, std::size_t alignment) {
   if (bytes > max_object_bytes) throw_overflow(bytes, 1);
-  if (!std::has_single_bit(alignment) || alignment > max_object_bytes / 2) {
+  // std::has_single_bit would be a call, for a plain x86-64.
+  if (alignment == 0 || (alignment & (alignment - 1)) != 0 || alignment > max_object_bytes / 2) {
     throw std::invalid_argument(
         formatted("gpubuf: an alignment of {} is not a usable power of two", alignment));
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <span>
 
 namespace gpubuf::detail {
 namespace {
@@ -20,7 +21,7 @@ ArenaSet::ArenaSet(DevicePoolState* pool, bool watches_frees)
 ArenaSet::~ArenaSet() {
   for (Member* member = newest_.load(); member != nullptr;)
     delete std::exchange(member, member->older);
-  for (auto& segment : segments_) delete[] segment.load();
+  for (auto& segment : std::span(segments_).subspan(1)) delete[] segment.load();
 }
 
 Arena& ArenaSet::find_or_add(std::size_t stream) {

@@ -23,6 +23,9 @@ public:
 
   /// By StreamState::index. Takes no lock.
   [[nodiscard]] Arena* find(std::size_t stream) const noexcept {
+    if (stream < first_size) [[likely]] {
+      return first_segment_[stream].load(std::memory_order_acquire);
+    }
     const Place place(stream);
     const Slot* const segment = segments_[place.segment].load(std::memory_order_acquire);
     return segment != nullptr ? segment[place.offset].load(std::memory_order_acquire) : nullptr;
@@ -108,7 +111,8 @@ private:
   DevicePoolState* const pool_;
   const bool watches_frees_;
   Member* const for_graphs_;
-  std::array<std::atomic<Slot*>, 32> segments_{};
+  std::array<Slot, first_size> first_segment_{};
+  std::array<std::atomic<Slot*>, 32> segments_{first_segment_.data()};
   std::atomic<Member*> newest_;
   std::atomic<std::size_t> count_{1};
 

@@ -35,8 +35,8 @@ std::unique_ptr<PageSource> source_for(Context& context, const DevicePoolOptions
 
 PoolBlock& DevicePoolState::allocate(const Request& request, const ActiveStream& stream) {
   const StreamState& state = stream.state();
-  const bool is_plain =
-      stream.is_live() && &stream.context() == &context_ && !space_.pages.is_asleep();
+  // No arena belongs to a stream of another context, so that is left to the slow path.
+  const bool is_plain = stream.is_live() && !space_.pages.is_asleep();
   PoolBlock* block = nullptr;
   if (Arena* const arena = is_plain ? space_.arenas.find(state.index()) : nullptr) [[likely]] {
     block = arena->take(state.life().get(), request, heap::Heap::Search::quick);

@@ -77,20 +77,23 @@ struct Plan {
   std::vector<const BatchMember*> alone;
   std::vector<const BatchMember*> elsewhere;
   std::vector<AllocationRecord*> records;
+  decltype(Route::records) last_records{};
 
-  // Members mostly share both of their sides with the one before.
-  void add_record(AllocationRecord* record) {
-    const auto last_two = std::span(records).last(std::min<std::size_t>(records.size(), 2));
-    if (record != nullptr && std::ranges::find(last_two, record) == last_two.end())
-      records.push_back(record);
+  // Members mostly share their records with the one before.
+  void add_records(const Route& route) {
+    for (std::size_t i = 0; i < last_records.size(); ++i) {
+      AllocationRecord* const record = route.records[i];
+      if (record != nullptr && record != last_records[i])
+        records.push_back(last_records[i] = record);
+    }
   }
 };
 
 Plan make_plan(const std::vector<BatchMember>& members, const StreamCall& call) {
   Plan plan;
   Classifier classify_host;
-  const auto is_here = [&](const Operand& side) {
-    return !side.on_device || side.ticket.device == call.device();
+  const auto is_here = [device = call.device()](const Operand& side) {
+    return !side.on_device || side.ticket.device == device;
   };
   for (const BatchMember& member : members) {
     const auto& [source, destination] = member;
@@ -113,7 +116,7 @@ Plan make_plan(const std::vector<BatchMember>& members, const StreamCall& call) 
     if (list.empty()) list.reserve(members.size());
     list.push_back({source.data, destination.data, source.bytes});
     if (&list == &plan.by_runtime) plan.runtime_members.push_back(&member);
-    for (AllocationRecord* const record : route.records) plan.add_record(record);
+    plan.add_records(route);
   }
   return plan;
 }
