@@ -27,7 +27,7 @@ load::Outcome with_gpubuf(Half half) {
   auto seen = gpubuf::PinnedBuffer<int>::uninitialized(model.front().size());
   for (std::size_t i = 0; i < buffers; ++i) {
     copy_sync(model[i], seen, stream);
-    if (!std::ranges::all_of(seen, [&](int value) { return value == static_cast<int>(i + 1); }))
+    if (std::ranges::count(seen, static_cast<int>(i + 1)) != std::ssize(seen))
       throw std::runtime_error("a buffer woke with wrong bytes");
   }
   return {.seconds = (half == Half::sleep ? sleep : wake).wall};

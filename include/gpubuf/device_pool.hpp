@@ -31,10 +31,6 @@ struct DevicePoolOptions {
   Backing backing = Backing::automatic;
 };
 
-struct SleepOptions {
-  bool keep_contents = true;  ///< whether the live bytes are saved in host memory
-};
-
 /// A counted handle, safe to use from any thread. The pool lives until its last handle and its last
 /// buffer are gone.
 class DevicePool {
@@ -68,11 +64,15 @@ public:
   /// still touch stays. Does not wait for the GPU, except that freeing a slab does.
   void trim(std::size_t keep_bytes = 0) const;
 
+  struct SleepOptions {
+    bool keep_contents = true;  ///< whether the live bytes are saved in host memory
+  };
   /// Waits for the device, and gives all pages back to the driver. Every address stays, so buffers,
   /// views and graphs work again after wake. Until then buffers can be dropped, and any other call
   /// on them or allocation throws std::invalid_argument, as this does for a pool of slabs. No other
   /// thread may be queuing work on the pool's memory. If it throws, the pool is awake and whole.
-  void sleep(const SleepOptions& options = {}) const;
+  void sleep(const SleepOptions& options) const;
+  void sleep() const { sleep({}); }
   /// Complete on return. If it throws, as OutOfMemory, the pool sleeps on and has lost nothing.
   void wake() const;
   [[nodiscard]] bool asleep() const noexcept;

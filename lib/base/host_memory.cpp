@@ -41,4 +41,11 @@ void touch_pages(void* data, std::size_t bytes) noexcept {
   });
 }
 
+void discard_pages(void* data, std::size_t bytes) noexcept {
+  constexpr std::size_t part = 16 * huge_page_bytes;
+  parallel_for(bytes / part, [&](std::size_t index) {
+    madvise(static_cast<char*>(data) + index * part, part, MADV_DONTNEED);
+  });
+}
+
 }  // namespace gpubuf::detail

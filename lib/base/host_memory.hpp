@@ -12,4 +12,8 @@ void free_host(void* data, std::size_t bytes, std::size_t alignment) noexcept;
 /// Makes the pages exist, on several threads. What they held is lost.
 void touch_pages(void* data, std::size_t bytes) noexcept;
 
+/// Gives back most pages of what allocate_host returned, on several threads: for 4 GiB, in a
+/// quarter of the time that free_host takes.
+void discard_pages(void* data, std::size_t bytes) noexcept;
+
 }  // namespace gpubuf::detail

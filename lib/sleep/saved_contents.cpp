@@ -51,6 +51,18 @@ SavedContents::SavedContents(std::span<const Snapshot::Block> blocks)
 
 SavedContents::~SavedContents() { free_host(memory_, bytes_, 1); }
 
+void SavedContents::make_pages_below(std::uintptr_t address) noexcept {
+  const auto after = std::ranges::lower_bound(stretches_, address, {}, &Stretch::address);
+  if (after == stretches_.begin()) return;
+  const Stretch& last = *std::prev(after);
+  const std::size_t needed = last.offset + std::min(last.size, address - last.address);
+  const std::size_t end = std::clamp(round_up(needed, huge_page_bytes), made_, bytes_);
+  touch_pages(memory_ + made_, end - made_);
+  made_ = end;
+}
+
+void SavedContents::discard() noexcept { discard_pages(memory_, bytes_); }
+
 template <std::invocable<DeviceView<std::byte>, std::span<std::byte>> Visit>
 void SavedContents::for_each_part(std::span<const Snapshot::Block> blocks, const heap::Range& pages,
                                   int device, Visit visit) const {
@@ -76,8 +88,7 @@ void SavedContents::save(std::span<const Snapshot::Block> blocks, const heap::Ra
                          const Stream& stream) {
   CopyBatch small;
   for_each_part(blocks, pages, stream.device(), [&](auto device, auto host) {
-    host.size() < smallest_own_copy ? small.add(device, host)
-                                    : copy_to_fresh(operand(device), operand(host), stream);
+    host.size() < smallest_own_copy ? small.add(device, host) : copy_async(device, host, stream);
   });
   small.submit(stream);
 }

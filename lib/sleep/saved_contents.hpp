@@ -21,6 +21,12 @@ public:
   SavedContents& operator=(const SavedContents&) = delete;
   ~SavedContents();
 
+  /// Makes the host's pages for what lies below a device address, and has none yet. It may run
+  /// beside a `save` below the last such address.
+  void make_pages_below(std::uintptr_t address) noexcept;
+  /// Makes the destructor quick. The contents are lost.
+  void discard() noexcept;
+
   // These take one row of pages at a time, so that no copy crosses from one reservation to another.
 
   /// Queues the copy of what the same blocks have within `pages`.
@@ -45,6 +51,7 @@ private:
 
   std::vector<Stretch> stretches_;
   std::size_t bytes_ = 0;
+  std::size_t made_ = 0;  // of those, the ones that have pages; whole huge ones, but at the end
   std::byte* memory_ = nullptr;
 };
 

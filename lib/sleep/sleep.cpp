@@ -12,7 +12,7 @@ using namespace detail;
 
 namespace {
 
-// Waking maps this much while it copies the last lot, and the first copy has to wait for one.
+// The memory for this much is made during the copy of the last, and the first copy waits for one.
 constexpr std::size_t bytes_per_row = 256 * mib;
 
 /// While it lasts, the pool's pages stay as they are, and this thread may copy from and to them.
@@ -69,10 +69,37 @@ std::vector<Row> rows_of(Row pages) {
   return rows;
 }
 
+/// Copies each row once `prepare` has had the *lot* of rows that it is in. Each lot is prepared on
+/// another thread, if there can be one, during the copy of the one before. Stops at a false.
+template <std::predicate<std::span<const Row>> Prepare, std::invocable<const heap::Range&> Copy>
+bool copy_rows(std::span<const Row> rows, Prepare prepare, Copy copy) {
+  const auto take_lot = [&] {
+    std::size_t count = 0;
+    for (std::size_t bytes = 0; count < rows.size() && bytes < bytes_per_row; ++count)
+      bytes += range_of(rows[count]).size;
+    return std::exchange(rows, rows.subspan(count)).first(count);
+  };
+  std::span<const Row> lot = take_lot();
+  if (!lot.empty() && !prepare(lot)) return false;
+  while (!lot.empty()) {
+    const std::span<const Row> next = take_lot();
+    std::future<bool> prepared;
+    if (!next.empty()) prepared = std::async(prepare, next);
+    for (const Row row : std::exchange(lot, next)) copy(range_of(row));
+    if (prepared.valid() && !prepared.get()) return false;
+  }
+  return true;
+}
+
 std::shared_ptr<SavedContents> save(DevicePoolState& pool, Row pages, const Stream& stream) {
   const std::vector<Snapshot::Block> blocks = pool.snapshot().blocks;
   auto contents = std::make_shared<SavedContents>(blocks);
-  for (const Row row : rows_of(pages)) contents->save(blocks, range_of(row), stream);
+  const auto make_pages = [&](std::span<const Row> lot) {
+    contents->make_pages_below(range_of(lot.back()).end());
+    return true;
+  };
+  copy_rows(rows_of(pages), make_pages,
+            [&](const heap::Range& row) { contents->save(blocks, row, stream); });
   stream.synchronize();
   return contents;
 }
@@ -80,35 +107,18 @@ std::shared_ptr<SavedContents> save(DevicePoolState& pool, Row pages, const Stre
 // False if the device is full.
 bool map_and_restore(DevicePoolState& pool, Row pages, const Stream& stream) {
   PageMapper& mapper = *pool.space().pages.source().mapper();
-  const auto* const contents = static_cast<const SavedContents*>(pool.saved().contents.get());
-  const std::vector<Snapshot::Block> blocks = pool.snapshot().blocks;
-  const auto map = [&](Row row) {
+  const auto map = [&](std::span<const Row> lot) {
     const CallScope scope(pool.context());
-    return !sleeps(*row.front()) || mapper.wake(row);
+    return std::ranges::all_of(lot,
+                               [&](Row row) { return !sleeps(*row.front()) || mapper.wake(row); });
   };
-  const std::vector<Row> rows = rows_of(pages);
-  // Each lot is mapped on another thread, if there can be one, during the copy of the one before.
-  const auto end_of_lot = [&](std::size_t row) {
-    for (std::size_t bytes = 0; row < rows.size() && bytes < bytes_per_row; ++row)
-      bytes += range_of(rows[row]).size;
-    return row;
-  };
-  const auto map_lot = [&](std::size_t from) {
-    return std::all_of(rows.data() + from, rows.data() + end_of_lot(from), map);
-  };
-  bool fits = map_lot(0);
-  for (std::size_t row = 0; fits && row < rows.size();) {
-    const std::size_t next = end_of_lot(row);
-    const bool overlaps = contents != nullptr && next != rows.size();
-    auto mapped =
-        std::async(overlaps ? std::launch::async | std::launch::deferred : std::launch::deferred,
-                   map_lot, next);
-    for (; row < next; ++row) {
-      if (contents != nullptr) contents->restore(blocks, range_of(rows[row]), stream);
-    }
-    fits = mapped.get();
-  }
+  auto* const contents = static_cast<SavedContents*>(pool.saved().contents.get());
+  if (contents == nullptr) return map(rows_of(pages));
+  const std::vector<Snapshot::Block> blocks = pool.snapshot().blocks;
+  const bool fits = copy_rows(
+      rows_of(pages), map, [&](const heap::Range& row) { contents->restore(blocks, row, stream); });
   stream.synchronize();
+  if (fits) contents->discard();
   return fits;
 }
 

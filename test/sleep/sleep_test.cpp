@@ -51,6 +51,22 @@ TEST_CASE_METHOD(Sleepy, "buffers, views, bare memory and graphs all work after 
   pool.deallocate(bare.data(), 400, stream);
 }
 
+TEST_CASE_METHOD(Sleepy, "every byte comes back from a pool of several rows of pages, with holes") {
+  std::vector<Ints> buffers;
+  for (int i = 1; i <= 12; ++i) {
+    const std::size_t size = (i % 3 == 0 ? 1 : 17) * mib + 1000 * static_cast<std::size_t>(i);
+    fill_async(buffers.emplace_back(size, stream, pool), -i, stream);
+  }
+  buffers[5].reset();
+  pool.sleep();
+  pool.wake();
+  int value = 0;
+  for (const Ints& x : buffers) {
+    --value;
+    if (!x.empty()) CHECK(all_are(to_host(x, stream), value));
+  }
+}
+
 TEST_CASE_METHOD(Sleepy, "sleep waits for work that the library does not know of") {
   const RawStream unknown;
   Ints x = filled(original, stream, Pooled(pool));
