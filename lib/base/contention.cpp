@@ -17,6 +17,10 @@ constexpr int stall_share = 32;
 // What a quiet time saves up, so that a stray stall of a few milliseconds changes nothing.
 constexpr auto credit = 200ms;
 constexpr auto longest_rest = 1s;
+// Asking the system takes some microseconds.
+constexpr auto between_looks = 10ms;
+// The busy CPUs may be those of other containers.
+constexpr auto longest_untried = 10s;
 
 // A page fault is slow too, but it would be no faster on the caller's thread.
 bool was_preempted() noexcept {
@@ -34,6 +38,15 @@ void Contention::note_stall(Clock::time_point start, Clock::time_point end) noex
   last_end_.store(end);
   const auto until = std::max(until_.load(), end - credit) + stall_share * (end - start);
   until_.store(std::min(until, end + longest_rest));
+  if (until > end) was_high_.store(true);
+}
+
+bool Contention::is_high(Clock::time_point now, bool (*is_busy)()) noexcept {
+  if (now < until_.load()) return true;
+  if (!was_high_.load()) return false;
+  const bool goes_on = now - last_end_.load() < longest_untried && is_busy();
+  goes_on ? until_.store(now + between_looks) : was_high_.store(false);
+  return goes_on;
 }
 
 Contention& worker_contention() noexcept {
@@ -41,10 +54,12 @@ Contention& worker_contention() noexcept {
   return contention;
 }
 
-void StallWatch::tick() noexcept {
+void StallWatch::tick(bool is_only_job) noexcept {
+  was_always_alone_ &= is_only_job;
   const auto now = Contention::Clock::now();
   const auto start = std::exchange(last_tick_, now);
-  if (now - start >= shortest_stall && was_preempted()) worker_contention().note_stall(start, now);
+  if (now - start >= shortest_stall && was_preempted() && was_always_alone_)
+    worker_contention().note_stall(start, now);
 }
 
 }  // namespace gpubuf::detail

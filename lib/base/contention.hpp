@@ -4,6 +4,8 @@
 #include <atomic>
 #include <chrono>
 
+#include "base/system.hpp"
+
 namespace gpubuf::detail {
 
 /// A worker *stalls* when it loses its CPU in the middle of a job, and the job's caller then waits
@@ -15,8 +17,13 @@ public:
 
   /// Stalls that overlap count once.
   void note_stall(Clock::time_point start, Clock::time_point end) noexcept;
-  [[nodiscard]] bool is_high(Clock::time_point now) const noexcept { return now < until_.load(); }
+  /// Once high, it stays so for some seconds while `is_busy` agrees, which is asked now and then.
+  /// To try the workers again would cost more than the stall: they can push their caller onto a CPU
+  /// that it must share.
+  [[nodiscard]] bool is_high(Clock::time_point now,
+                             bool (*is_busy)() = every_cpu_is_taken) noexcept;
   void forget() noexcept {
+    was_high_.store(false);
     until_.store({});
     last_end_.store({});
   }
@@ -24,6 +31,7 @@ public:
 private:
   std::atomic<Clock::time_point> until_{};
   std::atomic<Clock::time_point> last_end_{};
+  std::atomic<bool> was_high_{false};
 };
 
 /// The workers' own.
@@ -32,11 +40,13 @@ Contention& worker_contention() noexcept;
 /// Tells worker_contention() of this thread's stalls.
 class StallWatch {
 public:
-  /// Call every few microseconds.
-  void tick() noexcept;
+  /// Call every few microseconds. Beside other callers' jobs, it is mostly the library's own
+  /// threads that take a CPU, and each job is still far faster with workers: that is no stall.
+  void tick(bool is_only_job) noexcept;
 
 private:
   Contention::Clock::time_point last_tick_ = Contention::Clock::now();
+  bool was_always_alone_ = true;
 };
 
 }  // namespace gpubuf::detail

@@ -107,6 +107,13 @@ double cgroup_memory_limit(const char* mount) noexcept {
   });
 }
 
+bool every_cpu_is_taken() noexcept {
+  static const long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+  const File file{std::fopen("/proc/loadavg", "re")};
+  long runnable = 0;
+  return file && std::fscanf(file.get(), "%*s %*s %*s %ld", &runnable) == 1 && runnable > cpus;
+}
+
 std::size_t system_page_bytes() noexcept { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
 std::size_t usable_memory() noexcept {

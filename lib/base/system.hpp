@@ -30,6 +30,9 @@ private:
   std::size_t bytes_ = sizeof(cpu_set_t);
 };
 
+/// Whether, at this instant, the whole machine has more threads to run than CPUs.
+bool every_cpu_is_taken() noexcept;
+
 std::size_t system_page_bytes() noexcept;
 
 /// Physical memory, capped by the cgroup's limits.

@@ -126,7 +126,7 @@ private:
     constexpr unsigned spins_per_yield = 256;
     StallWatch watch;
     for (unsigned idle = 0; !offer.job_.all_taken() && !offer.closed_.load() && !crowded(0);
-         watch.tick()) {
+         watch.tick(callers_.load(std::memory_order_relaxed) <= 1)) {
       if (offer.job_.step()) continue;
       cpu_relax();
       if (++idle % spins_per_yield == 0) std::this_thread::yield();

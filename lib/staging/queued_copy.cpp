@@ -85,8 +85,6 @@ RingShape QueuedCopy::shape(const RingShare& share) const noexcept {
   if (shape.pace == Pace::steady) shape.pace = Pace::fitful;  // the stream may stop at any run
   // The courier serves other copies too, and should not be the one that waits for a file.
   if (cargo_.medium() != Medium::memory) shape.helpers = std::max(shape.helpers, 1U);
-  // This ring is too large to stay in the shared cache.
-  if (shape.caching == Caching::demote_destination) shape.caching = Caching::stream;
   return shape;
 }
 

@@ -30,17 +30,26 @@ Caching caching_for(std::size_t bytes, std::size_t ring_bytes, Direction directi
   return demotes ? Caching::stream_demote_source : Caching::stream;
 }
 
+tuning::FileShape best_for_file(Direction direction, Medium medium) noexcept {
+  const bool reads = direction == Direction::upload;
+  if (medium == Medium::disk) return reads ? tuning::direct_read : tuning::direct_write;
+  return reads ? tuning::cached_read : tuning::cached_write;
+}
+
+std::size_t best_ring_bytes(Direction direction, Medium medium) noexcept {
+  if (medium != Medium::memory) return best_for_file(direction, medium).ring;
+  return direction == Direction::upload ? tuning::upload_ring : tuning::download_ring;
+}
+
 RingShape shape_for_file(std::size_t bytes, std::size_t ring_bytes, Direction direction,
                          Medium medium) {
-  const bool is_serial = direction == Direction::download && medium == Medium::page_cache;
-  const std::size_t slots = is_serial ? tuning::cached_write_slots : tuning::file_slots;
-  const std::size_t piece =
-      std::max(std::bit_floor(std::min(bytes, ring_bytes) / slots),
-               std::min(tuning::smallest_file_piece, std::bit_floor(ring_bytes / 4)));
+  const tuning::FileShape best = best_for_file(direction, medium);
+  const std::size_t piece = std::clamp(
+      std::bit_floor(std::min(bytes, ring_bytes) / best.fewest_slots),
+      std::min(tuning::smallest_file_piece, std::bit_floor(ring_bytes / 4)), best.largest_piece);
   const std::size_t longest =
       std::max<std::size_t>(std::min(tuning::longest_run, ring_bytes / 4) / piece, 1);
-  const std::size_t helpers = std::min(
-      (bytes - 1) / piece, is_serial ? tuning::cached_write_helpers : tuning::file_helpers);
+  const std::size_t helpers = std::min((bytes - 1) / piece, best.helpers);
   return {piece,          1,
           longest,        static_cast<unsigned>(helpers),
           Caching::plain, medium == Medium::disk ? Pace::waiting : Pace::fitful};
@@ -58,10 +67,8 @@ RingShare::RingShare() noexcept : place_(++copies_in_progress) {}
 RingShare::~RingShare() { --copies_in_progress; }
 
 std::size_t RingShare::ring_bytes(Direction direction, Medium medium) const noexcept {
-  const std::size_t upload_ring =
-      medium == Medium::memory ? tuning::upload_ring : tuning::file_read_ring;
   return std::clamp(std::bit_floor(staging_limit() / (2 * place_)), smallest_ring,
-                    direction == Direction::upload ? upload_ring : tuning::download_ring);
+                    best_ring_bytes(direction, medium));
 }
 
 RingShape RingShare::shape(std::size_t bytes, std::size_t ring_bytes, Direction direction,

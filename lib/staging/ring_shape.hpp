@@ -34,6 +34,7 @@ public:
   RingShare& operator=(const RingShare&) = delete;
   ~RingShare();
 
+  [[nodiscard]] bool is_first() const noexcept { return place_ == 1; }
   [[nodiscard]] std::size_t ring_bytes(Direction direction, Medium medium) const noexcept;
   [[nodiscard]] RingShape shape(std::size_t bytes, std::size_t ring_bytes, Direction direction,
                                 const Cargo& cargo) const noexcept;

@@ -40,21 +40,28 @@ inline constexpr std::size_t enough_helpers = 6;
 // Several times what it takes to wake one.
 inline constexpr std::chrono::microseconds time_to_come_back{300};
 
-// Files, on an H200. From the page cache, 15 threads with two slots each read at 48 GB/s in pieces
-// of 2 MiB, and at 29 in pieces of 512 KiB.
-inline constexpr std::size_t file_read_ring = 64 * mib;
-inline constexpr std::size_t file_helpers = 16;
-inline constexpr std::size_t file_slots = 2 * file_helpers;
+// Files, on an H200.
+struct FileShape {
+  std::size_t ring;
+  std::size_t fewest_slots;
+  std::size_t largest_piece;
+  std::size_t helpers;
+};
+// Twice this ring read as fast on one host, and a fifth slower on another.
+inline constexpr FileShape cached_read{32 * mib, 32, 1 * mib, 16};
+// A disk is 5% faster in requests of 4 MiB than of 2.
+inline constexpr FileShape direct_read{64 * mib, 16, 4 * mib, 16};
+inline constexpr FileShape direct_write{32 * mib, 8, 4 * mib, 8};
+// Writes into the page cache take the file's lock, so a second thread gains nothing. A ring of 16
+// MiB was a fifth slower than this one, which stays in the cache.
+inline constexpr FileShape cached_write{2 * mib, 4, 4 * mib, 0};
 inline constexpr std::size_t smallest_file_piece = 128 * kib;
-// Writes into the page cache take the file's lock, so eight threads were no faster than one.
-inline constexpr std::size_t cached_write_helpers = 1;
-inline constexpr std::size_t cached_write_slots = 8;
 
-// Queued copies, on an H200. A ring of four runs of 8 MiB carried 1 GiB at 46 GB/s.
+// Queued copies, on an H200. A ring of four runs of 8 MiB carried 1 GiB at 50 GB/s.
 inline constexpr std::size_t queued_ring = 32 * mib;
 // A run is three operations. A stream took 768 without blocking its caller, but not 3,072.
 inline constexpr std::size_t most_runs = 256;
-// For a copy that would have more runs than that, and for reading a file in pieces of 2 MiB.
+// For a copy that would have more runs than that, and for reading a long file.
 inline constexpr std::size_t long_queued_ring = 64 * mib;
 inline constexpr std::size_t long_queued_read = 256 * mib;
 // For a copy that fits its ring: the first run and the last overlap with nothing, but each takes

@@ -1,5 +1,6 @@
 #include <gpubuf/copy.hpp>
 #include <gpubuf/copy_batch.hpp>
+#include <optional>
 #include <stdexcept>
 
 #include "base/host_memory.hpp"
@@ -31,7 +32,7 @@ namespace {
 bool worth_staging(std::size_t bytes, bool uploads) noexcept {
   return staging_limit() != 0 &&
          bytes >= (uploads ? tuning::smallest_upload : tuning::smallest_download) &&
-         most_helpers() >= tuning::fewest_helpers && !cpus_are_too_busy(bytes);
+         most_helpers() >= tuning::fewest_helpers;
 }
 
 // A small copy that is waited for goes the same way from every kind of host memory.
@@ -78,11 +79,18 @@ void queue_copy(const Operand& source, const Operand& destination, StreamCall& c
   const auto staged = [&] {
     return try_stage(source, destination, route.direction, stream, completion);
   };
+  bool is_for_ring = pageable && worth_staging(source.bytes, destination.on_device);
+  // With no workers CUDA's own copy is as fast, but it makes one at a time.
+  std::optional<RingShare> turn_with_cuda;
+  if (is_for_ring && cpus_are_too_busy(source.bytes)) {
+    is_for_ring = !turn_with_cuda.emplace().is_first();
+    if (is_for_ring) turn_with_cuda.reset();
+  }
   if (route.kind == Route::Kind::peer) {
     check(cudaMemcpyPeerAsync(destination.data, destination.ticket.device, source.data,
                               source.ticket.device, source.bytes, call.handle()),
           "cudaMemcpyPeerAsync", source.bytes);
-  } else if (pageable && worth_staging(source.bytes, destination.on_device) && staged()) {
+  } else if (is_for_ring && staged()) {
     return;
   } else if (const cudaError_t result = cudaMemcpyAsync(destination.data, source.data, source.bytes,
                                                         cudaMemcpyDefault, call.handle());

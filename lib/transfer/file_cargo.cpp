@@ -19,7 +19,7 @@ constexpr std::size_t shortest_reserved = 4 * mib;
 // The page cache reads a disk at about 3/4 of the speed of direct I/O, and so wins from this share.
 constexpr double least_cached_share = 0.25;
 // The link carries several times this much in the time that it takes to queue one copy.
-constexpr std::size_t largest_by_kernel = 64 * kib;
+constexpr std::size_t largest_part_by_kernel = 64 * kib;
 constexpr std::size_t fewest_by_kernel = 16;
 
 std::uint64_t end_of(const FileCopy& copy) noexcept { return copy.span.offset + copy.span.bytes; }
@@ -87,7 +87,7 @@ std::size_t FileCargo::table_pieces() const noexcept {
   std::size_t count = 0;
   std::size_t pieces = 0;
   for (const Part& part : parts_) {
-    if (part.copy->span.bytes > largest_by_kernel) continue;
+    if (part.copy->span.bytes > largest_part_by_kernel) continue;
     ++count;
     // The ring can cut it wherever one of its own pieces ends.
     pieces += divide_up(part.copy->span.bytes, CopyPiece::max_bytes) +
@@ -122,7 +122,7 @@ void FileCargo::queue(std::size_t offset, std::size_t bytes, std::byte* slot, cu
     std::byte* const device = part.copy->device.data + (start - part.start);
     const CopyPiece piece{reads_ ? staged : device, reads_ ? device : staged,
                           std::min(part.end, offset + bytes) - start};
-    if (table_ != nullptr && part.copy->span.bytes <= largest_by_kernel) {
+    if (table_ != nullptr && part.copy->span.bytes <= largest_part_by_kernel) {
       table_->add(piece);
     } else {
       check(cudaMemcpyAsync(piece.to, piece.from, piece.bytes, cudaMemcpyDefault, stream),

@@ -41,6 +41,7 @@ TEST_CASE("a cargo's failure on any thread ends the copy, and gives the staging 
 
 TEST_CASE("a stray stall changes nothing, and stalls that go on are kept to a small share") {
   using namespace std::chrono_literals;
+  const auto unknown = [] { return false; };
   Contention contention;
   const auto start = Contention::Clock::now();
   for (int worker = 0; worker < 14; ++worker) contention.note_stall(start, start + 3ms);
@@ -48,13 +49,13 @@ TEST_CASE("a stray stall changes nothing, and stalls that go on are kept to a sm
 
   std::chrono::microseconds stalled{0};
   for (auto now = start + 3ms; now < start + 10s; now += 100us) {
-    if (contention.is_high(now)) continue;
+    if (contention.is_high(now, unknown)) continue;
     contention.note_stall(now, now + 3ms);
     now += 3ms;
     stalled += 3ms;
   }
   CHECK(stalled < 500ms);
-  CHECK_FALSE(contention.is_high(start + 11s));
+  CHECK_FALSE(contention.is_high(start + 11s, unknown));
 }
 
 TEST_CASE("once workers keep losing their CPUs, short copies do without them") {
@@ -81,6 +82,37 @@ TEST_CASE("once workers keep losing their CPUs, short copies do without them") {
   CHECK(to_host(device, stream).size() == 2 * mib);
   CHECK(staging_stats().reserved_bytes == 0);
   CHECK_FALSE(cpus_are_too_busy(64 * mib));
+
+  const RingShare another_copy;
+  CHECK(to_host(device, stream).size() == 2 * mib);
+  CHECK(staging_stats().reserved_bytes != 0);
+}
+
+TEST_CASE("contention lasts for a while if every CPU is taken, but only stalls begin it") {
+  using namespace std::chrono_literals;
+  const auto busy = [] { return true; };
+  Contention contention;
+  const auto start = Contention::Clock::now();
+  CHECK_FALSE(contention.is_high(start, busy));
+  contention.note_stall(start, start + 50ms);
+  CHECK(contention.is_high(start + 3s, busy));
+  CHECK_FALSE(contention.is_high(start + 4s, [] { return false; }));
+  CHECK_FALSE(contention.is_high(start + 5s, busy));
+  contention.note_stall(start + 6s, start + 7s);
+  CHECK_FALSE(contention.is_high(start + 60s, busy));
+}
+
+TEST_CASE("losing the CPU beside other callers' jobs is no stall") {
+  const test::FreshStaging staging;
+  std::vector<std::jthread> rivals(2 * CpuMask::of_this_thread().usable_cpus());
+  for (std::jthread& rival : rivals) {
+    rival = std::jthread([](const std::stop_token& stop) {
+      StallWatch watch;
+      while (!stop.stop_requested()) watch.tick(false);
+    });
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  CHECK_FALSE(cpus_are_too_busy(2 * mib));
 }
 
 }  // namespace
