@@ -23,12 +23,32 @@ set(common_headers <algorithm> <array> <atomic> <chrono> <condition_variable> <f
 
 include(observe/page/embed.cmake)
 
+# gpubuf_compile_by_folder(TARGET): each folder's sources are one translation unit, which takes
+# under half the time. So a name in an unnamed namespace must be unique in its folder.
+function(gpubuf_compile_by_folder target)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    # A flattened function would take in its whole folder.
+    file(STRINGS "${source}" flattened REGEX "gnu::flatten")
+    if(NOT flattened STREQUAL "")
+      continue()
+    endif()
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME name)
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${name})
+  endforeach()
+  # It must be the first to include fmt.
+  set_source_files_properties(base/text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${GPUBUF_UNITY} UNITY_BUILD_MODE GROUP)
+endfunction()
+
 # gpubuf_add_core(TARGET CHECKS): all that does not depend on the runtime, as objects.
 function(gpubuf_add_core target checks)
   gpubuf_glob(sources */*.cpp)
   list(FILTER sources EXCLUDE REGEX "/(sim|python)/[^/]*$")
   gpubuf_add_objects(${target} ${sources})
   target_compile_definitions(${target} PUBLIC $<$<BOOL:${checks}>:GPUBUF_CHECKS>)
+  gpubuf_compile_by_folder(${target})
   target_precompile_headers(${target} PRIVATE ${common_headers})
   target_include_directories(${target} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
   # fmt is compiled in, by text.cpp alone, so nobody needs it after the build.
@@ -50,6 +70,7 @@ gpubuf_glob(sources cuda/*.cu)
 gpubuf_add_objects(gpubuf_kernels ${sources})
 gpubuf_glob(sources sim/*.cpp)
 gpubuf_add_objects(gpubuf_simulator ${sources})
+gpubuf_compile_by_folder(gpubuf_simulator)
 target_precompile_headers(gpubuf_simulator PRIVATE ${common_headers})
 
 function(gpubuf_add_library target name runtime)

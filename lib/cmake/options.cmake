@@ -2,6 +2,7 @@
 option(GPUBUF_INSTALL "Generate install rules" ${PROJECT_IS_TOP_LEVEL})
 option(GPUBUF_FETCH_DEPENDENCIES "Download what is not installed" ${PROJECT_IS_TOP_LEVEL})
 option(GPUBUF_STRICT "Turn warnings on, as errors" OFF)
+option(GPUBUF_UNITY "Compile each folder of the library as one file" ON)
 option(GPUBUF_CHECKS "Check the library's invariants and the order of its locks" OFF)
 
 set(gpubuf_testing OFF)

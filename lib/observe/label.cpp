@@ -9,13 +9,14 @@
 
 namespace gpubuf {
 namespace detail {
-namespace {
 
 /// Guarded by the table's lock.
 struct ThreadLabels {
   std::atomic<LabelId>* current = &thread_label;  // null once the thread has ended
   std::vector<OpenLabel*> open;                   // the outermost first
 };
+
+namespace {
 
 constinit thread_local bool thread_has_ended = false;
 

@@ -15,7 +15,7 @@
 #endif
 
 namespace gpubuf {
-namespace {
+namespace detail {
 
 /// A start and an end, not a push and a pop: scopes need not nest, nor stay on one thread.
 class ProfilerRange {
@@ -34,7 +34,7 @@ private:
 #endif
 };
 
-}  // namespace
+}  // namespace detail
 
 class detail::ScopeState final : public BlockObserver {
 public:

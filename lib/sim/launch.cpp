@@ -53,7 +53,7 @@ void open(Window& window) {
   }
 }
 
-void close(const Window& window) {
+void close_window(const Window& window) {
   for (const Span* span : window.spans) {
     if (!window.gathered || !span->extent.write) continue;
     span->write(0, window.data + (span->extent.address - window.begin), span->extent.width);
@@ -65,7 +65,7 @@ void run_kernel(const std::function<void()>& body, const std::vector<Span>& span
   auto& windows = open_windows() = make_windows(spans);
   std::ranges::for_each(windows, open);
   body();
-  std::ranges::for_each(windows, close);
+  std::ranges::for_each(windows, close_window);
   windows.clear();
 }
 

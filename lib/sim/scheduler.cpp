@@ -303,7 +303,7 @@ void drop_work(int device) {
           [function = std::move(operation.host_function)] { function(cudaErrorIllegalAddress); });
     }
     line.done = line.started = line.issued;
-    learn({slot, line.issued});
+    learn(Stamp{slot, line.issued});
   }
   state.progress.notify_all();
 }
