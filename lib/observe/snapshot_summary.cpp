@@ -130,8 +130,8 @@ std::vector<std::string> findings(const Snapshot& snapshot,
         percent(split.stranded_bytes), readable(largest_hole));
     const auto most = std::ranges::max_element(groups, {}, &HolderGroup::stranded_bytes);
     if (most != groups.end() && most->stranded_bytes != 0) {
-      text += formatted(" {} strands {} with {} of its own.", name_of(*most),
-                        readable(most->stranded_bytes), readable(most->bytes));
+      text += formatted(" {} strands {} with {} of its own: give it a separate pool.",
+                        name_of(*most), readable(most->stranded_bytes), readable(most->bytes));
     }
     found.push_back(std::move(text));
   }
