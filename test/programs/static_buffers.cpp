@@ -50,5 +50,8 @@ int main(int argc, char** argv) {
   made_in_main.use_on(other);
   wrap_new_memory(count).reset();  // a release that may be running as the process exits
   event = other.record();
-  if (argc > 1 && std::string_view(argv[1]) == "reset") return cudaDeviceReset();
+  if (argc > 1 && std::string_view(argv[1]) == "reset") {
+    drain();
+    return cudaDeviceReset();
+  }
 }
