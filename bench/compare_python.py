@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times the Python package beside PyTorch, safetensors and InstantTensor, and checks its targets.
+"""Times gpubuf beside PyTorch, safetensors and InstantTensor, and checks its targets.
 
 It needs a GPU and PyTorch. Contenders take turns, and each one's bytes are verified. It exits with
 1 if a target is missed or its rival is not installed.
@@ -7,7 +7,11 @@ It needs a GPU and PyTorch. Contenders take turns, and each one's bytes are veri
 
 import argparse
 import importlib.util
+import itertools
+import json
+import os
 import statistics
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -24,6 +28,8 @@ from torch.utils.dlpack import from_dlpack
 import gpubuf
 
 GIB = 1 << 30
+# A loader that takes this many times as long as the fastest of its library has only one round.
+HOPELESS = 3
 Result = TypeVar("Result")
 Tensors = dict[str, torch.Tensor]
 
@@ -105,33 +111,49 @@ def transfers(rounds: int) -> Iterator[Row]:
         yield Row(job, GIB, seconds["gpubuf"], "PyTorch", seconds["PyTorch"], 4)
 
 
-def instant_loaders(model: Path) -> Iterator[tuple[str, Callable[[], Tensors]]]:
-    """The modes of InstantTensor that work on this machine."""
+def instant_loaders(model: Path) -> dict[str, Callable[[], Tensors]]:
+    """The modes of InstantTensor that work on this machine, and could be its best."""
     if importlib.util.find_spec("instanttensor") is None:
-        return
+        return {}
     import instanttensor
 
     def load(backend: instanttensor.Backend) -> Tensors:
         with instanttensor.safe_open(str(model), framework="pt", device=0, backend=backend) as file:
             return dict(file.tensors())
 
-    for backend in instanttensor.Backend:
+    modes = {f"InstantTensor {each.name}": partial(load, each) for each in instanttensor.Backend}
+    seconds = {}
+    for name, mode in modes.items():
         try:
-            load(backend)
+            mode()
+            seconds[name] = timed(mode)[0]
+            print(f"{name}, one round: {model.stat().st_size / seconds[name] / 1e9:.1f} GB/s")
         except (RuntimeError, ValueError) as error:
-            print(f"InstantTensor {backend.name} failed: {error}")
-        else:
-            yield f"InstantTensor {backend.name}", partial(load, backend)
+            print(f"{name} failed: {error}")
+    return {
+        name: modes[name] for name in seconds if seconds[name] < HOPELESS * min(seconds.values())
+    }
 
 
-def loading(model: Path, expected: Tensors, rounds: int) -> Iterator[Row]:
+def time_in_cpp(bench: Path, model: Path) -> float:
+    output = subprocess.run(
+        [bench.resolve(), "--filter", "jobs/safetensors", "--json"],
+        env=os.environ | {"GPUBUF_BENCH_SAFETENSORS": str(model)},
+        check=True,
+        stdout=subprocess.PIPE,
+    ).stdout
+    results = json.loads(output)["rows"][0]["results"]
+    return next(float(each["median"]) for each in results if each["contender"] == "gpubuf")
+
+
+def loading(model: Path, expected: Tensors, rounds: int, bench: Path | None) -> Iterator[Row]:
     def is_right(tensors: Tensors) -> bool:
         right = same(tensors, expected)
         for tensor in tensors.values():  # the next loader may get this memory again
             tensor.reshape(-1).view(torch.uint8).zero_()
         return right
 
-    instant = dict(instant_loaders(model))
+    instant = instant_loaders(model)
     loaders: dict[str, Callable[[], Tensors]] = {
         "gpubuf": lambda: gpubuf.torch.load_file(model, "cuda:0"),
         "safetensors": lambda: safetensors.torch.load_file(model, "cuda:0"),
@@ -140,6 +162,10 @@ def loading(model: Path, expected: Tensors, rounds: int) -> Iterator[Row]:
     best = min(instant, key=lambda name: seconds[name], default="InstantTensor")
     yield Row("load_file", size, seconds["gpubuf"], "safetensors", seconds["safetensors"], 6)
     yield Row("load_file", size, seconds["gpubuf"], best, seconds.get(best), 1.25)
+    if bench is not None:
+        yield Row(
+            "load_safetensors", size, time_in_cpp(bench, model), best, seconds.get(best), 1.25
+        )
 
 
 def first_sleep(model: Path, expected: Tensors) -> Iterator[Row]:
@@ -165,13 +191,13 @@ def first_sleep(model: Path, expected: Tensors) -> Iterator[Row]:
 
 
 def write_model(path: Path) -> None:
-    """Random weights in the shapes of 12 layers of a language model: 4.9 GB."""
-    shapes = {"norm1": (4096,), "norm2": (4096,), "down": (4096, 11008)}
-    shapes |= {name: (4096, 4096) for name in "qkvo"}
-    shapes |= {name: (11008, 4096) for name in ("gate", "up")}
+    """Random weights in the shapes of 32 layers of a language model: 288 tensors, and 3.2 GB."""
+    shapes = {"norm1": (2048,), "norm2": (2048,), "down": (2048, 5504)}
+    shapes |= {name: (2048, 2048) for name in "qkvo"}
+    shapes |= {name: (5504, 2048) for name in ("gate", "up")}
     tensors = {
         f"layers.{layer}.{name}": torch.randn(shape, dtype=torch.bfloat16, device="cuda")
-        for layer in range(12)
+        for layer in range(32)
         for name, shape in shapes.items()
     }
     safetensors.torch.save_file(tensors, path)
@@ -180,6 +206,7 @@ def write_model(path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, help="a safetensors file; by default one is made")
+    parser.add_argument("--bench", type=Path, help="gpubuf-bench, to time the C++ loader too")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     if arguments.rounds < 1:
@@ -193,13 +220,15 @@ def main() -> None:
         if arguments.model is None:
             write_model(model)
         expected = safetensors.torch.load_file(model, "cuda:0")
-        rows = [
-            *first_sleep(model, expected),
-            *transfers(arguments.rounds),
-            *loading(model, expected, arguments.rounds),
-        ]
-    print(*rows, sep="\n")
-    raise SystemExit(0 if all(row.is_met() for row in rows) else 1)
+        all_met = True
+        for row in itertools.chain(
+            first_sleep(model, expected),
+            transfers(arguments.rounds),
+            loading(model, expected, arguments.rounds, arguments.bench),
+        ):
+            print(row, flush=True)
+            all_met &= row.is_met()
+    raise SystemExit(0 if all_met else 1)
 
 
 if __name__ == "__main__":
