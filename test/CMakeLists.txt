@@ -21,34 +21,29 @@ include(structure/toolchain.cmake)
 # GPUBUF_TEST_PYTHON, in the environment of ctest, names a Python that has safetensors and NumPy.
 if(TARGET program-safetensors_tool-sim)
   foreach(runtime sim gpu)
-    set(name "${runtime}: Python's safetensors and gpubuf read each other's files")
-    set(command sh -c [[exec "${GPUBUF_TEST_PYTHON:-python3}" "$@"]] python
+    gpubuf_add_test("Python's safetensors and gpubuf read each other's files" ${runtime}
+      sh -c [[exec "${GPUBUF_TEST_PYTHON:-python3}" "$@"]] python
       "${CMAKE_CURRENT_SOURCE_DIR}/interop/safetensors_test.py"
       $<TARGET_FILE:program-safetensors_tool-${runtime}>)
-    if(runtime STREQUAL "gpu")
-      list(PREPEND command "${CMAKE_CURRENT_SOURCE_DIR}/cmake/with-gpu")
-      set(lock RESOURCE_LOCK gpu)
-    endif()
-    add_test(NAME "${name}" COMMAND ${command})
-    set_tests_properties("${name}" PROPERTIES
-      LABELS ${runtime} TIMEOUT 300 SKIP_RETURN_CODE 77 ${lock})
   endforeach()
 endif()
 
 if(BUILD_SHARED_LIBS)
-  add_test(NAME "sim: the library exports only what the headers need"
-    COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/structure/exports" $<TARGET_FILE:gpubuf_sim>)
-  set_tests_properties("sim: the library exports only what the headers need" PROPERTIES LABELS sim)
+  gpubuf_add_test("the library exports only what the headers need" sim
+    "${CMAKE_CURRENT_SOURCE_DIR}/structure/exports" $<TARGET_FILE:gpubuf_sim>)
 endif()
 
-gpubuf_glob_tests(sources client/*.cpp)
-if(sources)
-  gpubuf_add_program(client ${sources})
-  gpubuf_add_test("the client program runs" sim client-sim)
-  gpubuf_add_test("the client program runs" gpu client-gpu)
+# A client program for each release, and one for what that release has in <gpubuf/sim.hpp>.
+foreach(client client client_0_2)
+  gpubuf_glob_tests(sources ${client}/*.cpp)
+  if(sources)
+    gpubuf_add_program(${client} ${sources})
+    gpubuf_add_test("the ${client} program runs" sim ${client}-sim)
+    gpubuf_add_test("the ${client} program runs" gpu ${client}-gpu)
 
-  add_executable(client-of-the-simulator client/sim/main.cpp)
-  target_link_libraries(client-of-the-simulator PRIVATE gpubuf::sim)
-  add_dependencies(all-sim client-of-the-simulator)
-  gpubuf_add_test("the simulator's client program runs" sim client-of-the-simulator)
-endif()
+    add_executable(${client}-of-the-simulator ${client}/sim/main.cpp)
+    target_link_libraries(${client}-of-the-simulator PRIVATE gpubuf::sim)
+    add_dependencies(all-sim ${client}-of-the-simulator)
+    gpubuf_add_test("the simulator's ${client} program runs" sim ${client}-of-the-simulator)
+  endif()
+endforeach()

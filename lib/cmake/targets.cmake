@@ -32,9 +32,12 @@ function(gpubuf_link_runtimes name)
   add_dependencies(all-sim ${name}-sim)
 endfunction()
 
-# gpubuf_add_test(NAME sim|gpu TARGET [ARGUMENT...]): exit code 77 means skipped.
-function(gpubuf_add_test name runtime target)
-  set(command $<TARGET_FILE:${target}> ${ARGN})
+# gpubuf_add_test(NAME sim|gpu TARGET|PROGRAM [ARGUMENT...]): exit code 77 means skipped.
+function(gpubuf_add_test name runtime program)
+  if(TARGET ${program})
+    set(program $<TARGET_FILE:${program}>)
+  endif()
+  set(command ${program} ${ARGN})
   if(runtime STREQUAL "gpu")
     list(PREPEND command "${gpubuf_SOURCE_DIR}/test/cmake/with-gpu")
     set(lock RESOURCE_LOCK gpu)
