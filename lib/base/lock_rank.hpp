@@ -27,6 +27,7 @@ enum class LockRank : unsigned {
   managed_cache,
   transit,
   pinned_pending,
+  ending_holds,
   use_set,
   default_streams,
   stream_table,

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <utility>
 
+#include "order/fence.hpp"
+
 namespace gpubuf::detail {
 
 /// Such a wait can last as long as the program likes. So together they may have only a part of the
@@ -18,6 +20,10 @@ public:
   ~HeldBytes();
 
   explicit operator bool() const noexcept { return bytes_ != 0; }
+
+  /// Leaves this empty, and its bytes counted until a later call here finds `fence` reached. No
+  /// thread watches the fence meanwhile, since the program may reset the device at any moment.
+  void release_after(FencePtr fence);
 
   [[nodiscard]] static std::size_t allowance() noexcept;
   [[nodiscard]] static std::size_t left() noexcept;

@@ -1,12 +1,10 @@
 #include "transfer/upload_ahead.hpp"
 
 #include <algorithm>
-#include <memory>
 
 #include "base/bytes.hpp"
 #include "cuda/errors.hpp"
 #include "cuda/pointers.hpp"
-#include "order/deferred.hpp"
 #include "staging/held_bytes.hpp"
 #include "staging/ring.hpp"
 #include "staging/staging_memory.hpp"
@@ -48,9 +46,8 @@ bool should_upload_ahead(std::span<const CopyPiece> segments, std::size_t bytes,
 bool upload_ahead(Cargo& cargo, std::size_t bytes, std::size_t other_bytes,
                   const ActiveStream& stream) {
   // The spare part is for transfers, which would have to block without it.
-  const auto held = std::make_shared<HeldBytes>(round_up(bytes, small_page_bytes) + other_bytes,
-                                                HeldBytes::allowance() / 8);
-  if (!*held) return false;
+  HeldBytes held(round_up(bytes, small_page_bytes) + other_bytes, HeldBytes::allowance() / 8);
+  if (!held) return false;
   StagingLease lease(bytes, stream);
   if (!lease) return false;
   {
@@ -64,7 +61,7 @@ bool upload_ahead(Cargo& cargo, std::size_t bytes, std::size_t other_bytes,
   }
   const FencePtr done = stream.record();
   lease.done_after(done);
-  defer({{done}, {}}, [held] {});
+  held.release_after(done);
   return true;
 }
 

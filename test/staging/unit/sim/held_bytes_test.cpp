@@ -1,0 +1,64 @@
+// Staging memory that short uploads hold while they wait for their stream.
+#include "staging/held_bytes.hpp"
+
+#include <catch2/catch_test_macros.hpp>
+#include <chrono>
+#include <deque>
+#include <gpubuf/gpubuf.hpp>
+#include <gpubuf/sim.hpp>
+#include <thread>
+#include <vector>
+
+#include "support/data.hpp"
+#include "support/hold.hpp"
+#include "support/runtime.hpp"
+#include "support/staging.hpp"
+
+namespace gpubuf::test {
+namespace {
+
+using detail::HeldBytes;
+
+// Such a call could fall into a cudaDeviceReset that follows the upload.
+TEST_CASE("an upload behind a busy stream makes no other thread call CUDA") {
+  skip_without_workers();
+  const FreshStaging staging;
+  const Stream stream = Stream::create();
+  const auto values = pattern<std::byte>(mib);
+  DeviceBuffer<std::byte> device(mib, stream);
+  const auto calls_elsewhere = [] { return sim::call_count() - sim::this_thread_call_count(); };
+
+  const Hold hold(stream);
+  const std::uint64_t before = calls_elsewhere();
+  copy_async(values, device, stream);
+  REQUIRE(HeldBytes::left() == HeldBytes::allowance() - mib);
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  CHECK(calls_elsewhere() == before);
+}
+
+TEST_CASE("uploads that have run give back what they held, however many streams are still busy") {
+  skip_without_workers();
+  constexpr std::size_t busy_streams = 20;
+  const FreshStaging staging({.max_bytes = 64 * mib});
+  const auto values = pattern<std::byte>(mib);
+  std::deque<Hold> holds;
+  std::vector<DeviceBuffer<std::byte>> buffers;
+  for (std::size_t i = 0; i < 2 * busy_streams; ++i) buffers.emplace_back(mib, Stream::create());
+  for (DeviceBuffer<std::byte>& buffer : buffers) {
+    holds.emplace_back(buffer.stream());
+    copy_async(values, buffer, buffer.stream());
+  }
+  const std::size_t wanted = HeldBytes::allowance() - busy_streams * mib;
+  CHECK_FALSE(HeldBytes(wanted, 0));
+
+  for (std::size_t i = 0; i < buffers.size(); i += 2) {
+    holds[i].release();
+    REQUIRE_CUDA(cudaStreamSynchronize(buffers[i].stream()));
+  }
+  CHECK(HeldBytes(wanted, 0));
+  CHECK_FALSE(HeldBytes(wanted + 1, 0));
+  CHECK_FALSE(holds.back().timed_out());
+}
+
+}  // namespace
+}  // namespace gpubuf::test
