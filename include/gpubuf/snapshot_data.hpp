@@ -85,6 +85,8 @@ struct Snapshot {
 
   std::vector<Event> history;        ///< the oldest first; empty without GPUBUF_DEBUG=history
   std::uint64_t dropped_events = 0;  ///< older ones, which the history had no room for
+
+  std::size_t refused_bytes = 0;  ///< the request of the pool's latest OutOfMemory; 0 if none
 };
 
 /// The "version" in to_json's text. It goes up when a field is removed or changes its meaning.

@@ -14,6 +14,7 @@
 #endif
 
 #include <concepts>
+#include <cstddef>
 #include <string>
 #include <string_view>
 
@@ -35,6 +36,9 @@ std::string formatted(fmt::format_string<const Arguments&...> pattern,
   return format_erased(pattern.get(), fmt::make_format_args(arguments...));
 #endif
 }
+
+/// Such as "1.5 MiB".
+std::string readable_size(std::size_t bytes);
 
 /// Lets a handle or a typed pointer be printed.
 inline const void* printable(const void* pointer) noexcept { return pointer; }

@@ -29,6 +29,9 @@ public:
   /// Returns the previous one, which calls in progress go on with.
   OutOfMemoryHandler set(OutOfMemoryHandler handler);
 
+  /// The request of the latest OutOfMemory that `retrying` has thrown; 0 if there was none.
+  [[nodiscard]] std::size_t refused_bytes() const noexcept { return refused_bytes_.load(); }
+
   /// Repeats `attempt` while it throws OutOfMemory and the handler returns true, and then throws
   /// through throw_explained. A failed attempt must have changed nothing. Call it outside a
   /// CallScope. Under a lock it only makes the attempt.
@@ -48,12 +51,14 @@ public:
         const bool other_is_in_handler = calls_.load() != 0;
         if (rescues_.load() != rescues) continue;
         if (other_is_in_handler && !std::exchange(has_looked_again, true)) continue;
+        refused_bytes_.store(error.requested_bytes());
         Snapshot snapshot;
         try {
           snapshot = take_snapshot();
         } catch (const std::bad_alloc&) {
           throw error;
         }
+        snapshot.refused_bytes = error.requested_bytes();  // not that of another thread
         throw_explained(error, snapshot);
       }
     }
@@ -67,6 +72,7 @@ private:
   std::shared_ptr<const OutOfMemoryHandler> handler_;
   std::atomic<unsigned> calls_{0};         // of the handler, in progress
   std::atomic<std::uint64_t> rescues_{0};  // how often the handler has returned true
+  std::atomic<std::size_t> refused_bytes_{0};
 };
 
 }  // namespace gpubuf::detail

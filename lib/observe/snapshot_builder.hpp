@@ -35,6 +35,8 @@ public:
     reported_.push_back({address, size, state});
   }
 
+  void set_refused_bytes(std::size_t bytes) noexcept { snapshot_.refused_bytes = bytes; }
+
   /// `stats` may be from a moment earlier or later: its live bytes and blocks, its frees and,
   /// unless the pool is asleep, its reserved and graphs' bytes are replaced by those of the
   /// instant.

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/text.hpp"
-#include "observe/snapshot_summary.hpp"
+#include "observe/findings.hpp"
 #include "observe/user_text.hpp"
 
 namespace gpubuf {
@@ -88,7 +88,8 @@ void append_json(std::string& json, const Snapshot& snapshot) {
                  return formatted("[{},{},{},{},{},{}]", event.time_ns, event.address, event.bytes,
                                   event.stream, event.label, event.is_free);
                });
-  json += formatted(",\n\"dropped_events\": {}}}\n", snapshot.dropped_events);
+  json += formatted(",\n\"dropped_events\": {}, \"refused_bytes\": {}}}\n", snapshot.dropped_events,
+                    snapshot.refused_bytes);
 }
 
 }  // namespace
@@ -104,11 +105,11 @@ std::string to_html(const Snapshot& snapshot) {
   const HolderGroups holders = group_holders(snapshot);
   std::string page = page_before_data;
   page += '{';
-  append_array(page, "findings", findings(snapshot, holders.groups), in_quotes);
+  append_array(page, "findings", findings(snapshot, holders), in_quotes);
   page += ",\n";
   append_array(page, "groups", holders.groups, [](const HolderGroup& group) {
-    return formatted(R"({{"name":{},"labels":{},"bytes":{},"blocks":{},"stranded":{}}})",
-                     in_quotes(group.name), group.labels, group.bytes, group.blocks,
+    return formatted(R"({{"name":{},"labels":{},"bytes":{},"size":{},"blocks":{},"stranded":{}}})",
+                     in_quotes(group.name), group.labels, group.bytes, group.size(), group.blocks,
                      group.stranded_bytes);
   });
   page += ",\n";

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
 #include "lifetime/retirement.hpp"
+#include "observe/findings.hpp"
 #include "observe/hooks.hpp"
 
 namespace gpubuf::detail {
@@ -141,12 +142,21 @@ void PinnedPoolState::throw_out_of_memory(const PinnedRequest& request) {
   const std::size_t live = shards_.totals().live_bytes;
   const std::size_t reserved = regions_.reserved();
   const std::size_t left = settings_.max_bytes - live;
-  const char* const cause =
-      request.room() > left ? ""
-      : request.room() <= settings_.max_bytes - reserved
-          ? "; the system has no more to pin"
-          : "; it would fit but for fragmentation, or a graph: the rest lies in "
-            "regions that are still in use";
+  std::size_t unused = 0;
+  std::size_t in_graphs = 0;
+  for (PinnedShard& shard : shards_.in_use()) {
+    unused += shard.free_bytes();
+    in_graphs += shard.graph_bytes();
+  }
+  std::string cause;
+  if (request.room() <= settings_.max_bytes - reserved) {
+    cause = "; the system has no more to pin";
+  } else if (request.room() <= left) {
+    cause =
+        request.room() + in_graphs > left
+            ? formatted("; graphs hold {} bytes", in_graphs)
+            : why_it_does_not_fit(request.room(), excess(reserved, unused), settings_.max_bytes);
+  }
   throw OutOfMemory(
       request.bytes,
       formatted("gpubuf: out of pinned memory: requested {} bytes ({} rounded), with {} "
@@ -219,6 +229,7 @@ Snapshot PinnedPoolState::snapshot() {
   const PoolStats before = stats();
   SnapshotBuilder builder(-1, history_);
   builder.expect_blocks(before.live_blocks);
+  builder.set_refused_bytes(out_of_memory_.refused_bytes());
   RegionIndex::instance().with_regions_of(*this, [&](const std::vector<PinnedRegion>& regions) {
     for (const PinnedRegion& region : regions) builder.add_page(region.address(), region.size());
     shards_.report(builder);

@@ -237,6 +237,13 @@ std::size_t PinnedShard::graph_bytes() noexcept {
   return bytes;
 }
 
+std::size_t PinnedShard::free_bytes() noexcept {
+  const std::lock_guard lock(lock_);
+  std::size_t bytes = 0;
+  for (const auto& heap : heaps_) bytes += heap ? heap->free_bytes() : 0;
+  return bytes;
+}
+
 std::size_t PinnedShard::largest_free() noexcept {
   const std::lock_guard lock(lock_);
   std::size_t largest = 0;

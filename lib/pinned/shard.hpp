@@ -97,6 +97,7 @@ public:
   /// the peak to that, or sets it if `resets`, and shares the allowances out again.
   static void raise_peak(std::span<PinnedShard> shards, PoolStats& totals, bool resets) noexcept;
   [[nodiscard]] std::size_t largest_free() noexcept;
+  [[nodiscard]] std::size_t free_bytes() noexcept;
   [[nodiscard]] std::size_t graph_bytes() noexcept;
   static void report(std::span<PinnedShard> shards, SnapshotBuilder& builder);
 

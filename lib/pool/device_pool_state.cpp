@@ -419,6 +419,7 @@ Snapshot DevicePoolState::snapshot() {
   const PoolStats before = stats();
   SnapshotBuilder builder(context_.device(), history_);
   builder.expect_blocks(before.live_blocks);
+  builder.set_refused_bytes(out_of_memory_.refused_bytes());
   space_.idle.for_each([&](const heap::Block& range) {
     builder.add_free(range.address, range.size, Snapshot::State::idle);
   });

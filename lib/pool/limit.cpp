@@ -3,6 +3,7 @@
 #include <string>
 
 #include "base/text.hpp"
+#include "observe/findings.hpp"
 
 namespace gpubuf::detail {
 
@@ -96,10 +97,7 @@ void Limit::throw_out_of_memory(std::size_t bytes, Shortage shortage) const {
   } else if (in_graphs != 0 && bytes + live + in_graphs > bound) {
     cause = formatted("; graphs hold {} bytes", in_graphs);
   } else if (bytes + live <= bound && reserved > live) {
-    cause = formatted(
-        "; it would fit but for fragmentation: {} bytes lie unused in pages that also hold live "
-        "blocks",
-        reserved - live);
+    cause = why_it_does_not_fit(bytes, excess(reserved, space_.free_bytes()), bound);
   }
   throw OutOfMemory(
       bytes,

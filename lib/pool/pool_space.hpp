@@ -21,6 +21,14 @@ struct PoolSpace {
         transit(idle),
         holdings(arenas) {}
 
+  /// All that lies in no block and with no holder. Not of one instant, if other threads are at
+  /// work.
+  [[nodiscard]] std::size_t free_bytes() const noexcept {
+    std::size_t bytes = idle.bytes() + transit.bytes();
+    arenas.for_each([&](const Arena& arena) { bytes += arena.counts().free_bytes; });
+    return bytes;
+  }
+
   /// Aborts unless the invariants of each part hold. Other threads may be at work.
   void validate() const noexcept {
     arenas.for_each([&](const Arena& arena) { arena.validate(pages); });

@@ -187,6 +187,7 @@ void use_snapshots(const Stream& s) {
   const std::string json = to_json(now), html = to_html(now);
   EXPECT(json.find("kv cache") != json.npos && html.find("kv cache") != html.npos);
   static_assert(snapshot_json_version >= 1);
+  EXPECT(now.refused_bytes == 0);
 }
 
 void use_handlers(const Stream& s) {

@@ -305,6 +305,58 @@ TEMPLATE_LIST_TEST_CASE("the message of a leaking pool names the leak", "", Pool
   CHECK_THAT(message, !Mentions("Fragmentation"));
 }
 
+TEMPLATE_LIST_TEST_CASE("a full pool's last holes are not given as the cause", "", PoolKinds) {
+  const TestType kind(32 * mib);
+  std::vector<typename TestType::Buffer> kept(64);
+  for (auto& buffer : kept) buffer = kind.make(512 * kib);
+  for (std::size_t i = 0; i < kept.size(); i += 8) kept[i].reset();
+  CHECK(snapshot(kind.pool).refused_bytes == 0);
+  CHECK_REFUSED(OutOfMemory,
+                Mentions("it is 88% full, and minor fragmentation", 4 * mib, "The pool is full") &&
+                    !Mentions("would fit"),
+                kind.make(2 * mib));
+  CHECK(snapshot(kind.pool).refused_bytes == 2 * mib);
+  CHECK_REFUSED(OutOfMemory, Mentions("33.0 MiB is larger than the limit") && !Mentions("is full"),
+                kind.make(33 * mib));
+}
+
+TEMPLATE_LIST_TEST_CASE("a leak of tiny blocks counts with its rounding", "", PoolKinds) {
+  const TestType kind(4 * mib);
+  std::vector<typename TestType::Buffer> kept;
+  std::optional<Label> label(std::in_place, "weights");
+  kept.push_back(kind.make(100 * kib));
+  label.emplace("flags");
+  const std::string message = message_of<OutOfMemory>([&] {
+    while (true) kept.push_back(kind.make(1));
+  });
+  CHECK_THAT(message, Mentions("with their rounding", "largest holders:\n    \"flags\"",
+                               "3.9 MiB with rounding", "\"flags\" holds 98%"));
+  CHECK_THAT(message, !Mentions("ragmentation"));
+}
+
+TEMPLATE_LIST_TEST_CASE(
+    "a small leak is named beside a larger holder, and a history tells them apart", "", PoolKinds) {
+  const bool has_history = GENERATE(false, true);
+  const Debugging debugging({.history = has_history});
+  const TestType kind(32 * mib);
+  std::vector<typename TestType::Buffer> kept(56);
+  std::optional<Label> label(std::in_place, "weights");
+  for (auto& buffer : kept) buffer = kind.make(512 * kib);
+  label.emplace("masks");
+  const std::string message = message_of<OutOfMemory>([&] {
+    while (true) {
+      kind.make(64 * kib).reset();
+      kept.push_back(kind.make(32 * kib));
+    }
+  });
+  CHECK_THAT(message, Mentions("\"masks\" holds 12%"));
+  if (has_history) {
+    CHECK_THAT(message, Mentions("all through the history") && !Mentions("\"weights\" holds"));
+  } else {
+    CHECK_THAT(message, Mentions("\"weights\" holds 88%", "GPUBUF_DEBUG=history"));
+  }
+}
+
 TEMPLATE_LIST_TEST_CASE("the first OutOfMemory that is thrown writes the snapshot file", "",
                         PoolKinds) {
   const TestType kind(32 * mib);

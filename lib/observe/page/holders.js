@@ -9,6 +9,8 @@
     `${readable(stats.reserved_bytes)} reserved`,
     stats.max_bytes === null ? "no limit" : `limit ${readable(stats.max_bytes)}`,
     `largest free block ${readable(stats.largest_free_block)}`,
+    ...(snapshot.refused_bytes > 0 ?
+      [`last ran out on a request of ${readable(snapshot.refused_bytes)}`] : []),
   ].join(" · ");
   byId("findings").append(...findings.map((finding) => element("li", finding)));
 
@@ -35,7 +37,7 @@
     const group = groups[index];
     const name = element("td", swatch(colours[inkOfGroup(index)]), nameOf(group.name));
     if (group.labels > 1) name.append(` (${count(group.labels)} labels)`);
-    const share = `${(100 * group.bytes / (reserved || 1)).toFixed(1)}%`;
+    const share = `${(100 * group.size / (reserved || 1)).toFixed(1)}%`;
     const cells = [readable(group.bytes), share, count(group.blocks), readable(group.stranded)];
     const change = changes.get(index) ?? 0;
     if (hasHistory) cells.push(["−", "", "+"][Math.sign(change) + 1] + readable(Math.abs(change)));

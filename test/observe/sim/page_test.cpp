@@ -67,12 +67,14 @@ TEMPLATE_LIST_TEST_CASE("the page of a fragmented pool shows the holes and who m
   require_chromium();
   const TestType kind(32 * mib);
   const auto kept = fragment(kind);
+  CHECK_THROWS_AS(kind.make(8 * mib), OutOfMemory);
   CHECK_THAT(seen_on(snapshot(kind.pool), R"(
                say("mostly holes", share(map, stranded) > 0.8);
                say("blocks show", share(map, firstHolder) > 0);
                say("hole", hover(map, 20, 5));)"),
              Mentions("Fragmentation", "\"tokens\" strands", "tokens\t1.9 MiB", "no history",
-                      "mostly holes=true", "blocks show=true", "hole=Free: stranded"));
+                      "ran out on a request of 8.0 MiB", "mostly holes=true", "blocks show=true",
+                      "hole=Free: stranded"));
 }
 
 TEMPLATE_LIST_TEST_CASE("the page of a leaking pool shows who grows", "", PoolKinds) {

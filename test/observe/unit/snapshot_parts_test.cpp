@@ -146,7 +146,7 @@ TEST_CASE("the JSON is as documented, and stranded bytes are shared by size") {
         R"("free_ranges": {"columns": ["address", "size", "state"], )"
         R"("rows": [[1040,60,"stranded"],[1100,50,"waiting"],[1150,50,"idle"]]},)"
         R"("history": {"columns": ["time_ns", "address", "bytes", "stream", "label", "is_free"], )"
-        R"("rows": [[-9,1000,25,7,1,false]]},"dropped_events": 0})");
+        R"("rows": [[-9,1000,25,7,1,false]]},"dropped_events": 0, "refused_bytes": 0})");
 }
 
 TEST_CASE("any bytes are quoted as valid UTF-8 with no control character or tag") {
