@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
+#include <numeric>
 
 #include "base/bytes.hpp"
 #include "base/text.hpp"
@@ -49,7 +51,7 @@ std::string fragmentation(const Snapshot& snapshot, const std::vector<HolderGrou
       pool.percent(stranded), readable_size(largest_hole));
   const auto most = std::ranges::max_element(groups, {}, &HolderGroup::stranded_bytes);
   if (most != groups.end() && most->stranded_bytes != 0) {
-    text += formatted(" {} strands {} with {} of its own: give it a separate pool.", name_of(*most),
+    text += formatted(" {} strands {} around its own {}: give it a separate pool.", name_of(*most),
                       readable_size(most->stranded_bytes), readable_size(most->bytes));
   }
   return text;
@@ -75,13 +77,17 @@ std::vector<std::size_t> steady_gains(const Snapshot& snapshot, const HolderGrou
 }
 
 /// The holders that may leak: those that the history shows to grow, or else those in many blocks
-/// and of `least_bytes` or more.
+/// and of `least_bytes` or more. A leak shows in the number of blocks, so that is their order.
 void add_suspects(const Snapshot& snapshot, const HolderGroups& holders, Whole pool,
                   std::size_t least_bytes, std::vector<std::string>& found) {
   const std::vector<std::size_t> gains = steady_gains(snapshot, holders);
   std::vector<std::string> growing;
   std::vector<std::string> large;
-  for (std::size_t i = 0; i < holders.groups.size(); ++i) {
+  std::vector<std::size_t> order(holders.groups.size());
+  std::iota(order.begin(), order.end(), 0U);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](std::size_t i) { return holders.groups[i].blocks; });
+  for (const std::size_t i : order) {
     const HolderGroup& group = holders.groups[i];
     const bool grows =
         gains[i] >= many_blocks && group.size() + group.stranded_bytes >= pool.bytes / suspect_part;
@@ -143,7 +149,7 @@ std::string why_it_does_not_fit(std::size_t request, std::size_t taken, std::siz
   // Some of a pool's last bytes always lie in holes, and that is not what has filled it.
   if (const Whole pool{bound}; pool.is_filled_by(taken)) {
     return formatted(
-        "; it is {}% full, and minor fragmentation keeps the request out of the last {} bytes",
+        "; the pool is {}% full, and minor fragmentation splits the {} bytes that are left",
         pool.percent(taken), left);
   }
   return formatted(

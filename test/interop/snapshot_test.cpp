@@ -290,7 +290,7 @@ TEMPLATE_LIST_TEST_CASE("the message of a fragmented pool names who strands it",
   const TestType kind(32 * mib);
   const auto kept = fragment(kind);
   const std::string message = message_of<OutOfMemory>([&] { return kind.make(8 * mib); });
-  CHECK_THAT(message, Mentions("Fragmentation: 9", "\"tokens\" strands", "1.9 MiB of its own"));
+  CHECK_THAT(message, Mentions("Fragmentation: 9", "\"tokens\" strands", "its own 1.9 MiB"));
   CHECK_THAT(message, !Mentions("leak"));
 }
 
@@ -311,10 +311,11 @@ TEMPLATE_LIST_TEST_CASE("a full pool's last holes are not given as the cause", "
   for (auto& buffer : kept) buffer = kind.make(512 * kib);
   for (std::size_t i = 0; i < kept.size(); i += 8) kept[i].reset();
   CHECK(snapshot(kind.pool).refused_bytes == 0);
-  CHECK_REFUSED(OutOfMemory,
-                Mentions("it is 88% full, and minor fragmentation", 4 * mib, "The pool is full") &&
-                    !Mentions("would fit"),
-                kind.make(2 * mib));
+  CHECK_REFUSED(
+      OutOfMemory,
+      Mentions("pool is 88% full, and minor fragmentation", 4 * mib, "The pool is full") &&
+          !Mentions("would fit"),
+      kind.make(2 * mib));
   CHECK(snapshot(kind.pool).refused_bytes == 2 * mib);
   CHECK_REFUSED(OutOfMemory, Mentions("33.0 MiB is larger than the limit") && !Mentions("is full"),
                 kind.make(33 * mib));
@@ -354,6 +355,7 @@ TEMPLATE_LIST_TEST_CASE(
     CHECK_THAT(message, Mentions("all through the history") && !Mentions("\"weights\" holds"));
   } else {
     CHECK_THAT(message, Mentions("\"weights\" holds 88%", "GPUBUF_DEBUG=history"));
+    CHECK(message.find("\"masks\" holds") < message.find("\"weights\" holds"));
   }
 }
 

@@ -99,7 +99,7 @@
     Object.assign(byId("pan"), { max: lastRow, value: firstRow, hidden: lastRow === 0 });
     byId("zoom-out").disabled = byId("zoom-reset").disabled = rowBytes === wholeRowBytes;
     byId("scale").textContent = pages.length === 0 ? "The pool has none." :
-      `${counted(pages.length, "page")}, each from a dark line; ${readable(rowBytes)} a row. ` +
+      `${counted(pages.length, "page")}, between dark lines; ${readable(rowBytes)} a row. ` +
       "Hover for details, click to zoom.";
   };
 
