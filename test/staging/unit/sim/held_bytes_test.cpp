@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "order/active_stream.hpp"
 #include "support/data.hpp"
 #include "support/hold.hpp"
 #include "support/runtime.hpp"
@@ -37,23 +38,24 @@ TEST_CASE("an upload behind a busy stream makes no other thread call CUDA") {
 }
 
 TEST_CASE("uploads that have run give back what they held, however many streams are still busy") {
-  skip_without_workers();
   constexpr std::size_t busy_streams = 20;
   const FreshStaging staging({.max_bytes = 64 * mib});
-  const auto values = pattern<std::byte>(mib);
+  std::vector<Stream> streams;
   std::deque<Hold> holds;
-  std::vector<DeviceBuffer<std::byte>> buffers;
-  for (std::size_t i = 0; i < 2 * busy_streams; ++i) buffers.emplace_back(mib, Stream::create());
-  for (DeviceBuffer<std::byte>& buffer : buffers) {
-    holds.emplace_back(buffer.stream());
-    copy_async(values, buffer, buffer.stream());
+  while (streams.size() < 2 * busy_streams) {
+    holds.emplace_back(streams.emplace_back(Stream::create()));
+    // Not through copy_async, which leaves the copy to CUDA while the CPUs are busy.
+    const detail::StreamScope scope(streams.back());
+    HeldBytes held(mib, 0);
+    REQUIRE(held);
+    held.release_after(scope.stream().record());
   }
   const std::size_t wanted = HeldBytes::allowance() - busy_streams * mib;
   CHECK_FALSE(HeldBytes(wanted, 0));
 
-  for (std::size_t i = 0; i < buffers.size(); i += 2) {
+  for (std::size_t i = 0; i < streams.size(); i += 2) {
     holds[i].release();
-    REQUIRE_CUDA(cudaStreamSynchronize(buffers[i].stream()));
+    REQUIRE_CUDA(cudaStreamSynchronize(streams[i]));
   }
   CHECK(HeldBytes(wanted, 0));
   CHECK_FALSE(HeldBytes(wanted + 1, 0));
