@@ -80,6 +80,9 @@ bool RegionSet::adopt_unused(PinnedShard& own, const PinnedRequest& request) {
 // sizes may follow, and the new one is twice that: each would otherwise leave a region behind.
 std::size_t RegionSet::size_for(std::size_t room) {
   std::size_t bytes = std::max(room, settings_.region_bytes);
+  const std::size_t twice = 2 * settings_.region_bytes;
+  const std::size_t left = settings_.max_bytes - reserved();
+  if (reserved() != 0 && twice <= left && left < bytes + twice) bytes = std::max(bytes, twice);
   if (room < mib) bytes = std::max(bytes, std::min(reserved() / 8, largest_shared_region));
   for (const auto& [address, held] : regions_) {
     const std::size_t size = held.region.size();

@@ -17,7 +17,8 @@ namespace gpubuf::detail {
 struct PinnedSettings {
   std::size_t max_bytes;
   bool inherit_on_fork;
-  /// If not 0, regions have this size at least, and all are shared by blocks of every size.
+  /// If not 0, regions have this size at least, and all are shared by blocks of every size. They
+  /// are never unpinned, so one of twice the size is made before the limit rules that out.
   std::size_t region_bytes = 0;
 
   [[nodiscard]] Tiers tiers_for(std::size_t bytes) const noexcept {

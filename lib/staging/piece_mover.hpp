@@ -31,7 +31,7 @@ public:
   [[nodiscard]] std::size_t poll();
 
 private:
-  static constexpr std::size_t most_slots = largest_ring / smallest_piece;
+  static constexpr std::size_t most_slots = staging_region / smallest_piece;
 
   void run(std::size_t piece) noexcept override;
 

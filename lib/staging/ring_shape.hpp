@@ -9,7 +9,8 @@
 
 namespace gpubuf::detail {
 
-inline constexpr std::size_t largest_ring = 32 * mib;
+/// What staging pins at a time. A long ring is twice this.
+inline constexpr std::size_t staging_region = 32 * mib;
 /// The least that a worker takes at a time, and the unit of everything that is queued.
 inline constexpr std::size_t smallest_piece = 32 * kib;
 inline constexpr std::size_t smallest_ring = 4 * smallest_piece;

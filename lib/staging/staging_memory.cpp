@@ -10,10 +10,14 @@
 #include "base/workers.hpp"
 #include "cuda/errors.hpp"
 #include "staging/ring_shape.hpp"
+#include "staging/tuning.hpp"
 
 namespace gpubuf {
 namespace detail {
 namespace {
+
+static_assert(tuning::direct_read.ring <= 2 * staging_region &&
+              tuning::long_queued_ring <= 2 * staging_region);
 
 struct Settings {
   Mutex<LockRank::staging_settings> mutex;
@@ -28,7 +32,7 @@ std::shared_ptr<PinnedPoolState> staging_pool() {
   const std::lock_guard lock(settings.mutex);
   if (!settings.pool && limit.load() != 0) {
     settings.pool = PinnedPoolState::create(
-        {.max_bytes = limit.load(), .inherit_on_fork = false, .region_bytes = largest_ring});
+        {.max_bytes = limit.load(), .inherit_on_fork = false, .region_bytes = staging_region});
   }
   return settings.pool;
 }
