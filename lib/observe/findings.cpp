@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 
+#include "base/assert.hpp"
 #include "base/bytes.hpp"
 #include "base/text.hpp"
 
