@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <gpubuf/detail/checks.hpp>
 #include <stdexcept>
 

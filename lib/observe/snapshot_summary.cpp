@@ -34,14 +34,13 @@ std::string summary(const Snapshot& snapshot) {
       readable_size(split.idle_bytes), readable_size(split.stranded_bytes));
 
   const HolderGroups holders = group_holders(snapshot);
-  std::vector<HolderGroup> groups = holders.groups;
-  std::erase_if(groups, [](const HolderGroup& group) { return group.blocks == 0; });
+  const std::span groups(holders.groups.begin(),
+                         std::ranges::find(holders.groups, 0U, &HolderGroup::blocks));
   if (!groups.empty()) text += "\n  largest holders:";
   const std::size_t listed = std::min(groups.size(), listed_holders);
-  for (const HolderGroup& group : std::span(groups).first(listed))
-    text += holder_line(group, name_of(group));
+  for (const HolderGroup& group : groups.first(listed)) text += holder_line(group, name_of(group));
   HolderGroup rest;
-  for (const HolderGroup& group : std::span(groups).subspan(listed)) {
+  for (const HolderGroup& group : groups.subspan(listed)) {
     rest.labels += group.labels;
     rest.bytes += group.bytes;
     rest.rounding += group.rounding;

@@ -139,22 +139,19 @@ PoolBlock& PinnedPoolState::take_or_wait(const PinnedRequest& request) {
 }
 
 void PinnedPoolState::throw_out_of_memory(const PinnedRequest& request) {
-  const std::size_t live = shards_.totals().live_bytes;
-  const std::size_t reserved = regions_.reserved();
+  const PoolStats now = stats();
+  const std::size_t live = now.live_bytes;
+  const std::size_t reserved = now.reserved_bytes;
   const std::size_t left = settings_.max_bytes - live;
   std::size_t unused = 0;
-  std::size_t in_graphs = 0;
-  for (PinnedShard& shard : shards_.in_use()) {
-    unused += shard.free_bytes();
-    in_graphs += shard.graph_bytes();
-  }
+  for (PinnedShard& shard : shards_.in_use()) unused += shard.free_bytes();
   std::string cause;
   if (request.room() <= settings_.max_bytes - reserved) {
     cause = "; the system has no more to pin";
   } else if (request.room() <= left) {
     cause =
-        request.room() + in_graphs > left
-            ? formatted("; graphs hold {} bytes", in_graphs)
+        request.room() + now.graph_bytes > left
+            ? formatted("; graphs hold {} bytes", now.graph_bytes)
             : why_it_does_not_fit(request.room(), excess(reserved, unused), settings_.max_bytes);
   }
   throw OutOfMemory(
