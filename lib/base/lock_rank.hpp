@@ -26,6 +26,7 @@ enum class LockRank : unsigned {
   capture_order,
   managed_cache,
   transit,
+  former_mappings,
   pinned_pending,
   ending_holds,
   use_set,

@@ -79,6 +79,7 @@ public:
   }
 
   void release(Page page) noexcept override {
+    former_.unmap_unused();
     if (page.range.size > usual_page_bytes && !page.claim) ++coarse_pages_left_;
     const bool is_unmapped = page.memory.size() == 0 || unmap(page.range);
     if (is_unmapped && !page.claim) addresses_.give_back(page.range);
@@ -88,6 +89,7 @@ private:
   enum class Rdma { untried, on, off };
 
   [[nodiscard]] AddressSpace& addresses() noexcept override { return addresses_; }
+  [[nodiscard]] FormerMappings& former_mappings() noexcept override { return former_; }
   [[nodiscard]] std::size_t most_bytes() const noexcept override { return limit_; }
 
   [[nodiscard]] bool unmap(const heap::Range& range) noexcept override {
@@ -101,6 +103,7 @@ private:
   }
 
   void put_to_sleep(Page& page) noexcept override {
+    former_.unmap_unused();
     if (page.memory.size() != 0 && unmap(page.range)) page.memory = {};
   }
 
@@ -217,6 +220,7 @@ private:
   std::atomic<int> coarse_pages_left_;
   std::atomic<Rdma> rdma_;
   AddressSpace addresses_;
+  FormerMappings former_{*this};  // last, since it uses the rest as it ends
 };
 
 }  // namespace

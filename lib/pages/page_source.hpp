@@ -11,6 +11,7 @@
 #include "cuda/context.hpp"
 #include "heap/bundle.hpp"
 #include "pages/address_space.hpp"
+#include "pages/former_mappings.hpp"
 #include "pages/physical_page.hpp"
 
 namespace gpubuf::detail {
@@ -73,6 +74,7 @@ public:
 class PageMapper {
 public:
   [[nodiscard]] virtual AddressSpace& addresses() noexcept = 0;
+  [[nodiscard]] virtual FormerMappings& former_mappings() noexcept = 0;
   /// The most that the pool could ever have mapped.
   [[nodiscard]] virtual std::size_t most_bytes() const noexcept = 0;
 

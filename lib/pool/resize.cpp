@@ -70,8 +70,8 @@ void copy_edge(std::uintptr_t to, std::uintptr_t from, std::size_t bytes, cudaSt
         "cudaMemcpyAsync", bytes);
 }
 
-// The pages that are the block's alone are mapped at new addresses, and at the old ones until the
-// work on them has run. Its *edges*, which lie in pages that it shares, are copied.
+// The pages that are the block's alone are mapped at new addresses, and stay at the old ones for
+// the work that is queued. Its *edges*, which lie in pages that it shares, are copied.
 PoolBlock* move_block(DevicePoolState& pool, PoolBlock& block, const Request& request,
                       const ActiveStream& stream) {
   PoolSpace& space = pool.space();
@@ -83,6 +83,7 @@ PoolBlock* move_block(DevicePoolState& pool, PoolBlock& block, const Request& re
   const std::size_t head = old.address - block.address;
   const std::size_t tail = block.end() - old.end();
 
+  mapper.former_mappings().unmap_unused();
   const std::size_t span = request.size + 4 * largest_page_bytes;  // pages overshoot at both ends
   const auto addresses = mapper.addresses().take(0, round_up(span, space.pages.source().unit()));
   if (!addresses) return nullptr;
@@ -100,12 +101,12 @@ PoolBlock* move_block(DevicePoolState& pool, PoolBlock& block, const Request& re
         heap::Range{block.address, head, old.region}, heap::Range{old.end(), tail, old.region}}) {
     if (range.size != 0) freed.merge(heap::Bundle(range, pool_blocks()));
   }
-  Prerequisites copied;
+  FencePtr copied;
   PoolBlock* moved = nullptr;
   try {
     copy_edge(address, block.address, head, stream.handle());
     copy_edge(site.alias().end(), old.end(), tail, stream.handle());
-    copied.fences.push_back(stream.record());
+    copied = stream.record();
     const LabelReader keeps_its_label;
     moved =
         &block.arena->replace(block, *stream.state().life(), request, std::move(taken),
@@ -115,12 +116,7 @@ PoolBlock* move_block(DevicePoolState& pool, PoolBlock& block, const Request& re
     throw;
   }
   site.keep();
-  retry_or_report([&] {
-    defer(std::move(copied), [&pool, &mapper, old, handle = pool.handle()] {
-      const LivingScope scope(pool.context());
-      if (mapper.unmap(old)) mapper.addresses().give_back(old);
-    });
-  });
+  retry_or_report([&] { mapper.former_mappings().add(old, copied); });
   return moved;
 }
 
