@@ -47,15 +47,24 @@ void drain_lanes() {
   }
 }
 
+void add_job(Lane lane, Prerequisites&& prerequisites, std::function<void()> job,
+             DeferredQueue::Arrival arrival) {
+  // A job that a job defers inherits its serial, so that drain() waits for both.
+  const std::uint64_t parent = DeferredQueue::running_serial();
+  queue_of(lane).add(std::move(prerequisites), std::move(job), parent != 0 ? parent : ++last_serial,
+                     arrival);
+  if (parent != 0) ++jobs_from_jobs;
+}
+
 }  // namespace
 
 void defer(Prerequisites&& prerequisites, std::function<void()> job, Lane lane) {
-  const bool blocks = prerequisites.needs_barrier();
-  // A job that a job defers inherits its serial, so that drain() waits for both.
-  const std::uint64_t parent = DeferredQueue::running_serial();
-  queue_of(blocks ? Lane::blocking : lane)
-      .add(std::move(prerequisites), std::move(job), parent != 0 ? parent : ++last_serial);
-  if (parent != 0) ++jobs_from_jobs;
+  if (prerequisites.needs_barrier()) lane = Lane::blocking;
+  add_job(lane, std::move(prerequisites), std::move(job), DeferredQueue::Arrival::waking);
+}
+
+void defer_quietly(std::function<void()> job) {
+  add_job(Lane::blocking, {}, std::move(job), DeferredQueue::Arrival::quiet);
 }
 
 void signal_graph_gone(Fence& graph) noexcept {

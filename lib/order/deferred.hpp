@@ -14,6 +14,10 @@ namespace gpubuf::detail {
 /// Makes no CUDA call. If this throws, `prerequisites` is unchanged.
 void defer(Prerequisites&& prerequisites, std::function<void()> job, Lane lane = Lane::prompt);
 
+/// A job of the blocking lane that wakes no thread. It runs with that lane's next job, or when the
+/// lane is drained or hurried.
+void defer_quietly(std::function<void()> job);
+
 /// Signals a graph's fence, and lets the jobs behind it go on. Makes no CUDA call.
 void signal_graph_gone(Fence& graph) noexcept;
 

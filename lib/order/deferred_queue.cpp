@@ -69,7 +69,7 @@ DeferredQueue::FreshStart::FreshStart() noexcept
 DeferredQueue::FreshStart::~FreshStart() { serial_of_running_job = serial_; }
 
 void DeferredQueue::add(Prerequisites&& prerequisites, std::function<void()> run,
-                        std::uint64_t serial) {
+                        std::uint64_t serial, Arrival arrival) {
   GPUBUF_ASSERT(serial != 0 && (lane_ == Lane::blocking || !prerequisites.needs_barrier()));
   Node node = List::make_node();
   node.mapped() = {{serial, std::move(prerequisites.late), std::move(run)},
@@ -80,7 +80,7 @@ void DeferredQueue::add(Prerequisites&& prerequisites, std::function<void()> run
                  [](const FencePtr& fence) { return fence->kind() != Fence::Kind::graph; });
   const std::lock_guard lock(mutex_);
   incoming_.insert(std::move(node));
-  wake();
+  if (arrival == Arrival::waking) wake();
 }
 
 void DeferredQueue::graph_is_gone(const Fence& graph) noexcept {

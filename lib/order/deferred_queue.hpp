@@ -25,11 +25,15 @@ public:
     bool waits_for_gpu = false;  // rather than for the end of a graph or a capture
   };
 
+  /// Whether a new job wakes the queue's thread, or starts it.
+  enum class Arrival : bool { waking, quiet };
+
   explicit DeferredQueue(Lane lane) noexcept : lane_(lane) {}
 
   /// Makes no CUDA call. If this throws, `prerequisites` is unchanged. If no thread can be started,
   /// the job waits for a later call to start one, or for drain or hurry.
-  void add(Prerequisites&& prerequisites, std::function<void()> run, std::uint64_t serial);
+  void add(Prerequisites&& prerequisites, std::function<void()> run, std::uint64_t serial,
+           Arrival arrival = Arrival::waking);
 
   /// Call after signalling a graph's fence, which is never polled. Makes no CUDA call.
   void graph_is_gone(const Fence& graph) noexcept;

@@ -1,5 +1,7 @@
 #include "pinned/retired_regions.hpp"
 
+#include <algorithm>
+
 #include "base/bytes.hpp"
 #include "base/process.hpp"
 #include "order/deferred.hpp"
@@ -16,11 +18,13 @@ RetiredRegions& RetiredRegions::instance() { return immortal<RetiredRegions>(); 
 
 void RetiredRegions::add(const PinnedRegion& region, const RegionSet* from) {
   const std::lock_guard lock(mutex_);
+  // An allocation starts no work on a library thread, which could meet a cudaDeviceReset.
+  const Job wanted = from != nullptr ? Job::quiet : Job::waking;
   // A job of its own, if this is one, so that whoever drains that also waits for the unpinning.
-  if (!has_job_ || DeferredQueue::running_serial() != 0) {
-    defer(
-        {}, [this] { unpin_all(); }, Lane::blocking);
-    has_job_ = true;
+  if (job_ < wanted || DeferredQueue::running_serial() != 0) {
+    const auto unpin = [this] { unpin_all(); };
+    wanted == Job::quiet ? defer_quietly(unpin) : defer({}, unpin, Lane::blocking);
+    job_ = std::max(job_, wanted);
   }
   by_size_.emplace(region.size(), Retired{region, from});
   bytes_ += region.size();
@@ -56,7 +60,7 @@ void RetiredRegions::bound() {
 // One at a time, so that those still to go count towards the bound, and can be taken.
 bool RetiredRegions::unpin_all() noexcept {
   std::unique_lock lock(mutex_);
-  has_job_ = false;
+  job_ = Job::none;
   const bool any = !by_size_.empty();
   for (std::size_t left = by_size_.size(); left != 0 && !by_size_.empty(); --left) {
     const auto node = by_size_.extract(by_size_.begin());

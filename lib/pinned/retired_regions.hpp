@@ -32,6 +32,8 @@ public:
   void unpin_those_of(const RegionSet* from, std::size_t keep_bytes) noexcept;
 
 private:
+  enum class Job { none, quiet, waking };
+
   struct Retired {
     PinnedRegion region;
     const RegionSet* from;
@@ -40,7 +42,7 @@ private:
   Mutex<LockRank::retired_regions> mutex_;
   std::multimap<std::size_t, Retired> by_size_;
   std::size_t bytes_ = 0;
-  bool has_job_ = false;
+  Job job_ = Job::none;
 };
 
 }  // namespace gpubuf::detail

@@ -8,6 +8,7 @@
 #include "support/hold.hpp"
 #include "support/runtime.hpp"
 #include "support/sim/alone.hpp"
+#include "support/sim/other_threads.hpp"
 
 namespace gpubuf::test {
 namespace {
@@ -63,6 +64,18 @@ TEST_CASE("trim unpins the regions that its own pool has retired, and waits for 
   hold.release();
   pool.trim();
   CHECK(sim::usage(0).pinned_bytes == 0);
+}
+
+TEST_CASE("a growing pinned pool leaves no thread at work for a reset to meet, and drain unpins") {
+  RUN_ALONE();
+  const PinnedPool pool;
+  Bytes::uninitialized(60 * mib, pool).reset();
+  pool.reset_peaks();
+  Bytes::uninitialized(kib, pool).reset();
+  CHECK(calls_on_other_threads([&] { Bytes::uninitialized(3 * mib, pool).reset(); }) == 0);
+  REQUIRE(pool.stats().reserved_bytes < 60 * mib);
+  drain();
+  CHECK(sim::usage(0).pinned_bytes == pool.stats().reserved_bytes);
 }
 
 // The freeing thread is stopped in its first CUDA call, when the block is neither live nor pending.
