@@ -2,6 +2,7 @@
 
 #include <iterator>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "lifetime/retirement.hpp"
@@ -29,7 +30,7 @@ private:
 };
 
 PinnedShard::~PinnedShard() {
-  for (const auto& [address, block] : live_) const Retirement ended(*block);
+  for (const auto& [address, block] : all_live()) const Retirement ended(*block);
 }
 
 PinnedShard::Taken PinnedShard::take(const PinnedRequest& request, Tiers tiers,
@@ -37,6 +38,7 @@ PinnedShard::Taken PinnedShard::take(const PinnedRequest& request, Tiers tiers,
   Taken taken{.had_to_wait = !lock_.lock()};
   const std::lock_guard lock(lock_, std::adopt_lock);
   if (taken.had_to_wait && std::exchange(was_counted_, false)) taken.had_to_wait = false;
+  if (latest_ != nullptr) map_latest();
   if (spare_count_ == 0) {
     LiveBlocks one{{0, nullptr}};
     spare_nodes_[spare_count_++] = one.extract(one.begin());
@@ -54,20 +56,34 @@ PinnedShard::Taken PinnedShard::take(const PinnedRequest& request, Tiers tiers,
   block.bytes = request.bytes;
   block.capture = 0;
   set_label(block.label);
-  LiveBlocks::node_type& node = spare_nodes_[--spare_count_];
-  node.key() = block.address;
-  node.mapped() = &block;
-  live_.insert(std::move(node));
+  latest_ = &block;
   ++allocations_;
   live_bytes_ += request.bytes;
   taken.over_allowance = live_bytes_ > allowance_;
   return taken;
 }
 
+void PinnedShard::map_latest() noexcept {
+  GPUBUF_ASSERT(spare_count_ != 0);
+  LiveBlocks::node_type& node = spare_nodes_[--spare_count_];
+  node.key() = latest_->address;
+  node.mapped() = std::exchange(latest_, nullptr);
+  live_.insert(std::move(node));
+}
+
+PinnedShard::LiveBlocks& PinnedShard::all_live() noexcept {
+  if (latest_ != nullptr) map_latest();
+  return live_;
+}
+
 PoolBlock& PinnedShard::end(LiveBlocks::iterator entry) noexcept {
   PoolBlock& block = *entry->second;
   LiveBlocks::node_type node = live_.extract(entry);
   if (spare_count_ < spare_nodes_.size()) spare_nodes_[spare_count_++] = std::move(node);
+  return count_end(block);
+}
+
+PoolBlock& PinnedShard::count_end(PoolBlock& block) noexcept {
   GPUBUF_ASSERT(block.bytes <= live_bytes_);
   ++frees_;
   live_bytes_ -= block.bytes;
@@ -77,9 +93,10 @@ PoolBlock& PinnedShard::end(LiveBlocks::iterator entry) noexcept {
 PinnedShard::Ended PinnedShard::end(const void* data, bool keep,
                                     std::atomic<unsigned>& kept) noexcept {
   const std::lock_guard lock(lock_);
-  const auto entry = live_.find(to_address(data));
-  if (entry == live_.end()) return {};
-  PoolBlock& block = end(entry);
+  const bool is_latest = latest_ != nullptr && latest_->data == data;
+  const auto entry = is_latest ? live_.end() : live_.find(to_address(data));
+  if (!is_latest && entry == live_.end()) return {};
+  PoolBlock& block = is_latest ? count_end(*std::exchange(latest_, nullptr)) : end(entry);
   if (keep || block.uses.load() != nullptr) {
     ++kept;
     return {true, &block};
@@ -102,7 +119,7 @@ void PinnedShard::put_back(PoolBlock& block) noexcept {
 
 PoolBlock* PinnedShard::live_block_over(std::uintptr_t address, std::size_t bytes) noexcept {
   const std::lock_guard lock(lock_);
-  const auto after = live_.upper_bound(address);
+  const auto after = all_live().upper_bound(address);
   if (after == live_.begin()) return nullptr;
   PoolBlock* const block = std::prev(after)->second;
   return address + bytes <= block->end() ? block : nullptr;
@@ -110,12 +127,13 @@ PoolBlock* PinnedShard::live_block_over(std::uintptr_t address, std::size_t byte
 
 bool PinnedShard::has_live_block_in(std::uintptr_t address, std::size_t bytes) noexcept {
   const std::lock_guard lock(lock_);
-  return live_.lower_bound(address) != live_.lower_bound(address + bytes);
+  const LiveBlocks& live = all_live();
+  return live.lower_bound(address) != live.lower_bound(address + bytes);
 }
 
 PoolBlock* PinnedShard::end_first_in(std::uintptr_t address, std::size_t bytes) noexcept {
   const std::lock_guard lock(lock_);
-  const auto first = live_.lower_bound(address);
+  const auto first = all_live().lower_bound(address);
   return first != live_.end() && first->first < address + bytes ? &end(first) : nullptr;
 }
 
@@ -209,7 +227,7 @@ void PinnedShard::raise_peak(std::span<PinnedShard> shards, PoolStats& totals,
 void PinnedShard::report(std::span<PinnedShard> shards, SnapshotBuilder& builder) {
   const AllLocked locks(shards);
   for (PinnedShard& shard : shards) {
-    for (const auto& [address, block] : shard.live_) {
+    for (const auto& [address, block] : shard.all_live()) {
       builder.add_block(
           {.address = address, .size = block->size, .bytes = block->bytes, .label = block->label});
     }

@@ -107,7 +107,10 @@ private:
   class AllLocked;
 
   // These need lock_.
+  void map_latest() noexcept;
+  [[nodiscard]] LiveBlocks& all_live() noexcept;
   PoolBlock& end(LiveBlocks::iterator entry) noexcept;
+  PoolBlock& count_end(PoolBlock& block) noexcept;
   [[nodiscard]] heap::Block* whole(std::uintptr_t address, std::size_t bytes,
                                    std::size_t tier) noexcept;
 
@@ -117,6 +120,9 @@ private:
   bool was_counted_ = false;  // a wait for AllLocked is no reason to change shards
   std::uint64_t allocations_ = 0;
   std::uint64_t frees_ = 0;
+  // A temporary is often gone before anything looks for it. So the latest block stays out of the
+  // map, with a spare node kept for it.
+  PoolBlock* latest_ = nullptr;
   LiveBlocks live_;
   std::size_t spare_count_ = 0;
   std::array<std::unique_ptr<heap::Heap>, Tiers::count> heaps_;
