@@ -31,9 +31,16 @@ public:
   template <detail::TransferRange Source, detail::DestinationFor<Source> Destination>
   requires detail::Lasting<Source>
   void add(Source&& source, Destination&& destination) {
-    const detail::BatchMember member{detail::operand(source), detail::operand(destination)};
-    detail::check_copy(member.source, member.destination, sizeof(detail::ValueOf<Source>));
-    members_.push_back(member);
+    // In place: copying a struct that has just been written field by field stalls the processor.
+    detail::BatchMember& member = members_.emplace_back();
+    try {
+      member.source = detail::operand(source);
+      member.destination = detail::operand(destination);
+      detail::check_copy(member.source, member.destination, sizeof(detail::ValueOf<Source>));
+    } catch (...) {
+      members_.pop_back();
+      throw;
+    }
   }
 
   /// With a FileRange, from <gpubuf/file.hpp>. The batch keeps the file open.
