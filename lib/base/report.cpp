@@ -18,14 +18,6 @@ struct HandlerSlot {
 
 using Reports = std::vector<std::exception_ptr>;
 
-// Trivially destructible, since the destructors of other thread_locals take locks.
-struct HeldReports {
-  unsigned holds = 0;
-  Reports* reports = nullptr;
-};
-
-constinit thread_local HeldReports held;
-
 void deliver(const std::exception_ptr& error) {
   auto& slot = immortal<HandlerSlot>();
   std::unique_lock lock(slot.mutex);
@@ -54,20 +46,15 @@ ReportHandler set_report_handler(ReportHandler handler) {
 
 void report(std::exception_ptr error) noexcept try {
   if (exiting()) return;
+  HeldReports& held = held_reports;
   if (held.holds == 0) return deliver(error);
   if (held.reports == nullptr) held.reports = new Reports;
   held.reports->push_back(std::move(error));
 } catch (...) {  // there is nowhere left to send it
 }
 
-bool holds_a_lock() noexcept { return held.holds != 0; }
-
-void hold_reports() noexcept { ++held.holds; }
-
-void release_reports() noexcept {
-  HeldReports& own = held;
-  if (--own.holds != 0 || own.reports == nullptr) return;
-  const std::unique_ptr<Reports> reports(std::exchange(own.reports, nullptr));
+void deliver_held_reports() noexcept {
+  const std::unique_ptr<Reports> reports(std::exchange(held_reports.reports, nullptr));
   for (const std::exception_ptr& error : *reports) report(error);
 }
 

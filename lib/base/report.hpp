@@ -4,6 +4,7 @@
 #include <concepts>
 #include <exception>
 #include <functional>
+#include <vector>
 
 namespace gpubuf::detail {
 
@@ -15,10 +16,23 @@ ReportHandler set_report_handler(ReportHandler handler);
 /// Once exit has begun nothing is reported, since CUDA is going away under every thread.
 void report(std::exception_ptr error) noexcept;
 
-/// Between these two, which nest, this thread's reports are kept back. Every Mutex calls them.
-void hold_reports() noexcept;
-void release_reports() noexcept;
-[[nodiscard]] bool holds_a_lock() noexcept;
+/// Trivially destructible, since the destructors of other thread_locals take locks.
+struct HeldReports {
+  unsigned holds = 0;
+  std::vector<std::exception_ptr>* reports = nullptr;
+};
+inline constinit thread_local HeldReports held_reports;
+void deliver_held_reports() noexcept;
+
+// Between these two, which nest, this thread's reports are kept back. Every Mutex calls them, and
+// they are inline so that one look-up of the thread_local serves both.
+inline void hold_reports() noexcept { ++held_reports.holds; }
+inline void release_reports() noexcept {
+  if (--held_reports.holds == 0 && held_reports.reports != nullptr) [[unlikely]] {
+    deliver_held_reports();
+  }
+}
+[[nodiscard]] inline bool holds_a_lock() noexcept { return held_reports.holds != 0; }
 
 /// For a step that is a courtesy, such as a debugging aid.
 template <std::invocable Step>

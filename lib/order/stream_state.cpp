@@ -39,7 +39,7 @@ StreamState::StreamState(cudaStream_t handle) noexcept : handle_(handle), index_
 
 bool StreamState::on_its_thread() const noexcept { return thread_ == this_thread_serial(); }
 
-void StreamState::begin_life(Context& context) {
+[[gnu::noinline]] void StreamState::begin_life(Context& context) {
   life_ = std::make_shared<StreamLife>(*this, index_, handle_, context);
   context_ = &context;
 }
@@ -54,7 +54,7 @@ bool StreamState::try_open(cudaStream_t handle, Kind kind, Context& context) {
   return true;
 }
 
-StreamRef StreamState::open_raw(cudaStream_t handle, bool& seen_live) {
+[[gnu::flatten]] StreamRef StreamState::open_raw(cudaStream_t handle, bool& seen_live) {
   if (try_retain(handle)) return StreamRef::adopt(this);
   const std::lock_guard lock(lock_);
   if (handle_ != handle) return {};
@@ -71,7 +71,8 @@ StreamRef StreamState::open_raw(cudaStream_t handle, bool& seen_live) {
   }
   kind_.store(Kind::raw, std::memory_order_relaxed);
   note_use();
-  users_.fetch_add(1, std::memory_order_release);
+  // With no user, only the holder of the lock writes the count.
+  users_.store(users_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   seen_live = is_live;
   return StreamRef::adopt(this);
 }
@@ -99,7 +100,7 @@ bool StreamState::try_retain(cudaStream_t handle) noexcept {
   return false;
 }
 
-CaptureStatus StreamState::capture_status_slow() const {
+[[gnu::noinline]] CaptureStatus StreamState::capture_status_slow() const {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const auto ask = [&] { return driver().is_capturing(handle(), &status); };
   CUresult result = CUDA_SUCCESS;
@@ -168,7 +169,7 @@ FreesFence StreamState::fence_frees(StreamLife& life, FenceMethod method) {
   return {true, life.parting_};
 }
 
-void StreamState::release_last() noexcept {
+[[gnu::flatten]] void StreamState::release_last() noexcept {
   if (!running()) return;
   std::unique_lock lock(lock_, std::try_to_lock);
   if (!lock) {
@@ -211,7 +212,7 @@ void StreamState::close(Context::Status status) {
 }
 
 // The stream cannot be destroyed now, so a job becomes its last user.
-void StreamState::close_later() {
+[[gnu::noinline]] void StreamState::close_later() {
   Prerequisites capture_over;
   capture_over.late.reserve(1);
   users_ += 2;  // one is ours, so that a failure does not come back here

@@ -180,7 +180,9 @@ StreamRef resolve_uncounted(cudaStream_t handle, bool& seen_live) {
     HandleTable::Entry& entry = table.find_or_add(handle);
     StreamRef stream = entry.state.open_raw(handle, seen_live);
     if (!stream) continue;
-    if (stream->context().alive()) return stream;
+    // CUDA never gives a stream's id again, so a life that it has just named is of a living
+    // context.
+    if (seen_live || stream->context().alive()) return stream;
     entry.key.store(nullptr);
   }
 }
