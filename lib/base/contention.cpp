@@ -38,14 +38,20 @@ void Contention::note_stall(Clock::time_point start, Clock::time_point end) noex
   last_end_.store(end);
   const auto until = std::max(until_.load(), end - credit) + stall_share * (end - start);
   until_.store(std::min(until, end + longest_rest));
-  if (until > end) was_high_.store(true);
+  if (until <= end) return;
+  was_high_.store(true);
+  next_look_.store({});
 }
 
-bool Contention::is_high(Clock::time_point now, bool (*is_busy)()) noexcept {
-  if (now < until_.load()) return true;
+bool Contention::is_high(Clock::time_point now, CpuLoad (*load)()) noexcept {
   if (!was_high_.load()) return false;
-  const bool goes_on = now - last_end_.load() < longest_untried && is_busy();
-  goes_on ? until_.store(now + between_looks) : was_high_.store(false);
+  if (now >= next_look_.load()) {
+    next_look_.store(now + between_looks);
+    load_.store(load());
+  }
+  if (now < until_.load()) return load_.load() != CpuLoad::caller_alone;
+  const bool goes_on = now - last_end_.load() < longest_untried && load_.load() == CpuLoad::full;
+  if (!goes_on) was_high_.store(false);
   return goes_on;
 }
 

@@ -17,21 +17,23 @@ public:
 
   /// Stalls that overlap count once.
   void note_stall(Clock::time_point start, Clock::time_point end) noexcept;
-  /// Once high, it stays so for some seconds while `is_busy` agrees, which is asked now and then.
-  /// To try the workers again would cost more than the stall: they can push their caller onto a CPU
-  /// that it must share.
-  [[nodiscard]] bool is_high(Clock::time_point now,
-                             bool (*is_busy)() = every_cpu_is_taken) noexcept;
+  /// After stalls, `load` is asked now and then. Contention is not high while the caller is alone,
+  /// and stays high for some seconds while the load is full. To try the workers then would cost
+  /// more than the stall: they can push their caller onto a CPU that it must share.
+  [[nodiscard]] bool is_high(Clock::time_point now, CpuLoad (*load)() = cpu_load) noexcept;
   void forget() noexcept {
     was_high_.store(false);
     until_.store({});
     last_end_.store({});
+    next_look_.store({});
   }
 
 private:
   std::atomic<Clock::time_point> until_{};
   std::atomic<Clock::time_point> last_end_{};
   std::atomic<bool> was_high_{false};
+  std::atomic<Clock::time_point> next_look_{};
+  std::atomic<CpuLoad> load_{CpuLoad::partial};  // at the last look
 };
 
 /// The workers' own.

@@ -107,11 +107,13 @@ double cgroup_memory_limit(const char* mount) noexcept {
   });
 }
 
-bool every_cpu_is_taken() noexcept {
+CpuLoad cpu_load() noexcept {
   static const long cpus = sysconf(_SC_NPROCESSORS_ONLN);
   const File file{std::fopen("/proc/loadavg", "re")};
   long runnable = 0;
-  return file && std::fscanf(file.get(), "%*s %*s %*s %ld", &runnable) == 1 && runnable > cpus;
+  if (!file || std::fscanf(file.get(), "%*s %*s %*s %ld", &runnable) != 1) return CpuLoad::partial;
+  if (runnable == 1) return CpuLoad::caller_alone;
+  return runnable > cpus ? CpuLoad::full : CpuLoad::partial;
 }
 
 std::size_t system_page_bytes() noexcept { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }

@@ -30,8 +30,14 @@ private:
   std::size_t bytes_ = sizeof(cpu_set_t);
 };
 
-/// Whether, at this instant, the whole machine has more threads to run than CPUs.
-bool every_cpu_is_taken() noexcept;
+/// How many threads the whole machine has to run.
+enum class CpuLoad {
+  caller_alone,
+  partial,  ///< also if the system does not say
+  full,     ///< more than CPUs
+};
+/// At this instant.
+CpuLoad cpu_load() noexcept;
 
 std::size_t system_page_bytes() noexcept;
 

@@ -41,7 +41,7 @@ TEST_CASE("a cargo's failure on any thread ends the copy, and gives the staging 
 
 TEST_CASE("a stray stall changes nothing, and stalls that go on are kept to a small share") {
   using namespace std::chrono_literals;
-  const auto unknown = [] { return false; };
+  const auto unknown = [] { return CpuLoad::partial; };
   Contention contention;
   const auto start = Contention::Clock::now();
   for (int worker = 0; worker < 14; ++worker) contention.note_stall(start, start + 3ms);
@@ -73,7 +73,6 @@ TEST_CASE("once workers keep losing their CPUs, short copies do without them") {
     });
     return cpus_are_too_busy(2 * mib);
   }));
-  rivals.clear();
 
   const auto now = Contention::Clock::now();
   worker_contention().note_stall(now, now + std::chrono::minutes(1));
@@ -90,16 +89,25 @@ TEST_CASE("once workers keep losing their CPUs, short copies do without them") {
 
 TEST_CASE("contention lasts for a while if every CPU is taken, but only stalls begin it") {
   using namespace std::chrono_literals;
-  const auto busy = [] { return true; };
+  const auto busy = [] { return CpuLoad::full; };
   Contention contention;
   const auto start = Contention::Clock::now();
   CHECK_FALSE(contention.is_high(start, busy));
   contention.note_stall(start, start + 50ms);
   CHECK(contention.is_high(start + 3s, busy));
-  CHECK_FALSE(contention.is_high(start + 4s, [] { return false; }));
+  CHECK_FALSE(contention.is_high(start + 4s, [] { return CpuLoad::partial; }));
   CHECK_FALSE(contention.is_high(start + 5s, busy));
   contention.note_stall(start + 6s, start + 7s);
   CHECK_FALSE(contention.is_high(start + 60s, busy));
+}
+
+TEST_CASE("stalls count for nothing while the caller has the machine to itself") {
+  using namespace std::chrono_literals;
+  Contention contention;
+  const auto start = Contention::Clock::now();
+  contention.note_stall(start, start + 50ms);
+  CHECK_FALSE(contention.is_high(start + 60ms, [] { return CpuLoad::caller_alone; }));
+  CHECK(contention.is_high(start + 80ms, [] { return CpuLoad::partial; }));
 }
 
 TEST_CASE("losing the CPU beside other callers' jobs is no stall") {
