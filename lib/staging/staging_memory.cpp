@@ -17,6 +17,7 @@ namespace detail {
 namespace {
 
 static_assert(tuning::direct_read.ring <= 2 * staging_region &&
+              tuning::direct_write.ring <= 2 * staging_region &&
               tuning::long_queued_ring <= 2 * staging_region);
 
 struct Settings {

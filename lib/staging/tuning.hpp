@@ -51,7 +51,7 @@ struct FileShape {
 inline constexpr FileShape cached_read{32 * mib, 32, 1 * mib, 16};
 // A disk is 5% faster in requests of 4 MiB than of 2.
 inline constexpr FileShape direct_read{64 * mib, 16, 4 * mib, 16};
-inline constexpr FileShape direct_write{32 * mib, 8, 4 * mib, 8};
+inline constexpr FileShape direct_write{64 * mib, 16, 4 * mib, 16};
 // Writes into the page cache take the file's lock, so a second thread gains nothing. A ring of 16
 // MiB was a fifth slower than this one, which stays in the cache.
 inline constexpr FileShape cached_write{2 * mib, 4, 4 * mib, 0};
