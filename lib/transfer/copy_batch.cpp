@@ -68,6 +68,8 @@ private:
   std::array<std::uintptr_t, 512> pageable_units_{};
 };
 
+using Member = std::vector<BatchMember>::const_iterator;
+
 struct Plan {
   std::vector<Segment> uploads;
   std::vector<Segment> downloads;
@@ -89,13 +91,45 @@ struct Plan {
   }
 };
 
+/// Whether two sides are both on the host, or pass the same checks on a device.
+bool is_same_memory(const Operand& side, const Operand& other) noexcept {
+  if (!side.on_device) return !other.on_device;
+  if (side.ticket.record != other.ticket.record) return false;
+  return side.ticket.record != nullptr
+             ? side.ticket.generation == other.ticket.generation
+             : other.on_device && side.ticket.device == other.ticket.device && !Sleeper::any();
+}
+
+/// Small members that follow one with the same memory on each side go its way, with no more checks.
+/// Returns the first that does not.
+Member add_followers(Member first, Member end, const Route& route, Classifier& classify_host,
+                     std::vector<Segment>& list) {
+  const BatchMember& leader = *std::prev(first);
+  for (; first != end; ++first) {
+    const auto& [source, destination] = *first;
+    if (source.bytes == 0 || source.bytes > largest_by_kernel ||
+        !is_same_memory(source, leader.source) || !is_same_memory(destination, leader.destination))
+      break;
+    if (route.has_host()) {
+      const HostSide host = classify_host(source.on_device ? destination : source);
+      if (host.block != route.records[2] ||
+          host.pageable != (route.kind == Route::Kind::pageable) ||
+          (!source.on_device && PendingWrite::any_into(source.data, source.bytes)))
+        break;
+    }
+    list.push_back({source.data, destination.data, source.bytes});
+  }
+  return first;
+}
+
 Plan make_plan(const std::vector<BatchMember>& members, const StreamCall& call) {
   Plan plan;
   Classifier classify_host;
   const auto is_here = [device = call.device()](const Operand& side) {
     return !side.on_device || side.ticket.device == device;
   };
-  for (const BatchMember& member : members) {
+  for (auto next = members.begin(); next != members.end();) {
+    const BatchMember& member = *next++;
     const auto& [source, destination] = member;
     check_operands(source, destination);
     if (source.bytes == 0) continue;
@@ -115,8 +149,12 @@ Plan make_plan(const std::vector<BatchMember>& members, const StreamCall& call) 
                                           : (suits_kernel ? plan.by_kernel : plan.by_runtime);
     if (list.empty()) list.reserve(members.size());
     list.push_back({source.data, destination.data, source.bytes});
-    if (&list == &plan.by_runtime) plan.runtime_members.push_back(&member);
     plan.add_records(route);
+    if (&list == &plan.by_runtime) {
+      plan.runtime_members.push_back(&member);
+    } else {
+      next = add_followers(next, members.end(), route, classify_host, list);
+    }
   }
   return plan;
 }

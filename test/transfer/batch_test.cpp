@@ -197,5 +197,36 @@ TEST_CASE("a batch with a bad member copies nothing") {
   CHECK(to_host(good, stream) == zeros);
 }
 
+TEST_CASE("a batch's member is checked though the one before it has the same memory") {
+  const Stream stream = Stream::create();
+  const std::vector ones(10, 1);
+  DeviceBuffer<int> buffer(1000, stream);
+  DeviceBuffer<int> other(10, stream);
+  CopyBatch batch;
+  batch.add(ones, buffer.subview(0, 10));
+  batch.add(std::span(other.data(), 10), buffer.subview(10, 10));
+  CHECK_THROWS_AS(batch.submit(stream), std::invalid_argument);
+}
+
+TEST_CASE("a batch protects each pinned block that it copies into one buffer") {
+  const Stream stream = Stream::create();
+  const PinnedPool pool;
+  DeviceBuffer<int> buffer(800, stream);
+  Hold hold(stream);
+  {
+    std::vector<PinnedBuffer<int>> blocks;
+    CopyBatch batch;
+    for (std::size_t at = 0; at < buffer.size(); at += 100) {
+      blocks.push_back(PinnedBuffer<int>::zeroed(100, pool));
+      batch.add(blocks.back(), buffer.subview(at, 100));
+    }
+    batch.submit(stream);
+  }
+  auto next = PinnedBuffer<int>::uninitialized(100, pool);
+  std::ranges::fill(next, 1);
+  hold.release();
+  CHECK(std::ranges::count(to_host(buffer, stream), 0) == 800);
+}
+
 }  // namespace
 }  // namespace gpubuf::test
