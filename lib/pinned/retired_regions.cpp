@@ -22,13 +22,21 @@ void RetiredRegions::add(const PinnedRegion& region, const RegionSet* from) {
   const Job wanted = from != nullptr ? Job::quiet : Job::waking;
   // A job of its own, if this is one, so that whoever drains that also waits for the unpinning.
   if (job_ < wanted || DeferredQueue::running_serial() != 0) {
-    const auto unpin = [this] { unpin_all(); };
+    const auto unpin = [this] { run_job(); };
     wanted == Job::quiet ? defer_quietly(unpin) : defer({}, unpin, Lane::blocking);
     job_ = std::max(job_, wanted);
   }
   by_size_.emplace(region.size(), Retired{region, from});
   bytes_ += region.size();
   region.set_inherited(false);
+}
+
+void RetiredRegions::run_job() noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    job_ = Job::none;
+  }
+  unpin_all();
 }
 
 void RetiredRegions::disown(const RegionSet* from) noexcept {
@@ -60,7 +68,6 @@ void RetiredRegions::bound() {
 // One at a time, so that those still to go count towards the bound, and can be taken.
 bool RetiredRegions::unpin_all() noexcept {
   std::unique_lock lock(mutex_);
-  job_ = Job::none;
   const bool any = !by_size_.empty();
   for (std::size_t left = by_size_.size(); left != 0 && !by_size_.empty(); --left) {
     const auto node = by_size_.extract(by_size_.begin());

@@ -39,10 +39,12 @@ private:
     const RegionSet* from;
   };
 
+  void run_job() noexcept;
+
   Mutex<LockRank::retired_regions> mutex_;
   std::multimap<std::size_t, Retired> by_size_;
   std::size_t bytes_ = 0;
-  Job job_ = Job::none;
+  Job job_ = Job::none;  // the one that is queued, whoever has unpinned since
 };
 
 }  // namespace gpubuf::detail
