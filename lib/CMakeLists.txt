@@ -58,7 +58,7 @@ endfunction()
 
 gpubuf_add_core(gpubuf_core ${GPUBUF_CHECKS})
 
-# The unit tests and the random programs link these, whatever the build.
+# All that is tested on the simulator links these, whatever the build, as do the unit tests.
 if(GPUBUF_CHECKS)
   add_library(gpubuf_checked_core ALIAS gpubuf_core)
 elseif(gpubuf_testing)
@@ -73,8 +73,8 @@ gpubuf_add_objects(gpubuf_simulator ${sources})
 gpubuf_compile_by_folder(gpubuf_simulator)
 target_precompile_headers(gpubuf_simulator PRIVATE ${common_headers})
 
-function(gpubuf_add_library target name runtime)
-  add_library(${target} $<TARGET_OBJECTS:gpubuf_core> $<TARGET_OBJECTS:${runtime}>
+function(gpubuf_add_library target name core runtime)
+  add_library(${target} $<TARGET_OBJECTS:${core}> $<TARGET_OBJECTS:${runtime}>
     "${gpubuf_any_header}")
   add_library(gpubuf::${name} ALIAS ${target})
   target_link_libraries(${target} PUBLIC gpubuf_headers PRIVATE ${CMAKE_DL_LIBS})
@@ -87,11 +87,20 @@ function(gpubuf_add_library target name runtime)
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 endfunction()
 
-gpubuf_add_library(gpubuf gpubuf gpubuf_kernels)
+gpubuf_add_library(gpubuf gpubuf gpubuf_core gpubuf_kernels)
 target_link_libraries(gpubuf PUBLIC CUDA::cudart)
 # A program's own run path does not help this library find cudart.
 if(NOT DEFINED CMAKE_INSTALL_RPATH_USE_LINK_PATH)
   set_target_properties(gpubuf PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endif()
 
-gpubuf_add_library(gpubuf_sim sim gpubuf_simulator)
+gpubuf_add_library(gpubuf_sim sim gpubuf_core gpubuf_simulator)
+
+# What the tests link in its place, so that a machine with no GPU compiles the library once.
+if(GPUBUF_CHECKS)
+  add_library(gpubuf::checked_sim ALIAS gpubuf_sim)
+elseif(gpubuf_testing)
+  gpubuf_add_library(gpubuf_checked_sim checked_sim gpubuf_checked_core gpubuf_simulator)
+  set_target_properties(gpubuf_checked_sim PROPERTIES
+    OUTPUT_NAME gpubuf_sim LIBRARY_OUTPUT_DIRECTORY checked ARCHIVE_OUTPUT_DIRECTORY checked)
+endif()

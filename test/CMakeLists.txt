@@ -30,7 +30,7 @@ endif()
 
 if(BUILD_SHARED_LIBS)
   gpubuf_add_test("the library exports only what the headers need" sim
-    "${CMAKE_CURRENT_SOURCE_DIR}/structure/exports" $<TARGET_FILE:gpubuf_sim>)
+    "${CMAKE_CURRENT_SOURCE_DIR}/structure/exports" $<TARGET_FILE:gpubuf::checked_sim>)
 endif()
 
 # A client program for each release, and one for what that release has in <gpubuf/sim.hpp>.
@@ -42,7 +42,7 @@ foreach(client client client_0_2)
     gpubuf_add_test("the ${client} program runs" gpu ${client}-gpu)
 
     add_executable(${client}-of-the-simulator ${client}/sim/main.cpp)
-    target_link_libraries(${client}-of-the-simulator PRIVATE gpubuf::sim)
+    target_link_libraries(${client}-of-the-simulator PRIVATE gpubuf::checked_sim)
     add_dependencies(all-sim ${client}-of-the-simulator)
     gpubuf_add_test("the simulator's ${client} program runs" sim ${client}-of-the-simulator)
   endif()

@@ -27,7 +27,7 @@ function(gpubuf_add_program name)
 endfunction()
 
 function(gpubuf_link_runtimes name)
-  target_link_libraries(${name}-sim PRIVATE ${name}-objects gpubuf::sim)
+  target_link_libraries(${name}-sim PRIVATE ${name}-objects gpubuf::checked_sim)
   target_link_libraries(${name}-gpu PRIVATE ${name}-objects gpubuf::gpubuf)
   add_dependencies(all-sim ${name}-sim)
 endfunction()

@@ -1,8 +1,10 @@
 # Programs that use <gpubuf/gpubuf.h> alone: the C example, and one in C++17 without exceptions.
 
+gpubuf_add_c_library(c_checked_sim gpubuf::checked_sim)
+
 # gpubuf_add_c_client(NAME TEST_NAME SOURCE FLAG...)
 function(gpubuf_add_c_client name test_name source)
-  set(library_sim gpubuf::c_sim)
+  set(library_sim gpubuf::c_checked_sim)
   set(library_gpu gpubuf::c)
   foreach(runtime sim gpu)
     set(target ${name}-${runtime})

@@ -4,6 +4,7 @@
 # the cases run in a few shards; GPUBUF_GPU_SHARDS in the environment says how many (0: one a case).
 function(gpubuf_discover runtime binary scripts)
   set(properties LABELS ${runtime} SKIP_RETURN_CODE 77)
+  get_filename_component(suite "${binary}" NAME)
   set(shards 0)
   if(runtime STREQUAL "gpu")
     set(launcher "${scripts}/with-gpu")
@@ -14,19 +15,18 @@ function(gpubuf_discover runtime binary scripts)
     endif()
   endif()
 
-  execute_process(COMMAND "${binary}" --list-tests --verbosity quiet --order decl
+  execute_process(COMMAND ${launcher} "${binary}" --list-tests --verbosity quiet --order decl
     OUTPUT_VARIABLE names OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET RESULT_VARIABLE failed)
   if(failed)
-    # A test that fails for the same reason, and shows it.
-    add_test("${runtime}: the suite starts" "${binary}" --list-tests)
-    set_tests_properties("${runtime}: the suite starts" PROPERTIES ${properties})
+    # A test that fails or is skipped for the same reason, and shows it.
+    add_test("${runtime}: ${suite} starts" ${launcher} "${binary}" --list-tests)
+    set_tests_properties("${runtime}: ${suite} starts" PROPERTIES ${properties})
     return()
   endif()
 
   if(shards GREATER 0)
     set(timeout 600)
     set(names "")
-    get_filename_component(suite "${binary}" NAME)
     foreach(shard RANGE 1 ${shards})
       list(APPEND names "${suite}, shard ${shard} of ${shards}")
     endforeach()

@@ -1,14 +1,15 @@
 # The command lines in the docs are for shared libraries, and link no sanitizer's runtime.
-function(gpubuf_add_command_lines_test name runtime label)
+function(gpubuf_add_command_lines_test name library runtime label)
   cmake_path(GET CUDA_cudart_LIBRARY PARENT_PATH cuda_libraries)
   list(GET CUDAToolkit_INCLUDE_DIRS 0 cuda_headers)
   add_test(NAME "${label}: ${name}" COMMAND "${CMAKE_CURRENT_LIST_DIR}/command-lines" ${runtime}
-    $<TARGET_FILE_DIR:gpubuf> "${CMAKE_CUDA_COMPILER}" "${cuda_headers}" "${cuda_libraries}")
+    $<TARGET_FILE_DIR:${library}> "${CMAKE_CUDA_COMPILER}" "${cuda_headers}" "${cuda_libraries}")
   set_tests_properties("${label}: ${name}" PROPERTIES
     LABELS ${label} TIMEOUT 300 SKIP_RETURN_CODE 77 ${ARGN})
 endfunction()
 
 if(BUILD_SHARED_LIBS AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
-  gpubuf_add_command_lines_test("the docs' command lines reach the simulator" sim compile)
-  gpubuf_add_command_lines_test("the docs' command lines work" gpu gpu RESOURCE_LOCK gpu)
+  gpubuf_add_command_lines_test("the docs' command lines reach the simulator"
+    gpubuf::checked_sim sim compile)
+  gpubuf_add_command_lines_test("the docs' command lines work" gpubuf gpu gpu RESOURCE_LOCK gpu)
 endif()

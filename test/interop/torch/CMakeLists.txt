@@ -5,7 +5,7 @@ add_executable(torch-hooks hooks_test.cpp "${example}/torch_allocator.cpp"
   ../../support/sim/hold.cpp ../../cmake/standard_streams.cpp)
 target_include_directories(torch-hooks PRIVATE ../.. "${example}")
 target_compile_options(torch-hooks PRIVATE -O0)
-target_link_libraries(torch-hooks PRIVATE gpubuf::sim Catch2::Catch2WithMain)
+target_link_libraries(torch-hooks PRIVATE gpubuf::checked_sim Catch2::Catch2WithMain)
 add_dependencies(all-sim torch-hooks)
 gpubuf_add_test("the allocator for PyTorch keeps its tensors' data" sim torch-hooks)
 
