@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <gpubuf/detail/file_span.hpp>
+#include <gpubuf/detail/layout_tags.hpp>
 #include <gpubuf/detail/operand.hpp>
 #include <gpubuf/stream.hpp>
 #include <utility>

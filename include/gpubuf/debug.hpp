@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <gpubuf/detail/layout_tags.hpp>
 #include <string>
 #include <string_view>
 

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <gpubuf/detail/layout_tags.hpp>
 #include <optional>
 #include <string>
 #include <string_view>

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <gpubuf/detail/cxx20.hpp>
+#include <gpubuf/detail/layout_tags.hpp>
 #include <gpubuf/pool_stats.hpp>
 #include <string>
 #include <vector>

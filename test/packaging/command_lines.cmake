@@ -12,4 +12,11 @@ if(BUILD_SHARED_LIBS AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
   gpubuf_add_command_lines_test("the docs' command lines reach the simulator"
     gpubuf::checked_sim sim compile)
   gpubuf_add_command_lines_test("the docs' command lines work" gpubuf gpu gpu RESOURCE_LOCK gpu)
+
+  set(name "compile: another layout of the standard containers works or is refused")
+  add_test(NAME "${name}" COMMAND_EXPAND_LISTS
+    COMMAND "${CMAKE_CURRENT_LIST_DIR}/layouts" $<TARGET_FILE:gpubuf::checked_sim>
+            "${CMAKE_CXX_COMPILER}" "-I${PROJECT_SOURCE_DIR}/include"
+            "-I$<JOIN:${CUDAToolkit_INCLUDE_DIRS},;-I>")
+  set_tests_properties("${name}" PROPERTIES LABELS compile TIMEOUT 180)
 endif()

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <gpubuf/detail/layout_tags.hpp>
 #include <gpubuf/detail/safetensors_dtype.hpp>
 #include <gpubuf/device_buffer.hpp>
 #include <gpubuf/file.hpp>
