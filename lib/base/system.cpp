@@ -11,6 +11,7 @@
 #include <cmath>
 #include <concepts>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <limits>
@@ -59,6 +60,26 @@ double tightest(LimitIn limit_in) {
   return least;
 }
 
+// The number after `field`, on a line of its own.
+std::optional<double> read_field(const std::string& path, std::string_view field) {
+  std::ifstream lines(path);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with(field)) return std::strtod(line.c_str() + field.size(), nullptr);
+  }
+  return std::nullopt;
+}
+
+// `old_mount` is that of cgroup v1.
+double memory_limit_in(const char* mount, const char* old_mount, const char* folder) {
+  double least = no_limit;
+  for (const double limit :
+       {read_numbers(mount, folder, "memory.max")[0], read_numbers(mount, folder, "memory.high")[0],
+        read_numbers(old_mount, folder, "memory.limit_in_bytes")[0]}) {
+    if (limit > 0) least = std::min(least, limit);
+  }
+  return least;
+}
+
 double cpu_quota_in(const char* folder) {
   auto [quota, period] = read_numbers("/sys/fs/cgroup", folder, "cpu.max");
   if (quota <= 0) {
@@ -93,17 +114,25 @@ bool CpuMask::operator==(const CpuMask& other) const noexcept {
 }
 
 double cgroup_memory_limit(const char* mount) noexcept {
-  Path old_mount{};  // of cgroup v1
+  Path old_mount{};
   std::snprintf(old_mount.data(), old_mount.size(), "%s/memory", mount);
+  return tightest(
+      [&](const char* folder) { return memory_limit_in(mount, old_mount.data(), folder); });
+}
+
+double cgroup_memory_room(const char* mount) {
+  const std::string old_mount = std::string(mount) + "/memory";
   return tightest([&](const char* folder) {
-    double least = no_limit;
-    for (const double limit :
-         {read_numbers(mount, folder, "memory.max")[0],
-          read_numbers(mount, folder, "memory.high")[0],
-          read_numbers(old_mount.data(), folder, "memory.limit_in_bytes")[0]}) {
-      if (limit > 0) least = std::min(least, limit);
-    }
-    return least;
+    const double limit = memory_limit_in(mount, old_mount.c_str(), folder);
+    if (limit == no_limit) return limit;
+    double used = read_numbers(mount, folder, "memory.current")[0];
+    const bool is_old = used < 0;
+    if (is_old) used = read_numbers(old_mount.c_str(), folder, "memory.usage_in_bytes")[0];
+    // Linux drops the page cache before it kills.
+    const std::string table = (is_old ? old_mount : mount) + folder + "/memory.stat";
+    for (const std::string field : {"active_file ", "inactive_file "})
+      used -= read_field(table, is_old ? "total_" + field : field).value_or(0);
+    return std::clamp(limit - used, 0.0, limit);
   });
 }
 
@@ -126,16 +155,10 @@ std::size_t usable_memory() noexcept {
 }
 
 std::size_t available_memory() {
-  const auto bytes_of = [](const char* file, std::string_view field) -> std::optional<std::size_t> {
-    std::ifstream lines(file);
-    for (std::string line; std::getline(lines, line);) {
-      if (line.starts_with(field)) return std::stoull(line.substr(field.size())) * 1024;
-    }
-    return std::nullopt;
-  };
-  const std::size_t own = bytes_of("/proc/self/status", "RssAnon:").value_or(0);
-  return std::min(bytes_of("/proc/meminfo", "MemAvailable:").value_or(SIZE_MAX),
-                  usable_memory() - std::min(own, usable_memory()));
+  const double own = read_field("/proc/self/status", "RssAnon:").value_or(0) * 1024;
+  const double free = read_field("/proc/meminfo", "MemAvailable:").value_or(no_limit) * 1024;
+  const double rest = std::max(static_cast<double>(usable_memory()) - own, 0.0);
+  return static_cast<std::size_t>(std::min({free, rest, cgroup_memory_room("/sys/fs/cgroup")}));
 }
 
 bool under_sanitizer() noexcept {

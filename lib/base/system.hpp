@@ -51,6 +51,9 @@ std::size_t available_memory();
 /// Pinned pages cannot be reclaimed, so `memory.high` bounds them as `memory.max` does.
 double cgroup_memory_limit(const char* mount) noexcept;
 
+/// What is left below those limits, beside all that other processes of the cgroups hold.
+double cgroup_memory_room(const char* mount);
+
 /// Whether compute-sanitizer started the process.
 bool under_sanitizer() noexcept;
 

@@ -50,4 +50,21 @@ TEST_CASE("a cgroup's memory.high bounds the memory as memory.max does") {
   std::filesystem::remove_all(mount);
 }
 
+TEST_CASE("the room in a cgroup leaves out what other processes hold, but not the page cache") {
+  const auto mount =
+      std::filesystem::temp_directory_path() / ("gpubuf-room-" + std::to_string(getpid()));
+  std::filesystem::create_directories(mount / "memory");
+  CHECK(std::isinf(cgroup_memory_room(mount.c_str())));
+  std::ofstream(mount / "memory/memory.limit_in_bytes") << 1000;
+  std::ofstream(mount / "memory/memory.usage_in_bytes") << 900;
+  std::ofstream(mount / "memory/memory.stat") << "inactive_file 1\ntotal_inactive_file 30\n";
+  CHECK(cgroup_memory_room(mount.c_str()) == 130);
+  std::filesystem::remove_all(mount / "memory");
+  std::ofstream(mount / "memory.max") << 1024;
+  std::ofstream(mount / "memory.current") << 1000;
+  std::ofstream(mount / "memory.stat") << "anon 960\ninactive_file 30\nactive_file 10\n";
+  CHECK(cgroup_memory_room(mount.c_str()) == 64);
+  std::filesystem::remove_all(mount);
+}
+
 }  // namespace gpubuf::detail
