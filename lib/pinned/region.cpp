@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <array>
+#include <cstring>
 
 #include "base/bytes.hpp"
 #include "base/host_memory.hpp"
@@ -37,6 +38,7 @@ void* map_and_register(std::size_t bytes, const Context& context) {
   if (!context.traits().registers_memory) return nullptr;
   void* const data = map_aligned(bytes);
   if (data == nullptr) return nullptr;
+  madvise(data, bytes, MADV_DONTFORK);  // as CUDA does with its own
   std::array<char, 32> bus_id{};
   if (consume_error(cudaDeviceGetPCIBusId(bus_id.data(), bus_id.size(), context.device())) ==
       cudaSuccess) {
@@ -77,9 +79,10 @@ void PinnedRegion::unpin() const {
   if (is_mapped_) munmap(data, size_);
 }
 
-void PinnedRegion::set_inherited(bool inherited) const noexcept {
-  // A hint. CUDA's own allocations are left out already.
-  if (is_mapped_) madvise(to_pointer(address_), size_, inherited ? MADV_DOFORK : MADV_DONTFORK);
+void* PinnedRegion::copy_for_child() const noexcept {
+  void* const copy = is_mapped_ ? map_aligned(round_up(size_, system_page_bytes())) : nullptr;
+  if (copy != nullptr) std::memcpy(copy, to_pointer(address_), size_);
+  return copy;
 }
 
 bool PinnedRegion::pin_again(Context& context) {

@@ -21,8 +21,9 @@ public:
   /// After the reset of the device that it was pinned under. False if the memory went with it.
   [[nodiscard]] bool pin_again(Context& context);
 
-  /// Whether a child of fork gets it. Linux copies pinned pages at once, at about a second a GiB.
-  void set_inherited(bool inherited) const noexcept;
+  /// A child of fork never gets the region itself: before Linux 5.9, the parent's next write would
+  /// move it off the pages that the GPU has. This is a new mapping with its contents, or null.
+  [[nodiscard]] void* copy_for_child() const noexcept;
 
   [[nodiscard]] std::uintptr_t address() const noexcept { return address_; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }

@@ -1,34 +1,62 @@
 #include "pinned/region_index.hpp"
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <iterator>
+#include <memory>
+#include <utility>
 
+#include "base/bytes.hpp"
 #include "base/process.hpp"
 
 namespace gpubuf::detail {
 
+namespace {
+
+struct ChildsCopy {
+  void* copy;
+  void* original;
+  std::size_t size;
+};
+
+// Between the handlers of one fork. A pointer, since a thread's destructors may fork too.
+constinit thread_local std::vector<ChildsCopy>* childs_copies = nullptr;
+
+void end_fork(bool is_child) noexcept {
+  const std::unique_ptr<std::vector<ChildsCopy>> copies(std::exchange(childs_copies, nullptr));
+  if (!copies) return;
+  for (const auto& [copy, original, size] : *copies) {
+    is_child ? void(mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, original))
+             : void(munmap(copy, size));
+  }
+}
+
+}  // namespace
+
 RegionIndex& RegionIndex::instance() { return immortal<RegionIndex>(); }
 
 RegionIndex::RegionIndex() {
-  pthread_atfork([] { instance().set_inherited(false); }, [] { instance().set_inherited(true); },
-                 nullptr);
+  pthread_atfork([] { run_or_report([] { instance().copy_for_child(); }); },
+                 [] { end_fork(false); }, [] { end_fork(true); });
 }
 
-void RegionIndex::set_inherited(bool even_if_unused) noexcept {
+void RegionIndex::copy_for_child() {
   if (forked()) return;
   const std::shared_lock lock(mutex_);
+  childs_copies = new std::vector<ChildsCopy>;
+  childs_copies->reserve(entries_.size());
   for (const auto& [address, entry] : entries_) {
-    if (!entry.is_inherited) continue;
-    entry.region.set_inherited(even_if_unused ||
-                               entry.shard->has_live_block_in(address, entry.region.size()));
+    const std::size_t size = entry.region.size();
+    if (!entry.is_inherited || !entry.shard->has_live_block_in(address, size)) continue;
+    if (void* const copy = entry.region.copy_for_child())
+      childs_copies->push_back({copy, to_pointer(address), size});
   }
 }
 
 void RegionIndex::add(const Entry& entry) {
   const std::lock_guard lock(mutex_);
   entries_.emplace(entry.region.address(), entry);
-  entry.region.set_inherited(entry.is_inherited);
 }
 
 void RegionIndex::move_to(std::uintptr_t region, PinnedShard& shard) noexcept {

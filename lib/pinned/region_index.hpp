@@ -15,7 +15,7 @@
 
 namespace gpubuf::detail {
 
-/// One for the process. Thread-safe. It also keeps a fork from copying regions with no live block.
+/// One for the process. Thread-safe. It also gives a child of fork the regions with live blocks.
 class RegionIndex {
 public:
   struct Entry {
@@ -60,7 +60,7 @@ private:
   static std::uintptr_t end_of(const Entry& entry) noexcept {
     return entry.region.address() + entry.region.size();
   }
-  void set_inherited(bool even_if_unused) noexcept;
+  void copy_for_child();
 
   Mutex<LockRank::region_index, std::shared_mutex> mutex_;
   std::map<std::uintptr_t, Entry> entries_;

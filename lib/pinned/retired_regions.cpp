@@ -28,7 +28,6 @@ void RetiredRegions::add(const PinnedRegion& region, const RegionSet* from) {
   }
   by_size_.emplace(region.size(), Retired{region, from});
   bytes_ += region.size();
-  region.set_inherited(false);
 }
 
 void RetiredRegions::run_job() noexcept {

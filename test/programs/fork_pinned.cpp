@@ -44,8 +44,12 @@ bool holds_in_child(std::predicate auto condition) {
 }  // namespace
 
 int main() {
+  const Stream stream = Stream::create();
   const PinnedPool pool;
+  const std::size_t at_start = bytes_not_inherited();
   const PinnedVector<char> live(bytes, 1, pool);
+  // An older Linux would take a shared page from the GPU when the parent next writes it.
+  if (bytes_not_inherited() < at_start + bytes) return std::puts("pinned pages would be shared");
   const PinnedVector<char> left_out(bytes, 2, PinnedPool({.inherit_on_fork = false}));
   const void* const unused = PinnedVector<char>(bytes, 3, pool).data();
   if (!holds_in_child(
@@ -57,7 +61,6 @@ int main() {
     return std::puts("a region that is in use again is still left out");
   }
 
-  const Stream stream = Stream::create();
   const std::vector<char> pageable(bytes);
   DeviceBuffer<char> device(bytes, stream);
   const std::size_t before = bytes_not_inherited();
