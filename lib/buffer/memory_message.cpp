@@ -24,6 +24,9 @@ struct Message {
   std::uint64_t size_bytes = 0;
 };
 
+// A descriptor for the sending process, which SO_PASSPIDFD adds to each message since Linux 6.5.
+constexpr int scm_pidfd = 4;
+
 // With room for what else a socket can be set to deliver, such as its peer's credentials.
 struct alignas(cmsghdr) Control {
   std::array<std::byte, 512> bytes{};
@@ -58,16 +61,22 @@ msghdr header_for(iovec& part, Control& control) {
   return header;
 }
 
-// Leaves the last descriptor in `kept`, closes the others, and returns how many there were.
+// Leaves the last descriptor that was sent in `kept`, closes all others, and returns how many were.
 std::size_t take_descriptors(msghdr& header, ExportedMemory& kept) noexcept {
   std::size_t count = 0;
   for (cmsghdr* entry = CMSG_FIRSTHDR(&header); entry != nullptr;
        entry = CMSG_NXTHDR(&header, entry)) {
-    if (entry->cmsg_level != SOL_SOCKET || entry->cmsg_type != SCM_RIGHTS) continue;
-    for (std::size_t at = 0; CMSG_LEN(at) < entry->cmsg_len; at += sizeof(int), ++count) {
+    const bool is_sent = entry->cmsg_type == SCM_RIGHTS;
+    if (entry->cmsg_level != SOL_SOCKET || (!is_sent && entry->cmsg_type != scm_pidfd)) continue;
+    for (std::size_t at = 0; CMSG_LEN(at) < entry->cmsg_len; at += sizeof(int)) {
       int descriptor = -1;
       std::memcpy(&descriptor, CMSG_DATA(entry) + at, sizeof descriptor);
-      kept = ExportedMemory(descriptor, 0);
+      if (is_sent) {
+        kept = ExportedMemory(descriptor, 0);
+        ++count;
+      } else if (descriptor >= 0) {
+        close(descriptor);
+      }
     }
   }
   return count;

@@ -250,6 +250,18 @@ TEST_CASE("a message may come in pieces, between other bytes", "[shareable]") {
   CHECK((read(sockets.ours(), &next, 1) == 1 && next == '!'));
 }
 
+TEST_CASE("a socket that delivers its peer's process leaks no descriptor", "[shareable]") {
+  constexpr int so_passpidfd = 76;
+  const Sockets sockets;
+  const int on = 1;
+  if (setsockopt(sockets.ours(), SOL_SOCKET, so_passpidfd, &on, sizeof on) != 0)
+    SKIP("this Linux has no SO_PASSPIDFD");
+  const std::ptrdiff_t before = open_descriptors();
+  send_memory(sockets.theirs(), not_memory(100));
+  CHECK(receive_memory(sockets.ours()).size_bytes() == 100);
+  CHECK(open_descriptors() == before);
+}
+
 TEST_CASE("only a Unix socket carries memory, and one that does not block says so", "[shareable]") {
   const ExportedMemory file = not_memory(1);
   CHECK_REFUSED(std::system_error, Mentions("send_memory", file.fd(), "non-socket"),
