@@ -1,6 +1,8 @@
 // A file that takes another's place only once it is complete.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <filesystem>
 #include <gpubuf/file.hpp>
 #include <optional>
@@ -20,18 +22,23 @@ public:
 
   [[nodiscard]] const File& file() const noexcept { return *file_; }
 
-  /// Waits for the disk, and then renames.
+  /// Waits for the disk, and then renames. Where the file system cannot, or that would change who
+  /// may read the target, it copies over the target instead.
   void commit();
 
 private:
   Replacement() = default;  // delegated to, so that the destructor runs if the rest throws
 
-  void create();
+  void create(mode_t mode);
+  [[nodiscard]] bool take_on_access(const struct stat& old) const;
+  void copy_to_target();
+  void close_descriptor();
   [[noreturn]] void fail(int code) const;
 
   std::filesystem::path target_;
   std::string temporary_;  // empty unless there is a file to remove
   int descriptor_ = -1;
+  bool keeps_readers_ = true;
   std::optional<File> file_;
 };
 

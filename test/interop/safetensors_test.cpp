@@ -1,6 +1,9 @@
 // Loading and saving safetensors files. safetensors_test.py compares with the format's own library.
+#include <sys/fsuid.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <fstream>
@@ -435,6 +438,46 @@ TEST_CASE_METHOD(Scratch, "a save keeps a file's permissions, and replaces a lin
   CHECK_REFUSED(std::invalid_argument, Mentions("index"),
                 save_safetensors(folder / "x.json", tensors, stream));
   CHECK(files() == 4);
+}
+
+TEST_CASE_METHOD(Scratch, "a save leaves the same people able to read a file", "[safetensors]") {
+  constexpr uid_t owner = 4242;
+  constexpr gid_t group = 4343;
+  constexpr uid_t stranger = 4444;
+  const Tensors tensors{{"x", tensor(10, 1)}};
+  write("model.safetensors", "old");
+  if (chown(path.c_str(), owner, group) != 0) SKIP("only root can give a file away");
+  const auto check_kept = [&](mode_t mode) {
+    struct stat status {};
+    REQUIRE(stat(path.c_str(), &status) == 0);
+    CHECK((status.st_uid == owner && status.st_gid == group));
+    CHECK((status.st_mode & ACCESSPERMS) == mode);
+    CHECK(list_safetensors(path).contains("x"));
+    CHECK(files() == 1);
+  };
+  fs::permissions(path, fs::perms(0640));
+  save_safetensors(path, tensors, stream);
+  check_kept(0640);
+
+  // As the file's owner, who is not in its group. This changes only the calling thread.
+  fs::permissions(folder, fs::perms::all);
+  std::ofstream(path) << "old";
+  setfsuid(owner);
+  CHECK_NOTHROW(save_safetensors(path, tensors, stream));
+  setfsuid(geteuid());
+  check_kept(0640);
+
+  // An access list: a version, then kind, rights and id for the owner, one more user, the group,
+  // the mask and the others.
+  const std::array<std::uint32_t, 11> list{2,   0x60001, ~0U, 0x40002, stranger, 0x00004,
+                                           ~0U, 0x40010, ~0U, 0x00020, ~0U};
+  const char* const name = "system.posix_acl_access";
+  if (setxattr(path.c_str(), name, list.data(), sizeof list, 0) != 0)
+    SKIP("the file system has no access lists");
+  save_safetensors(path, tensors, stream);
+  std::array<std::uint32_t, 11> kept{};
+  CHECK(getxattr(path.c_str(), name, kept.data(), sizeof kept) == sizeof kept);
+  CHECK(kept == list);
 }
 
 TEST_CASE_METHOD(Scratch, "threads that save to one path and load from it see only whole files",
