@@ -154,6 +154,7 @@ template <detail::DlpackElement T>
                           ? stream
                           : detail::tensor_stream(stream, memory.device());
   SharedBuffer<T> buffer = detail::make_foreign(owner, memory, home);
+  detail::keep_deleter(reinterpret_cast<void (*)()>(managed->deleter));
   owner->tensor = managed;
   return buffer;
 }

@@ -70,7 +70,8 @@ public:
   /// For writing and reading a file that exists, whose contents stay.
   [[nodiscard]] static File open_for_update(const std::filesystem::path& path,
                                             const FileOptions& options = {});
-  /// Duplicates the descriptor, so yours may be closed. Its position is neither used nor moved.
+  /// Duplicates the descriptor, so yours may be closed. Its position is neither used nor moved,
+  /// and your locks on the file stay.
   [[nodiscard]] static File from_descriptor(int descriptor, const FileOptions& options = {});
 
   /// A handle is never empty, so a move copies.
@@ -93,7 +94,8 @@ public:
   void read(std::uint64_t offset, std::span<std::byte> bytes) const;
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
 
-  /// Waits until what has been written is on the disk.
+  /// Waits for the writes that start_copy has been given, and until all is on the disk. Throws the
+  /// failure of such a copy, unless another wait has.
   void sync() const;
 
 private:

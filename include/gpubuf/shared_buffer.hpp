@@ -82,6 +82,9 @@ struct ForeignKeeper {
   Ticket ticket;
 };
 
+/// Keeps dlclose from unloading the module that has this function.
+[[gnu::visibility("default")]] void keep_deleter(void (*deleter)()) noexcept;
+
 /// A `device` of `current_device` is the stream's.
 [[gnu::visibility("default")]] ForeignKeeper keep_foreign(std::shared_ptr<const void> owner,
                                                           const void* data, std::size_t bytes,

@@ -35,7 +35,8 @@ public:
     return *this;
   }
   /// Waits for the copy, unless that has taken its source over and writes no host memory. A failure
-  /// that wait() has not thrown goes to the error handler.
+  /// that wait() has not thrown is thrown by the next wait for its stream or file, and goes to the
+  /// error handler unless that comes first.
   ~Transfer();
 
   /// Whether the copy has run or failed, so that wait() would not block.

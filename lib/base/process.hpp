@@ -2,7 +2,9 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
+#include <memory>
 #include <new>
 
 namespace gpubuf::detail {
@@ -20,7 +22,23 @@ inline bool forked() noexcept { return process_phase.load() == ProcessPhase::for
 /// Call once CUDA is up: exit handlers run in reverse, and ours must come before CUDA's.
 void watch_process();
 
+/// What exit finishes first, in this order, while the process still counts as running.
+enum class ExitStep : unsigned char { file_writes, users_code, idle_devices };
+void set_exit_step(ExitStep step, void (*finish)() noexcept) noexcept;
+
+/// How far exit has come.
+enum class ExitStage : unsigned char { none, destroying_statics, ending_cuda };
+[[nodiscard]] ExitStage exit_stage() noexcept;
+
+/// How long exit waits for the GPU or a library thread, which may be behind an endless kernel.
+inline constexpr std::chrono::seconds exit_grace{2};
+
 bool on_main_thread() noexcept;
+
+/// Keeps dlclose from ever unloading the module that has this address, for code that runs later.
+void keep_loaded(const void* code) noexcept;
+/// The same for the module that made `owner`, which has the code that destroys it.
+void keep_deleter_loaded(const std::shared_ptr<const void>& owner) noexcept;
 
 /// For an error that only the end of the process caused. Thrown on another thread than the one that
 /// is exiting, it would abort a program that is about to end well. So that thread first sleeps for

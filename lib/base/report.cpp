@@ -21,7 +21,7 @@ using Reports = std::vector<std::exception_ptr>;
 void deliver(const std::exception_ptr& error) {
   auto& slot = immortal<HandlerSlot>();
   std::unique_lock lock(slot.mutex);
-  const auto handler = slot.handler;
+  const auto handler = exiting() ? nullptr : slot.handler;
   lock.unlock();
   assert_may_run_user_code();
   try {
@@ -51,6 +51,11 @@ void report(std::exception_ptr error) noexcept try {
   if (held.reports == nullptr) held.reports = new Reports;
   held.reports->push_back(std::move(error));
 } catch (...) {  // there is nowhere left to send it
+}
+
+void report_lost_write(const std::exception_ptr& error) noexcept try {
+  exiting() ? deliver(error) : report(error);
+} catch (...) {  // as above
 }
 
 void deliver_held_reports() noexcept {

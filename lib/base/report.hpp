@@ -15,6 +15,9 @@ ReportHandler set_report_handler(ReportHandler handler);
 /// Hands an error to the user's handler: at once, or when this thread has let go of its last lock.
 /// Once exit has begun nothing is reported, since CUDA is going away under every thread.
 void report(std::exception_ptr error) noexcept;
+/// For a write to a file that was lost. That is told during exit too: on stderr, since the handler
+/// may use objects that are gone.
+void report_lost_write(const std::exception_ptr& error) noexcept;
 
 /// Trivially destructible, since the destructors of other thread_locals take locks.
 struct HeldReports {

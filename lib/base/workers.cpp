@@ -1,6 +1,7 @@
 #include "base/workers.hpp"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <mutex>
 #include <thread>
@@ -12,6 +13,7 @@
 #include "base/process.hpp"
 #include "base/spin_lock.hpp"
 #include "base/system.hpp"
+#include "base/thread.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -33,6 +35,7 @@ unsigned helpers_for(unsigned cpus) noexcept {
 
 }  // namespace
 
+/// There is one for each priority, so that no caller waits for a thread that runs less than itself.
 class WorkerPool {
 public:
   void add(WorkerOffer& offer, unsigned cpus) {
@@ -51,10 +54,10 @@ public:
     if (awake_.load() >= wanted) return;
     const std::lock_guard lock(sleep_mutex_);
     wake_sleepers(wanted);
-    try {
-      for (; workers_ < wanted + on_disk_.load(); ++workers_, ++awake_)
-        std::thread([this] { work(); }).detach();
-    } catch (const std::exception&) {  // fewer helpers only make the job slower
+    for (; workers_ < wanted + on_disk_.load(); ++workers_, ++awake_) {
+      std::jthread thread = start_thread([this] { work(); });
+      if (!thread.joinable()) return;  // fewer helpers only make the job slower
+      thread.detach();
     }
   }
 
@@ -196,12 +199,14 @@ WorkerOffer::WorkerOffer(ParallelJob& job, unsigned helpers, Pace pace, const Cp
 void WorkerOffer::post(unsigned helpers) {
   const unsigned cpus = cpus_.usable_cpus();
   wanted_ = std::min(helpers, helpers_for(pace_ == Pace::waiting ? most_threads + 1 : cpus));
-  if (wanted_ != 0) immortal<WorkerPool>().add(*this, cpus);
+  if (wanted_ == 0) return;
+  pool_ = &immortal<std::array<WorkerPool, priority_count>>()[this_thread_priority()];
+  pool_->add(*this, cpus);
 }
 
 void WorkerOffer::call_back() noexcept {
   if (pace_ == Pace::steady || helping() >= wanted_ || !job_.has_open_piece()) return;
-  immortal<WorkerPool>().call(pace_ == Pace::waiting ? wanted_ - helping() : wanted_);
+  pool_->call(pace_ == Pace::waiting ? wanted_ - helping() : wanted_);
 }
 
 bool WorkerOffer::is_short_of(unsigned enough, std::chrono::microseconds patience) noexcept {
@@ -218,7 +223,7 @@ bool WorkerOffer::is_short_of(unsigned enough, std::chrono::microseconds patienc
 WorkerOffer::~WorkerOffer() {
   if (wanted_ == 0) return;
   closed_.store(true);
-  immortal<WorkerPool>().remove(*this);
+  pool_->remove(*this);
   for (Backoff backoff; inside_.load() != 0;) backoff.pause();
 }
 

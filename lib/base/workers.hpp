@@ -51,6 +51,8 @@ enum class Pace {
   waiting,  ///< fitful, and its pieces wait for a disk, so they need no CPU each
 };
 
+class WorkerPool;
+
 /// Offers a job to the workers for as long as it lives. The destructor waits for the pieces that
 /// they have taken.
 class WorkerOffer {
@@ -84,6 +86,7 @@ private:
   const Pace pace_;
   const bool has_caller_;
   unsigned wanted_ = 0;
+  WorkerPool* pool_ = nullptr;  // null if none is wanted
   std::optional<std::chrono::steady_clock::time_point> short_since_;
   CpuMask cpus_;  // the caller's, which its helpers take on
   WorkerOffer* next_ = nullptr;

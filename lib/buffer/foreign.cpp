@@ -2,6 +2,7 @@
 #include <gpubuf/shared_buffer.hpp>
 #include <stdexcept>
 
+#include "base/backoff.hpp"
 #include "base/recycler.hpp"
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
@@ -16,20 +17,38 @@ struct ForeignRecord : AllocationRecord {
   std::shared_ptr<const void> owner;
 };
 
-// The owner's destructor may block or call CUDA, so it never runs on the dropping thread.
+constinit std::atomic<std::size_t> live_buffers{0};
+constinit std::atomic<bool> was_idle_at_exit{false};
+
+// A static's destructor may not ask CUDA, so this finds out for those that are still to come.
+void await_devices_at_exit() noexcept {
+  if (live_buffers.load() == 0) return;
+  run_or_report([] {
+    const auto deadline = std::chrono::steady_clock::now() + exit_grace;
+    for (Context* const context : Context::all_living()) {
+      const FencePtr idle = Fence::barrier(*context);
+      for (Backoff backoff; hurry_deferred(Lane::blocking), !idle->known_reached();
+           backoff.pause()) {
+        if (std::chrono::steady_clock::now() > deadline) return;
+      }
+    }
+    was_idle_at_exit.store(true);
+  });
+}
+
+// The owner's destructor may block or call CUDA, so until exit it never runs on the dropping
+// thread.
 void retire(ForeignRecord& record) noexcept {
+  --live_buffers;
+  if (exiting() && was_idle_at_exit.load()) record.owner.reset();
   if (!running()) return;
   Retirement retirement(record);
-  Context& context = retirement.home().context();
-  retry_or_report([&] {
-    defer(retirement.prerequisites(), [&record, &context] {
-      std::optional<CallScope> scope;
-      // The owner is let go even if CUDA fails every call.
-      if (context.alive()) retry_or_report([&] { scope.emplace(context); });
-      record.owner.reset();
-      immortal<Recycler<ForeignRecord>>().give(record);
-    });
-  });
+  const auto release = [&record, &context = retirement.home().context()] {
+    const LivingScope scope(context);  // the owner is let go even if CUDA fails every call
+    record.owner.reset();
+    immortal<Recycler<ForeignRecord>>().give(record);
+  };
+  retry_or_report([&] { defer(retirement.prerequisites(), as_users_code(release)); });
 }
 
 struct Keeper {
@@ -59,10 +78,16 @@ int locate(const void* data, std::size_t count, std::size_t element_bytes, std::
   return info.device;
 }
 
+void keep_deleter(void (*deleter)()) noexcept {
+  keep_loaded(reinterpret_cast<const void*>(deleter));
+}
+
 ForeignKeeper keep_foreign(std::shared_ptr<const void> owner, const void* data, std::size_t bytes,
                            int device, const Stream& stream) {
   if (owner.use_count() == 0) throw std::invalid_argument("gpubuf: foreign() was given no owner");
   StreamRef home = resolve(stream);
+  keep_deleter_loaded(owner);
+  keep_loaded(__builtin_return_address(0));  // the deleter may be a function of the caller's
   const auto keeper = std::make_shared<Keeper>();
   FencePtr graph;
   const CallScope scope(home->context());
@@ -78,6 +103,8 @@ ForeignKeeper keep_foreign(std::shared_ptr<const void> owner, const void* data, 
   record.ready_stamp = home->life()->now();
   record.home = home.detach();
   keeper->record = &record;
+  ++live_buffers;
+  set_exit_step(ExitStep::idle_devices, await_devices_at_exit);
   Ticket ticket = record.ticket();
   if (device != current_device) ticket.device = device;
   return {keeper, ticket};

@@ -251,22 +251,23 @@ void policy_free(const PolicyRef& policy, AllocationRecord& ended) noexcept {
     const auto counted = prerequisites.waits_for_graph() || context.known_dead()
                              ? nullptr
                              : DeviceShare::of(context).deferred().add(grant.bytes);
-    defer(
-        std::move(prerequisites),
-        [=, &context, deallocate = policy.deallocate, counted = counted] {
-          if (context.alive()) {
-            const CallScope job_scope(context);
-            const Stream aside = context.service_stream();
-            if (!is_node || is_allocated(grant.data)) {
-              deallocate(detached.get(), grant.data, grant.bytes, aside);
-              consume_error(cudaStreamSynchronize(aside));  // so that drain() sees it done
-            }
-          } else if (is_mapped) {
-            unmap_exportable(grant.data, exportable_size(grant.bytes, context.device()));
-          }
-          if (status != Context::Status::dead) tell_hooks_of_free(block, nullptr);
-        },
-        policy.makes_graph_nodes ? Lane::prompt : Lane::blocking);
+    keep_loaded(reinterpret_cast<const void*>(policy.deallocate));
+    std::function<void()> job = [=, &context, deallocate = policy.deallocate, counted = counted] {
+      if (context.alive()) {
+        const CallScope job_scope(context);
+        const Stream aside = context.service_stream();
+        if (!is_node || is_allocated(grant.data)) {
+          deallocate(detached.get(), grant.data, grant.bytes, aside);
+          consume_error(cudaStreamSynchronize(aside));  // so that drain() sees it done
+        }
+      } else if (is_mapped) {
+        unmap_exportable(grant.data, exportable_size(grant.bytes, context.device()));
+      }
+      if (status != Context::Status::dead) tell_hooks_of_free(block, nullptr);
+    };
+    defer(std::move(prerequisites),
+          policy.is_users ? as_users_code(std::move(job)) : std::move(job),
+          policy.makes_graph_nodes ? Lane::prompt : Lane::blocking);
   });
 }
 

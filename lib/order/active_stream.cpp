@@ -99,6 +99,7 @@ void ActiveStream::synchronize() const {
     throw;
   }
   life.complete(point.tick);
+  life.failures().throw_first(UnseenFailures::Of::dropped_copies);
 }
 
 }  // namespace gpubuf::detail

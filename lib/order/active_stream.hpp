@@ -38,7 +38,8 @@ public:
   [[nodiscard]] FencePtr record() const;
   /// Makes the stream wait for an event fence, or for nothing if it is null.
   void wait(const FencePtr& fence) const;
-  /// Even when this throws, it has tried again to see the stream finish.
+  /// Also throws the failure of a dropped transfer. Even when this throws, it has tried again to
+  /// see the stream finish.
   void synchronize() const;
 
 private:

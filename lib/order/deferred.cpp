@@ -26,6 +26,7 @@ std::atomic<std::uint64_t> jobs_from_jobs{0};
 struct Lanes {
   DeferredQueue prompt{Lane::prompt};
   DeferredQueue blocking{Lane::blocking};
+  DeferredQueue users{Lane::prompt};  // what the other two hand over, with nothing to wait for
 };
 
 DeferredQueue& queue_of(Lane lane) noexcept {
@@ -38,8 +39,9 @@ void drain_lanes() {
   for (auto pause = shortest_pause;; pause = std::min(2 * pause, longest_pause)) {
     const std::uint64_t spawned = jobs_from_jobs.load();
     bool waits = false;
-    for (const Lane lane : {Lane::prompt, Lane::blocking}) {
-      const DeferredQueue::Remaining left = queue_of(lane).drain(serial);
+    auto& [prompt, blocking, users] = immortal<Lanes>();
+    for (DeferredQueue* const queue : {&prompt, &blocking, &users}) {
+      const DeferredQueue::Remaining left = queue->drain(serial);
       waits |= left.waits_for_gpu || (left.any && Clock::now() < graph_deadline);
     }
     if (!waits && jobs_from_jobs.load() == spawned) return;
@@ -47,24 +49,63 @@ void drain_lanes() {
   }
 }
 
-void add_job(Lane lane, Prerequisites&& prerequisites, std::function<void()> job,
+void add_job(DeferredQueue& queue, Prerequisites&& prerequisites, std::function<void()> job,
              DeferredQueue::Arrival arrival) {
   // A job that a job defers inherits its serial, so that drain() waits for both.
   const std::uint64_t parent = DeferredQueue::running_serial();
-  queue_of(lane).add(std::move(prerequisites), std::move(job), parent != 0 ? parent : ++last_serial,
-                     arrival);
+  queue.add(std::move(prerequisites), std::move(job), parent != 0 ? parent : ++last_serial,
+            arrival);
   if (parent != 0) ++jobs_from_jobs;
+}
+
+/// Counts the jobs of users' code that have come and gone.
+struct UsersJob {
+  static inline constinit std::atomic<std::uint64_t> made{0};
+  static inline constinit std::atomic<std::uint64_t> ended{0};
+
+  explicit UsersJob(std::function<void()> job) noexcept : run(std::move(job)) { ++made; }
+  UsersJob(const UsersJob&) = delete;
+  UsersJob& operator=(const UsersJob&) = delete;
+  ~UsersJob() { ++ended; }
+
+  std::function<void()> run;
+};
+
+// Goes on for as long as such jobs keep ending, but other threads cannot keep it going.
+void finish_users_jobs() noexcept {
+  const std::uint64_t made = UsersJob::made.load();
+  auto last_end = Clock::now();
+  for (std::uint64_t ended = UsersJob::ended.load(); ended < made;) {
+    const bool is_coming = hurry_deferred() || Clock::now() < last_end + graph_grace;
+    if (const std::uint64_t now = UsersJob::ended.load(); std::exchange(ended, now) != now) {
+      last_end = Clock::now();
+    } else if (!is_coming || Clock::now() > last_end + exit_grace) {
+      return;
+    }
+    std::this_thread::sleep_for(shortest_pause);
+  }
 }
 
 }  // namespace
 
 void defer(Prerequisites&& prerequisites, std::function<void()> job, Lane lane) {
   if (prerequisites.needs_barrier()) lane = Lane::blocking;
-  add_job(lane, std::move(prerequisites), std::move(job), DeferredQueue::Arrival::waking);
+  add_job(queue_of(lane), std::move(prerequisites), std::move(job), DeferredQueue::Arrival::waking);
 }
 
 void defer_quietly(std::function<void()> job) {
-  add_job(Lane::blocking, {}, std::move(job), DeferredQueue::Arrival::quiet);
+  add_job(queue_of(Lane::blocking), {}, std::move(job), DeferredQueue::Arrival::quiet);
+}
+
+std::function<void()> as_users_code(std::function<void()> job) {
+  set_exit_step(ExitStep::users_code, finish_users_jobs);
+  return [shared = std::make_shared<UsersJob>(std::move(job))] {
+    const auto run = [shared] {
+      shared->run();
+      shared->run = nullptr;  // here, whichever thread is the last to let go of `shared`
+    };
+    add_job(immortal<Lanes>().users, {}, run, DeferredQueue::Arrival::waking);
+  };
 }
 
 void signal_graph_gone(Fence& graph) noexcept {
@@ -76,8 +117,11 @@ void signal_graph_gone(Fence& graph) noexcept {
 bool hurry_deferred(Lane lane) noexcept { return queue_of(lane).hurry(); }
 
 bool hurry_deferred() noexcept {
-  const bool more_is_coming = hurry_deferred(Lane::prompt);
-  return hurry_deferred(Lane::blocking) || more_is_coming;
+  auto& [prompt, blocking, users] = immortal<Lanes>();
+  bool is_coming = false;
+  // Users' code comes last, since both others hand it over.
+  for (DeferredQueue* const queue : {&prompt, &blocking, &users}) is_coming |= queue->hurry();
+  return is_coming;
 }
 
 std::shared_ptr<void> DeferredBytes::add(std::size_t bytes) {

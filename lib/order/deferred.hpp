@@ -18,6 +18,10 @@ void defer(Prerequisites&& prerequisites, std::function<void()> job, Lane lane =
 /// lane is drained or hurried.
 void defer_quietly(std::function<void()> job);
 
+/// Makes a job that hands `job` to a thread kept for users' code, such as a deleter. That may
+/// block, and no free of ours may wait behind it. Exit waits for such a job, within `exit_grace`.
+[[nodiscard]] std::function<void()> as_users_code(std::function<void()> job);
+
 /// Signals a graph's fence, and lets the jobs behind it go on. Makes no CUDA call.
 void signal_graph_gone(Fence& graph) noexcept;
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bitset>
 #include <chrono>
-#include <thread>
 
 #include "base/bytes.hpp"
 #include "cuda/errors.hpp"
@@ -95,21 +94,19 @@ void DeferredQueue::graph_is_gone(const Fence& graph) noexcept {
   if (any) wake();
 }
 
+void DeferredQueue::start() noexcept {
+  if (running()) thread_.start([this](unsigned serial) { serve(serial); });
+}
+
 std::uint64_t DeferredQueue::wake() {
-  if (!has_thread_ && running()) {
-    try {
-      std::thread([this] { serve(); }).detach();
-      has_thread_ = true;
-    } catch (const std::exception&) {  // drain and hurry run the jobs themselves
-    }
-  }
-  woken_.notify_one();
+  if (!thread_.exists()) start();  // failing that, drain and hurry run the jobs themselves
+  woken_.notify_all();
   return ++last_wake_;
 }
 
-void DeferredQueue::serve() {
+void DeferredQueue::serve(unsigned serial) {
   std::unique_lock lock(mutex_);
-  for (auto pause = shortest_poll;;) {
+  for (auto pause = shortest_poll; thread_.is_current(serial);) {
     const std::uint64_t wake = last_wake_;
     const Pass pass = last_hurry_ > last_wake_served_ ? Pass::urgent : Pass::background;
     lock.unlock();
@@ -120,9 +117,9 @@ void DeferredQueue::serve() {
       needs_polling = run_pass(pass);
     }
     lock.lock();
-    last_wake_served_ = wake;
+    last_wake_served_ = std::max(last_wake_served_, wake);
     pass_ended_.notify_all();
-    const auto is_woken = [&] { return last_wake_ != wake; };
+    const auto is_woken = [&] { return last_wake_ != wake || !thread_.is_current(serial); };
     if (needs_polling) woken_.wait_for(mutex_, pause, is_woken);
     while (!needs_polling && !is_woken()) woken_.wait(mutex_);
     pause = is_woken() ? shortest_poll : std::min(2 * pause, longest_poll);
@@ -142,8 +139,9 @@ bool DeferredQueue::hurry() noexcept {
   if (running_serial() != 0) return false;
   std::unique_lock lock(mutex_);
   if (last_wake_ == 0) return false;
+  start();
   const std::uint64_t wanted = last_hurry_ = wake();
-  if (has_thread_) {
+  if (thread_.exists()) {
     const auto is_served = [&] { return last_wake_served_ >= wanted; };
     return !pass_ended_.wait_for(mutex_, hurry_limit, is_served) || gpu_is_awaited_;
   }

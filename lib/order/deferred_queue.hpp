@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "base/mutex.hpp"
+#include "base/thread.hpp"
 #include "order/lull.hpp"
 #include "order/prerequisites.hpp"
 #include "order/wait_list.hpp"
@@ -72,8 +73,10 @@ private:
   enum class Pass { background, urgent };
 
   // These two need mutex_.
+  void start() noexcept;
   std::uint64_t wake();
-  void serve();
+
+  void serve(unsigned serial);
 
   /// False if nothing is left that needs polling.
   bool run_pass(Pass pass, std::uint64_t serial = 0, Remaining* remaining = nullptr) noexcept;
@@ -102,7 +105,7 @@ private:
   Jobs incoming_;
   Jobs behind_graph_;  // by the address of its fence
   bool turn_taken_ = false;
-  bool has_thread_ = false;
+  ServiceThread thread_;
   bool gpu_is_awaited_ = false;  // as of the last pass
   std::uint64_t last_wake_ = 0;
   std::uint64_t last_hurry_ = 0;

@@ -47,6 +47,8 @@ public:
 
   /// Where it lies on its stream; all zero if it is not tied to a clock.
   [[nodiscard]] const StreamPoint& point() const noexcept { return point_; }
+  /// Null in that case.
+  [[nodiscard]] const LifePtr& life() const noexcept { return life_; }
   /// Tells a stream that now waits for this fence what it has come to follow.
   void pass_order_to(StreamLife& waiter) const noexcept;
 

@@ -36,6 +36,7 @@ void Event::synchronize() const {
   const CallScope scope(fence_->context());
   check(cudaEventSynchronize(fence_->handle()), "cudaEventSynchronize");
   fence_->signal();
+  if (fence_->life()) fence_->life()->failures().throw_first(UnseenFailures::Of::dropped_copies);
 }
 
 cudaEvent_t Event::get() const noexcept { return fence_ ? fence_->handle() : nullptr; }

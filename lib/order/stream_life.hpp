@@ -11,6 +11,7 @@
 
 #include "base/spin_lock.hpp"
 #include "cuda/context.hpp"
+#include "order/outcome.hpp"
 
 namespace gpubuf::detail {
 
@@ -80,6 +81,8 @@ public:
   void follow(const StreamPoint& point, const Predecessors& earlier) noexcept;
   [[nodiscard]] Predecessors predecessors() const noexcept;
 
+  [[nodiscard]] UnseenFailures& failures() noexcept { return failures_; }
+
 private:
   friend class StreamState;
 
@@ -99,6 +102,7 @@ private:
 
   mutable SpinLock<LockRank::predecessors> lock_;
   Predecessors predecessors_;
+  UnseenFailures failures_;
 };
 
 using LifePtr = std::shared_ptr<StreamLife>;

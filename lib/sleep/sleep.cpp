@@ -3,6 +3,7 @@
 #include <gpubuf/device_pool.hpp>
 #include <stdexcept>
 
+#include "base/thread.hpp"
 #include "pool/device_pool_state.hpp"
 #include "sleep/saved_contents.hpp"
 
@@ -83,10 +84,12 @@ bool copy_rows(std::span<const Row> rows, Prepare prepare, Copy copy) {
   if (!lot.empty() && !prepare(lot)) return false;
   while (!lot.empty()) {
     const std::span<const Row> next = take_lot();
-    std::future<bool> prepared;
-    if (!next.empty()) prepared = std::async(prepare, next);
+    std::packaged_task<bool()> preparing([&] { return next.empty() || prepare(next); });
+    std::future<bool> prepared = preparing.get_future();
+    const std::jthread thread = next.empty() ? std::jthread() : start_thread(std::ref(preparing));
     for (const Row row : std::exchange(lot, next)) copy(range_of(row));
-    if (prepared.valid() && !prepared.get()) return false;
+    if (!thread.joinable()) preparing();
+    if (!prepared.get()) return false;
   }
   return true;
 }

@@ -28,6 +28,8 @@ public:
                      cudaStream_t stream) = 0;
   /// The first `bytes` have all been moved. On the thread that polls the ring.
   virtual void note_moved([[maybe_unused]] std::size_t bytes) {}
+  /// The copy has failed, and no move is in progress. Before its stream can go on.
+  virtual void give_up() noexcept {}
   [[nodiscard]] virtual DeviceSide device_side() const noexcept = 0;
   [[nodiscard]] virtual Medium medium() const noexcept { return Medium::memory; }
 

@@ -2,49 +2,55 @@
 
 #include <atomic>
 #include <mutex>
-#include <thread>
 #include <utility>
 
 #include "base/backoff.hpp"
 #include "base/mutex.hpp"
 #include "base/process.hpp"
+#include "base/thread.hpp"
 
 namespace gpubuf::detail {
 namespace {
 
 class Courier {
 public:
-  bool start() noexcept try {
+  bool start() noexcept {
     const std::lock_guard lock(mutex_);
-    if (!has_thread_) std::thread([this] { serve(); }).detach();
-    return has_thread_ = true;
-  } catch (const std::exception&) {
-    return false;
+    return thread_.start([this](unsigned serial) { serve(serial); });
   }
 
   void add(CopyList& copies) noexcept {
     const std::lock_guard lock(mutex_);
-    GPUBUF_ASSERT(has_thread_);
+    GPUBUF_ASSERT(thread_.exists());
     incoming_.splice(incoming_.end(), copies);
     has_incoming_.store(true);
-    woken_.notify_one();
+    woken_.notify_all();
   }
 
 private:
   // It outlasts the start of exit, since only it can let the streams go.
-  [[noreturn]] void serve() noexcept {
-    while (true) {
-      {
-        const std::lock_guard lock(mutex_);
-        while (incoming_.empty()) woken_.wait(mutex_);
+  void serve(unsigned serial) noexcept {
+    std::unique_lock lock(mutex_);
+    while (thread_.is_current(serial)) {
+      if (is_polling_ || (incoming_.empty() && firsts_.empty())) {
+        woken_.wait(mutex_);
+        continue;
       }
-      const BackgroundWork busy;
-      take_incoming();
-      for (Backoff backoff; !firsts_.empty();) {
-        poll_all() ? backoff.reset() : pause(backoff.next_sleep());
-        if (!has_incoming_.load()) continue;
-        if (take_incoming()) backoff.reset();
-      }
+      is_polling_ = true;
+      lock.unlock();
+      poll_while_busy(serial);
+      lock.lock();
+      is_polling_ = false;
+    }
+    woken_.notify_all();
+  }
+
+  void poll_while_busy(unsigned serial) noexcept {
+    const BackgroundWork busy;
+    take_incoming();
+    for (Backoff backoff; !firsts_.empty() && thread_.is_current(serial);) {
+      poll_all() ? backoff.reset() : pause(backoff.next_sleep());
+      if (has_incoming_.load() && take_incoming()) backoff.reset();
     }
   }
 
@@ -84,12 +90,13 @@ private:
     return has_stepped;
   }
 
-  Mutex<LockRank::transfer_state> mutex_;  // guards the next three
-  bool has_thread_ = false;
+  Mutex<LockRank::transfer_state> mutex_;  // guards the next four
+  ServiceThread thread_;
+  bool is_polling_ = false;
   CopyList incoming_;
   Condition woken_;
   std::atomic<bool> has_incoming_{false};
-  CopyList firsts_;  // of each track; the thread's alone
+  CopyList firsts_;  // of each track; the polling thread's alone
 };
 
 }  // namespace

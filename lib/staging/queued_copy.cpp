@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <mutex>
 #include <stdexcept>
 #include <utility>
@@ -42,20 +43,22 @@ void queue_write(cudaStream_t stream, std::atomic<Count>& counter, std::size_t v
 
 }  // namespace
 
-QueuedCopy::QueuedCopy(Cargo& cargo, std::size_t bytes, Direction direction,
-                       std::shared_ptr<Track> track, Count base) noexcept
-    : cargo_(cargo),
-      bytes_(bytes),
-      direction_(direction),
+QueuedCopy::QueuedCopy(const CopyOrder& order, std::shared_ptr<Track> track, Count base) noexcept
+    : cargo_(order.cargo),
+      bytes_(order.bytes),
+      direction_(order.direction),
+      outcome_(order.outcome),
+      cancelled_at_(order.cancelled_at),
       track_(std::move(track)),
       base_(base),
-      ring_bytes_(std::min(track_->bytes, std::max(std::bit_ceil(bytes), small_page_bytes))),
-      run_bytes_(run_bytes_for(bytes, ring_bytes_)),
-      runs_(divide_up(bytes, run_bytes_)) {
-  GPUBUF_ASSERT(bytes != 0 && run_bytes_ % small_page_bytes == 0);
+      ring_bytes_(std::min(track_->bytes, std::max(std::bit_ceil(bytes_), small_page_bytes))),
+      run_bytes_(run_bytes_for(bytes_, ring_bytes_)),
+      runs_(divide_up(bytes_, run_bytes_)) {
+  GPUBUF_ASSERT(bytes_ != 0 && run_bytes_ % small_page_bytes == 0);
 }
 
 void QueuedCopy::queue_start(cudaStream_t stream) const {
+  if (base_ == 0) queue_wait(stream, track_->counters.host, 0);  // a trial, which passes at once
   queue_write(stream, track_->counters.device, base_ + 1);
 }
 
@@ -95,20 +98,27 @@ QueuedCopy::Work::Work(const QueuedCopy& copy, const RingShare& share)
       workers(mover, shape.helpers, shape.pace, copy.cpus_) {}
 
 QueuedCopy::Step QueuedCopy::poll() noexcept try {
-  if (!running()) throw std::runtime_error("gpubuf: the program ended before a transfer had run");
+  const std::int32_t count = reached();
+  const auto landed_runs = static_cast<std::size_t>(std::max(count - 1, 0));
+  const bool is_cancelled = exit_stage() >= cancelled_at_;
+  if (outcome_->has_failed()) {
+    // In these cases the stream may never count another run.
+    const bool is_hopeless = is_cancelled || track_->is_broken.load() || is_abandoned_.load();
+    return (count > 0 && clear_ring(landed_runs)) || is_hopeless ? end() : Step::none;
+  }
+  if (is_cancelled) throw std::runtime_error("gpubuf: the program ended before a transfer had run");
   if (track_->is_broken.load())
     throw std::runtime_error("gpubuf: a transfer's device failed, or was reset, before it had run");
-  const std::int32_t count = reached();
   if (count <= 0) return Step::none;
   if (is_abandoned_.load()) throw std::runtime_error("gpubuf: a transfer could not be queued");
   if (!work_) {
     if (CpuMask::of_this_thread() != cpus_) cpus_.apply_to_this_thread();
     work_ = std::make_unique<Work>(*this, share_.emplace());
   }
-  return advance(static_cast<std::size_t>(count) - 1);
+  return advance(landed_runs);
 } catch (...) {
-  end(std::current_exception());
-  return Step::last;
+  fail(std::current_exception());
+  return Step::made;
 }
 
 QueuedCopy::Step QueuedCopy::advance(std::size_t landed_runs) {
@@ -124,14 +134,12 @@ QueuedCopy::Step QueuedCopy::advance(std::size_t landed_runs) {
   if (should_help()) has_stepped |= work.mover.step();
 
   const std::size_t moved = work.mover.poll();
-  if (moved == work.mover.pieces()) {
-    end(nullptr);
-    return Step::last;
-  }
-  const std::size_t before = std::exchange(work.moved, moved);
-  if (moved / per_run != before / per_run)
+  if (moved == work.mover.pieces()) return end();
+  has_stepped |= std::exchange(work.moved, moved) != moved;
+  if (std::exchange(released_runs_, moved / per_run) != moved / per_run)
     track_->counters.host.store(base_ + static_cast<Count>(moved / per_run));
-  return has_stepped || moved != before ? Step::made : Step::none;
+  if (has_stepped || work.workers.helping() != 0) ++track_->signs_of_life;
+  return has_stepped ? Step::made : Step::none;
 }
 
 bool QueuedCopy::should_help() {
@@ -140,15 +148,34 @@ bool QueuedCopy::should_help() {
                                            : workers.is_short_of(1, longest_unhelped);
 }
 
+void QueuedCopy::fail(std::exception_ptr failure) noexcept {
+  work_.reset();
+  cargo_.give_up();
+  outcome_->fail(std::move(failure));
+}
+
+// The stream will make the rest of a failed upload all the same, and must not deliver what the ring
+// held before. False while the device is still reading a part that has to be cleared.
+bool QueuedCopy::clear_ring(std::size_t landed_runs) noexcept {
+  if (direction_ == Direction::download) return true;
+  const std::size_t places = ring_bytes_ / run_bytes_;
+  const std::size_t end = std::min(released_runs_ + places, runs_);
+  for (cleared_runs_ = std::max(cleared_runs_, released_runs_);
+       cleared_runs_ < std::min(end, landed_runs + places); ++cleared_runs_) {
+    std::memset(track_->memory + cleared_runs_ % places * run_bytes_, 0, run_bytes_);
+  }
+  return cleared_runs_ == end;
+}
+
 // Whatever has happened, every wait of this copy is then satisfied.
-void QueuedCopy::end(std::exception_ptr failure) noexcept {
+QueuedCopy::Step QueuedCopy::end() noexcept {
   work_.reset();
   share_.reset();
-  failure_ = std::move(failure);
   const std::lock_guard lock(mutex_);
   has_ended_.store(true);
   track_->counters.host.store(next_base());
   ended_.notify_all();
+  return Step::last;
 }
 
 void QueuedCopy::await_end(std::chrono::microseconds limit) noexcept {

@@ -13,7 +13,9 @@
 #include <optional>
 
 #include "base/mutex.hpp"
+#include "base/process.hpp"
 #include "base/workers.hpp"
+#include "order/outcome.hpp"
 #include "staging/cargo.hpp"
 #include "staging/piece_mover.hpp"
 #include "staging/ring_shape.hpp"
@@ -42,21 +44,31 @@ struct Track {
   std::byte* const memory;
   const std::size_t bytes;  // a power of two
   Counters& counters;
-  std::atomic<bool> is_broken{false};  // its stream will never come to another copy
+  std::atomic<bool> is_broken{false};      // its stream will never come to another copy
+  std::atomic<unsigned> signs_of_life{0};  // rises while the host is at work on one of its copies
 
   // The courier's alone. Only the first copy of a track is polled.
   bool has_first = false;
   CopyList behind_first;
 };
 
+/// What a queued copy is to do.
+struct CopyOrder {
+  Cargo& cargo;
+  std::size_t bytes;
+  Direction direction;
+  std::shared_ptr<Outcome> outcome;
+  ExitStage cancelled_at;  // from then on, what it needs may be gone
+};
+
 /// The cargo and the track's memory must live until await_over() has returned.
 class QueuedCopy {
 public:
-  QueuedCopy(Cargo& cargo, std::size_t bytes, Direction direction, std::shared_ptr<Track> track,
-             Count base) noexcept;
+  QueuedCopy(const CopyOrder& order, std::shared_ptr<Track> track, Count base) noexcept;
 
   // For the thread that starts it. The first two need a CallScope.
 
+  /// Throws cudaErrorNotSupported where a stream cannot write a value or wait for one.
   void queue_start(cudaStream_t stream) const;
   void queue_runs(cudaStream_t stream) const;
   [[nodiscard]] Count next_base() const noexcept { return base_ + static_cast<Count>(runs_) + 1; }
@@ -77,8 +89,7 @@ public:
   void await_end(std::chrono::microseconds limit) noexcept;
   /// Call once the stream is past the copy or dead. Returns when the courier has let go of it.
   void await_over() noexcept;
-  /// Null if all went well. Needs has_ended().
-  [[nodiscard]] const std::exception_ptr& failure() const noexcept { return failure_; }
+  [[nodiscard]] Outcome& outcome() const noexcept { return *outcome_; }
 
 private:
   /// What only a copy that has begun needs.
@@ -97,11 +108,15 @@ private:
   [[nodiscard]] RingShape shape(const RingShare& share) const noexcept;
   [[nodiscard]] Step advance(std::size_t landed_runs);
   [[nodiscard]] bool should_help();
-  void end(std::exception_ptr failure) noexcept;
+  void fail(std::exception_ptr failure) noexcept;
+  [[nodiscard]] bool clear_ring(std::size_t landed_runs) noexcept;
+  [[nodiscard]] Step end() noexcept;
 
   Cargo& cargo_;
   const std::size_t bytes_;
   const Direction direction_;
+  const std::shared_ptr<Outcome> outcome_;
+  const ExitStage cancelled_at_;
   const std::shared_ptr<Track> track_;
   const Count base_;
   const std::size_t ring_bytes_;
@@ -112,7 +127,8 @@ private:
   Mutex<LockRank::transfer_state> mutex_;  // held from the end until the stream has been let go
   Condition ended_;
   std::atomic<bool> has_ended_{false};
-  std::exception_ptr failure_;
+  std::size_t released_runs_ = 0;  // that the host has filled or emptied
+  std::size_t cleared_runs_ = 0;
   std::optional<RingShare> share_;
   std::unique_ptr<Work> work_;
 };

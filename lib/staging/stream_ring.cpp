@@ -83,10 +83,10 @@ StreamRing::~StreamRing() {
 
 // The courier has the copy before the first wait is queued, since that call may block until the
 // stream has made room, and the stream may need the courier for that.
-void StreamRing::queue(Cargo& cargo, std::size_t bytes, Direction direction,
-                       const ActiveStream& stream, std::shared_ptr<QueuedCopy>& copy) {
+void StreamRing::queue(const CopyOrder& order, const ActiveStream& stream,
+                       std::shared_ptr<QueuedCopy>& copy) {
   const std::lock_guard lock(mutex_);
-  CopyList one{std::make_shared<QueuedCopy>(cargo, bytes, direction, track_, next_base_)};
+  CopyList one{std::make_shared<QueuedCopy>(order, track_, next_base_)};
   one.front()->queue_start(stream.handle());
   copy = one.front();
   next_base_ = copy->next_base();

@@ -31,8 +31,7 @@ public:
 
   /// Queues the device's side of a whole copy, and hands the host's side to the courier. If this
   /// throws with `copy` set, a part has been queued, and the stream will get past it.
-  void queue(Cargo& cargo, std::size_t bytes, Direction direction, const ActiveStream& stream,
-             std::shared_ptr<QueuedCopy>& copy);
+  void queue(const CopyOrder& order, const ActiveStream& stream, std::shared_ptr<QueuedCopy>& copy);
 
   /// For when nobody can tell whether the stream has passed its copies.
   void leak() noexcept { is_leaked_.store(true); }

@@ -31,9 +31,14 @@ void run_round(std::span<const FileCopy* const> copies, const ActiveStream& stre
       pieces != 0 && table.emplace(pieces, stream).lease()) {
     cargo.use(&*table);
   }
-  if (!run_ring(cargo, cargo.bytes(), direction, stream, completion)) {
-    cargo.use(nullptr);  // a kernel cannot reach ordinary memory
-    run_unpinned(cargo, cargo.bytes(), direction, stream);
+  try {
+    if (!run_ring(cargo, cargo.bytes(), direction, stream, completion)) {
+      cargo.use(nullptr);  // a kernel cannot reach ordinary memory
+      run_unpinned(cargo, cargo.bytes(), direction, stream);
+    }
+  } catch (...) {
+    cargo.give_up();
+    throw;
   }
   if (table && table->lease()) table->lease().done_after(stream.record());
 }
@@ -89,7 +94,7 @@ std::size_t elements_to_read(const FileSpan& span, std::size_t element_bytes,
         span.bytes, span.offset, span.file->path(), element_bytes));
   }
   span.file->require_readable(span.offset, span.bytes);
-  if (PendingWrite::any_into_files()) {
+  if (span.offset + span.bytes <= PendingWrite::end_in(*span.file)) {
     const StreamScope scope(stream);
     if (scope.stream().is_live()) scope.stream().synchronize();
   }

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "transfer/file_cargo.hpp"
 #include "transfer/open_file.hpp"
+#include "transfer/pending_writes.hpp"
 
 namespace gpubuf {
 
@@ -89,6 +90,10 @@ void File::write(std::uint64_t offset, std::span<const std::byte> bytes) const {
   file_->write(offset, bytes);
 }
 
-void File::sync() const { file_->sync(); }
+void File::sync() const {
+  PendingWrite::await_all_into(*file_);
+  file_->sync();
+  file_->failures().throw_first(UnseenFailures::Of::all_copies);
+}
 
 }  // namespace gpubuf

@@ -1,6 +1,7 @@
 #include "transfer/file_cargo.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <concepts>
 
 #include "cuda/errors.hpp"
@@ -16,6 +17,8 @@ constexpr std::size_t widest_gap = 4 * kib;
 constexpr std::size_t shortest_direct_read = 4 * mib;
 // A shorter write is a piece or two, and gains nothing from having its blocks beforehand.
 constexpr std::size_t shortest_reserved = 4 * mib;
+// Reserving one piece at a time made a write 12% slower than reserving all of it.
+constexpr std::size_t reserved_share = 16;
 // The page cache reads a disk at about 3/4 of the speed of direct I/O, and so wins from this share.
 constexpr double least_cached_share = 0.25;
 // The link carries several times this much in the time that it takes to queue one copy.
@@ -80,7 +83,36 @@ void FileCargo::add_stretch(std::span<const FileCopy* const> copies) {
   }
   bytes_ = round_up(start + bytes, is_direct ? direct_alignment : 1);
   if (is_direct) medium_ = Medium::disk;
-  if (!reads_ && bytes >= shortest_reserved) first.span.file->reserve(offset, bytes, is_direct);
+}
+
+// Direct writes that extend a file run one at a time, so the file gets its new size first.
+void FileCargo::extend_files() noexcept {
+  for (Stretch& stretch : stretches_) {
+    const std::size_t bytes = stretch.end - stretch.start;
+    if (stretch.is_direct && bytes >= shortest_reserved)
+      stretch.added_from = stretch.file->extend(stretch.offset, bytes);
+  }
+}
+
+// Cached writes that have no blocks account for each. Blocks past a file's end cannot be given back
+// without a race against other writers, so few are ever reserved ahead.
+void FileCargo::reserve_ahead(const Stretch& stretch, std::size_t done,
+                              std::size_t bytes) noexcept {
+  const std::size_t total = stretch.end - stretch.start;
+  const std::size_t step = std::bit_floor(std::max(done / reserved_share, bytes));
+  if (const std::size_t from = round_up(done, step);
+      total >= shortest_reserved && from < done + bytes) {
+    stretch.file->reserve(stretch.offset + from, std::min(step, total - from));
+  }
+}
+
+void FileCargo::give_up() noexcept {
+  for (const Stretch& stretch : stretches_) {
+    const std::size_t done = std::clamp(moved_, stretch.start, stretch.end) - stretch.start;
+    const std::uint64_t from = std::max(stretch.added_from, stretch.offset + done);
+    const std::uint64_t end = stretch.offset + (stretch.end - stretch.start);
+    if (from < end) stretch.file->give_back(from, end - from);
+  }
 }
 
 std::size_t FileCargo::table_pieces() const noexcept {
@@ -98,12 +130,14 @@ std::size_t FileCargo::table_pieces() const noexcept {
 
 void FileCargo::move(std::size_t offset, std::size_t bytes, std::byte* slot, Caching) {
   GPUBUF_ASSERT(offset % direct_alignment == 0);
+  if (!reads_) std::call_once(files_extended_, [&] { extend_files(); });
   for (const Stretch& stretch : overlapping(stretches_, offset, offset + bytes)) {
     const std::size_t start = std::max(stretch.start, offset);
     const std::span data(slot + (start - offset), std::min(stretch.end, offset + bytes) - start);
     const std::uint64_t at = stretch.offset + (start - stretch.start);
     const OpenFile& file = *stretch.file;
     if (!stretch.is_direct) {
+      if (!reads_) reserve_ahead(stretch, start - stretch.start, data.size());
       reads_ ? file.read(at, data) : file.write(at, data);
     } else if (reads_) {
       const std::size_t lead = at % direct_alignment;
@@ -133,6 +167,7 @@ void FileCargo::queue(std::size_t offset, std::size_t bytes, std::byte* slot, cu
 }
 
 void FileCargo::note_moved(std::size_t bytes) {
+  moved_ = bytes;
   for (; parts_reported_ < parts_.size(); ++parts_reported_) {
     const Part& part = parts_[parts_reported_];
     if (bytes <= part.start) return;

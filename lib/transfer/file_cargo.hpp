@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <gpubuf/file.hpp>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -33,6 +34,7 @@ public:
   void move(std::size_t offset, std::size_t bytes, std::byte* slot, Caching caching) override;
   void queue(std::size_t offset, std::size_t bytes, std::byte* slot, cudaStream_t stream) override;
   void note_moved(std::size_t bytes) override;
+  void give_up() noexcept override;
   [[nodiscard]] DeviceSide device_side() const noexcept override { return DeviceSide::copy_engine; }
   [[nodiscard]] Medium medium() const noexcept override { return medium_; }
 
@@ -44,6 +46,7 @@ private:
     const OpenFile* file;
     std::uint64_t offset;
     bool is_direct;  // then it has whole blocks of the cargo to itself, in step with the file's
+    std::uint64_t added_from = UINT64_MAX;  // the file's size before it was extended for this
   };
   struct Part {
     std::size_t start;
@@ -52,6 +55,8 @@ private:
   };
 
   void add_stretch(std::span<const FileCopy* const> copies);
+  void extend_files() noexcept;
+  static void reserve_ahead(const Stretch& stretch, std::size_t done, std::size_t bytes) noexcept;
 
   const bool reads_;
   std::vector<Stretch> stretches_;
@@ -59,6 +64,8 @@ private:
   std::size_t bytes_ = 0;
   Medium medium_ = Medium::page_cache;
   PieceTable* table_ = nullptr;
+  std::once_flag files_extended_;
+  std::size_t moved_ = 0;
   std::size_t parts_reported_ = 0;
 };
 

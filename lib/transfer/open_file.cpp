@@ -14,10 +14,14 @@
 #include <cerrno>
 #include <climits>
 #include <concepts>
+#include <optional>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "base/assert.hpp"
+#include "base/mutex.hpp"
+#include "base/process.hpp"
 #include "base/system.hpp"
 #include "base/text.hpp"
 
@@ -42,24 +46,93 @@ std::string name_of(int descriptor) {
                     : formatted("descriptor {}", descriptor);
 }
 
+/// Closing any descriptor of a file drops the process's fcntl and lockf locks on it. So the
+/// duplicates of a caller's descriptor wait here for as long as the file is locked.
+class ParkedDescriptors {
+public:
+  struct Entry {
+    FileId id;
+    int flags;
+    std::array<int, 2> descriptors;  // cached and direct
+  };
+
+  /// False if they may be closed.
+  [[nodiscard]] bool park(const Entry& entry) noexcept try {
+    if (!is_locked(entry)) return false;
+    const std::lock_guard lock(mutex_);
+    entries_.push_back(entry);
+    return true;
+  } catch (const std::bad_alloc&) {
+    return true;  // a leak does less harm
+  }
+
+  /// Lets one be used again, so that they do not pile up.
+  [[nodiscard]] std::optional<Entry> take(FileId id, int flags) noexcept {
+    const std::lock_guard lock(mutex_);
+    const auto found = std::ranges::find_if(
+        entries_, [&](const Entry& entry) { return entry.id == id && entry.flags == flags; });
+    if (found == entries_.end()) return std::nullopt;
+    const Entry entry = *found;
+    entries_.erase(found);
+    return entry;
+  }
+
+  void close_unlocked() noexcept {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(entries_, [](const Entry& entry) {
+      if (is_locked(entry)) return false;
+      for (const int descriptor : entry.descriptors) {
+        if (descriptor >= 0) close(descriptor);
+      }
+      return true;
+    });
+  }
+
+private:
+  // Only this query sees the process's own locks. It gives one lock, which may hide ours.
+  static bool is_locked(const Entry& entry) noexcept {
+    struct flock range {};
+    range.l_type = F_WRLCK;
+    return fcntl(entry.descriptors[0], F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;
+  }
+
+  Mutex<LockRank::transfer_state> mutex_;
+  std::vector<Entry> entries_;
+};
+
 }  // namespace
 
 std::shared_ptr<OpenFile> OpenFile::open(const std::string& path, int flags) {
   auto file = std::make_shared<OpenFile>(path);
   if (path.find('\0') != std::string::npos) file->fail(EINVAL, "open");
-  // Without O_NONBLOCK, opening a named pipe would wait for its other end.
-  file->cached_ = uninterrupted(
-      [&] { return ::open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666); });
+  if (!forked()) immortal<ParkedDescriptors>().close_unlocked();
+  const auto open_with = [&](int more) {
+    return uninterrupted(
+        [&] { return ::open(path.c_str(), flags | more | O_CLOEXEC | O_NOCTTY, 0666); });
+  };
+  // A named pipe must not be waited for, but the holder of a lease on the file must.
+  file->cached_ = open_with(O_NONBLOCK);
+  if (file->cached_ < 0 && errno == EWOULDBLOCK) file->cached_ = open_with(0);
   if (file->cached_ < 0 || fcntl(file->cached_, F_SETFL, 0) != 0) file->fail(errno, "open");
-  file->inspect();
+  file->inspect(file->cached_);
   return file;
 }
 
 std::shared_ptr<OpenFile> OpenFile::duplicate(int descriptor) {
   auto file = std::make_shared<OpenFile>(name_of(descriptor));
+  file->inspect(descriptor);
+  file->is_duplicate_ = true;
+  if (!forked()) {
+    auto& parked = immortal<ParkedDescriptors>();
+    parked.close_unlocked();
+    if (const auto entry = parked.take(file->id_, file->flags_)) {
+      file->cached_ = entry->descriptors[0];
+      file->direct_ = entry->descriptors[1];
+      return file;
+    }
+  }
   file->cached_ = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
   if (file->cached_ < 0) file->fail(errno, "use");
-  file->inspect();
   if ((file->flags_ & O_DIRECT) != 0) {  // a duplicate shares its flags, so they cannot be cleared
     file->direct_ = std::exchange(file->cached_, file->reopen(0));
     if (file->cached_ < 0) file->fail(errno, "reopen");
@@ -67,18 +140,31 @@ std::shared_ptr<OpenFile> OpenFile::duplicate(int descriptor) {
   return file;
 }
 
+// On NFS and the like, only close tells that a write has failed.
 OpenFile::~OpenFile() {
-  if (cached_ >= 0) close(cached_);
-  if (direct_ >= 0) close(direct_);
+  if (is_duplicate_ && !forked() &&
+      immortal<ParkedDescriptors>().park({id_, flags_, {cached_, direct_}})) {
+    return;
+  }
+  for (const int descriptor : {cached_, direct_}) {
+    if (descriptor < 0 || close(descriptor) == 0 || errno == EINTR) continue;
+    if ((flags_ & O_ACCMODE) == O_RDONLY || forked()) continue;
+    try {
+      fail(errno, "finish writing and close");
+    } catch (...) {
+      report_lost_write(std::current_exception());
+    }
+  }
 }
 
-void OpenFile::inspect() {
+void OpenFile::inspect(int descriptor) {
   struct stat status {};
-  flags_ = fcntl(cached_, F_GETFL);
-  if (flags_ < 0 || fstat(cached_, &status) != 0) fail(errno, "use");
+  flags_ = fcntl(descriptor, F_GETFL);
+  if (flags_ < 0 || fstat(descriptor, &status) != 0) fail(errno, "use");
   type_ = status.st_mode & S_IFMT;
+  id_ = {status.st_dev, status.st_ino};
   if (type_ == S_IFDIR) fail(EISDIR, "use");
-  if (lseek(cached_, 0, SEEK_CUR) >= 0) return;
+  if (lseek(descriptor, 0, SEEK_CUR) >= 0) return;
   fail(errno, errno == ESPIPE ? "take ranges of the pipe, socket or terminal" : "use");
 }
 
@@ -143,7 +229,9 @@ void OpenFile::write(std::uint64_t offset, std::span<const std::byte> from) cons
 
 bool OpenFile::allows_direct_io() {
   std::call_once(direct_opened_, [&] {
-    if (direct_ < 0 && type_ != S_IFCHR) direct_ = reopen(O_DIRECT);
+    // Opening the file again would break a lease that the caller has on it.
+    const int lease = fcntl(cached_, F_GETLEASE);
+    if (direct_ < 0 && type_ != S_IFCHR && lease != F_WRLCK) direct_ = reopen(O_DIRECT);
   });
   return direct_ >= 0;
 }
@@ -173,15 +261,29 @@ void OpenFile::write_direct(std::uint64_t offset, std::span<const std::byte> fro
   write(offset + done, from.subspan(done));
 }
 
-// Direct writes that extend a file run one at a time, and cached ones account for each block. On
-// other file systems, reserving is slow or has side effects, such as turning compression off.
-void OpenFile::reserve(std::uint64_t offset, std::size_t bytes, bool is_direct) const noexcept {
+// On other file systems, it is slow or has side effects, such as turning compression off.
+bool OpenFile::gains_from_reserving(std::size_t bytes) const noexcept {
   struct statfs system {};
-  if (fstatfs(cached_, &system) != 0) return;
-  if (system.f_type != EXT4_SUPER_MAGIC && system.f_type != XFS_SUPER_MAGIC) return;
+  if (fstatfs(cached_, &system) != 0) return false;
+  if (system.f_type != EXT4_SUPER_MAGIC && system.f_type != XFS_SUPER_MAGIC) return false;
   // If it failed half way, it would keep the blocks that it had got.
-  if (bytes / static_cast<std::size_t>(system.f_bsize) >= system.f_bavail) return;
-  fallocate(cached_, is_direct ? 0 : FALLOC_FL_KEEP_SIZE, position(offset), position(bytes));
+  return bytes / static_cast<std::size_t>(system.f_bsize) < system.f_bavail;
+}
+
+void OpenFile::reserve(std::uint64_t offset, std::size_t bytes) const noexcept {
+  if (gains_from_reserving(bytes))
+    fallocate(cached_, FALLOC_FL_KEEP_SIZE, position(offset), position(bytes));
+}
+
+std::uint64_t OpenFile::extend(std::uint64_t offset, std::size_t bytes) const noexcept {
+  struct stat before {};
+  if (!gains_from_reserving(bytes) || fstat(cached_, &before) != 0) return UINT64_MAX;
+  fallocate(cached_, 0, position(offset), position(bytes));
+  return static_cast<std::uint64_t>(before.st_size);
+}
+
+void OpenFile::give_back(std::uint64_t offset, std::size_t bytes) const noexcept {
+  fallocate(cached_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, position(offset), position(bytes));
 }
 
 // The mapping is never touched, so it reads nothing, and a file that shrinks raises no signal.

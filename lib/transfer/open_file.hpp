@@ -1,4 +1,4 @@
-// A file's descriptors, and whole reads and writes through them. Knows nothing of CUDA.
+// A file's descriptors, and whole reads and writes through them. Makes no CUDA call.
 #pragma once
 
 #include <sys/types.h>
@@ -12,12 +12,21 @@
 #include <string_view>
 
 #include "base/bytes.hpp"
+#include "order/outcome.hpp"
 
 namespace gpubuf::detail {
 
 /// Direct I/O needs addresses, offsets and sizes that are multiples of the disk's block size. This
 /// suits all but the rarest disks, and on those the page cache takes over.
 inline constexpr std::size_t direct_alignment = 4 * kib;
+
+/// Tells whether two open files are the same. All zero for none.
+struct FileId {
+  dev_t device = 0;
+  ino_t inode = 0;
+
+  friend bool operator==(const FileId&, const FileId&) = default;
+};
 
 /// Thread-safe. Every failure is a std::system_error that names the path.
 class OpenFile {
@@ -32,6 +41,8 @@ public:
 
   [[nodiscard]] const std::string& path() const noexcept { return path_; }
   [[nodiscard]] int descriptor() const noexcept { return cached_; }
+  [[nodiscard]] FileId id() const noexcept { return id_; }
+  [[nodiscard]] UnseenFailures& failures() noexcept { return failures_; }
   [[nodiscard]] std::uint64_t size() const;
   void sync() const;
 
@@ -51,14 +62,21 @@ public:
   /// What does not fill a block goes through the page cache.
   void write_direct(std::uint64_t offset, std::span<const std::byte> from) const;
 
-  /// A hint that a range is about to be written.
-  void reserve(std::uint64_t offset, std::size_t bytes, bool is_direct) const noexcept;
+  // Hints that a range is about to be written.
+
+  /// Leaves the file's size as it is.
+  void reserve(std::uint64_t offset, std::size_t bytes) const noexcept;
+  /// Returns the size that the file had; UINT64_MAX if nothing was done.
+  [[nodiscard]] std::uint64_t extend(std::uint64_t offset, std::size_t bytes) const noexcept;
+  /// Frees the blocks of a range that `extend` added.
+  void give_back(std::uint64_t offset, std::size_t bytes) const noexcept;
 
   /// The share of a range that is in the page cache, from samples. 1 if Linux does not say.
   [[nodiscard]] double cached_share(std::uint64_t offset, std::size_t bytes) const noexcept;
 
 private:
-  void inspect();
+  void inspect(int descriptor);
+  [[nodiscard]] bool gains_from_reserving(std::size_t bytes) const noexcept;
   [[nodiscard]] int reopen(int flags) const;
   [[noreturn]] void fail(int code, const char* verb) const;
   [[noreturn]] void fail(int code, const char* verb, std::uint64_t offset, std::size_t bytes,
@@ -69,6 +87,9 @@ private:
   int cached_ = -1;
   int flags_ = 0;
   mode_t type_ = 0;
+  FileId id_;
+  bool is_duplicate_ = false;
+  UnseenFailures failures_;
   std::once_flag direct_opened_;
   int direct_ = -1;  // the same file with O_DIRECT, if that can be had
 };

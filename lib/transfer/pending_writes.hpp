@@ -7,16 +7,26 @@
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <string>
+
+#include "transfer/open_file.hpp"
 
 namespace gpubuf::detail {
 
 class QueuedCopy;
 
-/// Lists one copy for as long as it lives.
+/// A range of a file, or of memory if `file` is empty.
+struct WriteTarget {
+  FileId file;
+  std::uint64_t start;
+  std::uint64_t end;
+  std::string path;
+};
+
+/// Lists one copy for as long as it lives. Exit waits for those that go to files.
 class PendingWrite {
 public:
-  /// A null `data` stands for some file.
-  PendingWrite(const std::byte* data, std::size_t bytes, std::shared_ptr<const QueuedCopy> copy);
+  PendingWrite(WriteTarget target, std::shared_ptr<QueuedCopy> copy);
   PendingWrite(const PendingWrite&) = delete;
   PendingWrite& operator=(const PendingWrite&) = delete;
   ~PendingWrite();
@@ -24,17 +34,24 @@ public:
   [[nodiscard]] static bool any_into(const std::byte* data, std::size_t bytes) noexcept {
     return count.load(std::memory_order_relaxed) != 0 && search(data, bytes);
   }
-  [[nodiscard]] static bool any_into_files() noexcept { return any_into(nullptr, 1); }
+
+  // These two count the writes through every handle of the file.
+
+  /// Where the furthest of them ends; 0 if there is none.
+  [[nodiscard]] static std::uint64_t end_in(const OpenFile& file);
+  static void await_all_into(const OpenFile& file);
+
+  struct Entry {
+    WriteTarget target;
+    std::shared_ptr<QueuedCopy> copy;
+  };
 
 private:
   [[nodiscard]] static bool search(const std::byte* data, std::size_t bytes) noexcept;
 
   static inline constinit std::atomic<std::size_t> count{0};
 
-  const std::uintptr_t start_;
-  const std::uintptr_t end_;
-  const std::shared_ptr<const QueuedCopy> copy_;
-  std::list<const PendingWrite*>::iterator entry_;
+  std::list<Entry>::iterator entry_;
 };
 
 }  // namespace gpubuf::detail

@@ -3,6 +3,7 @@
 #include <gpubuf/transfer.hpp>
 
 #include "cuda/pointers.hpp"
+#include "order/stream_table.hpp"
 #include "transfer/contiguous_cargo.hpp"
 #include "transfer/copy_file.hpp"
 #include "transfer/file_cargo.hpp"
@@ -25,9 +26,20 @@ struct OwnFileCargo {
   FileCargo cargo;
 };
 
+std::shared_ptr<Outcome> outcome_of(const Stream& stream, const FileCopy* copy) {
+  using Failures = std::shared_ptr<UnseenFailures>;
+  const LifePtr life = resolve(stream)->life();
+  return std::make_shared<Outcome>(
+      Failures(life, &life->failures()),
+      copy != nullptr ? Failures(copy->span.file, &copy->span.file->failures()) : nullptr,
+      copy != nullptr && !copy->reads_file);
+}
+
 template <std::invocable<TransferState&, StreamCall&> Queue>
-Transfer start(int device, const Stream& stream, Custody custody, Queue queue) {
-  const auto state = std::make_shared<TransferState>(std::move(custody));
+Transfer start(int device, const Stream& stream, Custody custody, Queue queue,
+               const FileCopy* file = nullptr) {
+  keep_deleter_loaded(custody.source);
+  const auto state = std::make_shared<TransferState>(std::move(custody), outcome_of(stream, file));
   Transfer transfer;  // from the moment it is set, an exception waits for the copy
   call_on(device, stream, [&](StreamCall& call) {
     call.stream().require_live(what);
@@ -74,8 +86,10 @@ Transfer start_transfer(const Operand& source, const Operand& destination,
     if (uses_ring) {
       call.touch((source.on_device ? source : destination).ticket.record);
       auto cargo = std::make_shared<ContiguousCargo>(source.data, destination.data, direction);
-      if (state.try_queue(std::move(cargo), source.bytes, direction, host.data, call.stream()))
-        return;
+      const std::uintptr_t address = detail::to_address(host.data);
+      std::optional<WriteTarget> target;
+      if (source.on_device) target = {{}, address, address + host.bytes, {}};
+      if (state.try_queue(std::move(cargo), source.bytes, target, call.stream())) return;
       call.stream().synchronize();  // the source may not be read before its turn
     }
     if (!host.on_device && side.block == nullptr) state.note_unprotected_host();
@@ -86,22 +100,25 @@ Transfer start_transfer(const Operand& source, const Operand& destination,
 
 Transfer start_transfer(const FileCopy& copy, const Stream& stream, Custody custody) {
   check_file_copy(copy);
-  if (copy.span.bytes == 0) return start_nothing(stream, std::move(custody));
-  if (copy.reads_file && !PendingWrite::any_into_files())
-    copy.span.file->require_present(copy.span.offset, copy.span.bytes);
+  const FileSpan& span = copy.span;
+  if (span.bytes == 0) return start_nothing(stream, std::move(custody));
+  if (copy.reads_file && span.offset + span.bytes > PendingWrite::end_in(*span.file))
+    span.file->require_present(span.offset, span.bytes);
+  if (span.progress) keep_loaded(__builtin_return_address(0));
   const auto queue = [&](TransferState& state, StreamCall& call) {
     call.touch(copy.device.ticket.record);
     const auto own = std::make_shared<OwnFileCargo>(copy);
-    const Direction direction = copy.reads_file ? Direction::upload : Direction::download;
-    if (state.try_queue({own, &own->cargo}, own->cargo.bytes(), direction, nullptr, call.stream()))
-      return;
+    std::optional<WriteTarget> target;
+    if (!copy.reads_file)
+      target = {span.file->id(), span.offset, span.offset + span.bytes, span.file->path()};
+    if (state.try_queue({own, &own->cargo}, own->cargo.bytes(), target, call.stream())) return;
     try {
       queue_file_copy(copy, call, Completion::queued);
     } catch (...) {  // so that an I/O error comes from wait(), whichever way the copy went
       state.note_failure(std::current_exception());
     }
   };
-  return start(copy.device.ticket.device, stream, std::move(custody), queue);
+  return start(copy.device.ticket.device, stream, std::move(custody), queue, &copy);
 }
 
 }  // namespace detail

@@ -16,36 +16,38 @@ bool in_callback(const Fence& fence) noexcept {
 
 }  // namespace
 
-TransferState::~TransferState() {
-  if (forked() || is_outcome_seen_.load()) return;
-  if (const std::exception_ptr error = failure()) report(error);
-}
-
-bool TransferState::try_queue(std::shared_ptr<Cargo> cargo, std::size_t bytes, Direction direction,
-                              const std::byte* host, const ActiveStream& stream) {
+bool TransferState::try_queue(std::shared_ptr<Cargo> cargo, std::size_t bytes,
+                              std::optional<WriteTarget> target, const ActiveStream& stream) {
   if (staging_limit() == 0 || !has_courier()) return false;
-  const bool uploads = direction == Direction::upload;
-  ring_ = StreamRing::for_copy(stream, bytes, uploads && cargo->medium() != Medium::memory);
+  ring_ = StreamRing::for_copy(stream, bytes, !target && cargo->medium() != Medium::memory);
   if (!ring_) return false;
   cargo_ = std::move(cargo);
-  ring_->queue(*cargo_, bytes, direction, stream, copy_);
-  if (!uploads) write_.emplace(host, bytes, copy_);
+  try {
+    ring_->queue({*cargo_, bytes, target ? Direction::download : Direction::upload, outcome_,
+                  can_be_dropped_ ? ExitStage::ending_cuda : ExitStage::destroying_statics},
+                 stream, copy_);
+  } catch (const CudaError& error) {
+    if (copy_ || error.code() != cudaErrorNotSupported) throw;
+    return false;  // the ring is kept, since the trial may have been queued
+  }
+  if (target) write_.emplace(std::move(*target), copy_);
   return true;
 }
 
 void TransferState::seal(const ActiveStream& stream) {
   fence_ = stream.record();
   // Not left to wait(): the ring is wanted elsewhere, and after a fault the courier must be told.
-  if (copy_ || source_) retire_later();
+  if (ring_ || source_) retire_later();
 }
 
 void TransferState::unwind(const ActiveStream& stream) noexcept {
-  is_outcome_seen_.store(true);
+  outcome_->note_seen();
   const bool has_passed = retry_or_report([&] {
     unless_faulted([&] { check(cudaStreamSynchronize(stream.handle()), "cudaStreamSynchronize"); });
   });
   if (!has_passed && ring_) ring_->leak();
   retire();
+  let_go();
 }
 
 bool TransferState::ready() noexcept {
@@ -55,35 +57,42 @@ bool TransferState::ready() noexcept {
 
 void TransferState::wait() {
   refuse_if_forked();
-  is_outcome_seen_.store(true);
-  try {
-    await_fence();
-  } catch (...) {
-    // The caller is about to let go of its memory.
-    for (Backoff backoff; !ready() && running();) backoff.pause();
-    retire();
-    throw;
-  }
-  retire();
-  if (const std::exception_ptr error = failure()) {
-    give_way_to_exit();
-    std::rethrow_exception(error);
-  }
+  is_waited_for_ = true;
+  outcome_->note_seen();
+  finish();
+  outcome_->throw_if_failed();
 }
 
 void TransferState::drop() noexcept {
-  if (forked() || can_be_dropped_ || is_outcome_seen_.load()) return;
+  if (forked() || is_waited_for_) return;
   // A callback should not wait for the deferred jobs, since one of those may be waiting for the
   // device. The courier needs no CUDA call, and the job from seal() sees to the rest.
-  if (!has_unprotected_host_ && in_callback(*fence_)) {
+  if (!can_be_dropped_ && !has_unprotected_host_ && in_callback(*fence_)) {
     while (copy_ && !copy_->has_ended() && running()) copy_->await_end(look_for_fault_every);
-    return;
+  } else if (!can_be_dropped_) {
+    try {
+      finish();
+    } catch (...) {
+      outcome_->note_seen();
+      report(std::current_exception());
+    }
   }
+  outcome_->note_dropped();
+  outcome_->report_if_unseen();
+}
+
+void TransferState::finish() {
+  std::exception_ptr error;
   try {
-    wait();
+    await_fence();
   } catch (...) {
-    report(std::current_exception());
+    error = std::current_exception();
+    // The caller is about to let go of its memory.
+    for (Backoff backoff; !ready() && running();) backoff.pause();
   }
+  retire();
+  let_go();
+  if (error) std::rethrow_exception(error);
 }
 
 void TransferState::await_fence() {
@@ -106,20 +115,25 @@ void TransferState::await_fence() {
 }
 
 void TransferState::retire_later() {
-  defer({{fence_}, {}}, [self = shared_from_this()] { self->retire(); });
+  const auto self = shared_from_this();
+  defer({{fence_}, {}}, [self, let_go = as_users_code([self] { self->let_go(); })] {
+    self->retire();
+    let_go();
+  });
 }
 
 void TransferState::retire() noexcept {
   if (copy_) copy_->await_over();
   if (is_retired_.exchange(true)) return;
-  write_.reset();
+  if (!outcome_->has_failed()) write_.reset();  // else exit reports it, if nothing has by then
   ring_.reset();
-  cargo_.reset();
-  source_.reset();
 }
 
-std::exception_ptr TransferState::failure() const noexcept {
-  return copy_ && copy_->has_ended() ? copy_->failure() : failure_;
+void TransferState::let_go() noexcept {
+  outcome_->report_if_unseen();
+  if (has_let_go_.exchange(true)) return;
+  cargo_.reset();
+  source_.reset();
 }
 
 }  // namespace gpubuf::detail

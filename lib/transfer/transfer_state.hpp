@@ -16,19 +16,19 @@ namespace gpubuf::detail {
 /// One thread queues the copy and calls seal(). From then on it is thread-safe.
 class TransferState : public std::enable_shared_from_this<TransferState> {
 public:
-  explicit TransferState(Custody custody) noexcept
-      : can_be_dropped_(custody.can_be_dropped), source_(std::move(custody.source)) {}
+  TransferState(Custody custody, std::shared_ptr<Outcome> outcome) noexcept
+      : can_be_dropped_(custody.can_be_dropped),
+        outcome_(std::move(outcome)),
+        source_(std::move(custody.source)) {}
   TransferState(const TransferState&) = delete;
   TransferState& operator=(const TransferState&) = delete;
-  /// Reports a failure that nobody has seen.
-  ~TransferState();
 
-  /// Queues a copy through the stream's ring. A download goes to `host`, or to a file if that is
-  /// null. False if there is no ring or no courier, and nothing was done.
-  [[nodiscard]] bool try_queue(std::shared_ptr<Cargo> cargo, std::size_t bytes, Direction direction,
-                               const std::byte* host, const ActiveStream& stream);
+  /// Queues a copy through the stream's ring: a download if it has a target. False if there is no
+  /// ring or no courier, or the device cannot be paced, and nothing was done.
+  [[nodiscard]] bool try_queue(std::shared_ptr<Cargo> cargo, std::size_t bytes,
+                               std::optional<WriteTarget> target, const ActiveStream& stream);
   /// For a copy that was made during the call.
-  void note_failure(std::exception_ptr failure) noexcept { failure_ = std::move(failure); }
+  void note_failure(std::exception_ptr failure) noexcept { outcome_->fail(std::move(failure)); }
   /// For a copy that CUDA makes of host memory whose free would not wait for it.
   void note_unprotected_host() noexcept { has_unprotected_host_ = true; }
   /// Marks the end of the copy on the stream.
@@ -42,21 +42,25 @@ public:
   void drop() noexcept;
 
 private:
+  void finish();
   void await_fence();
   void retire_later();
   void retire() noexcept;
-  [[nodiscard]] std::exception_ptr failure() const noexcept;
+  /// Runs users' code: destructors, and the error handler.
+  void let_go() noexcept;
 
   const bool can_be_dropped_;
+  const std::shared_ptr<Outcome> outcome_;
   bool has_unprotected_host_ = false;
+  bool is_waited_for_ = false;
   FencePtr fence_;
   std::shared_ptr<QueuedCopy> copy_;  // null if CUDA makes the copy by itself
-  std::exception_ptr failure_;
-  std::atomic<bool> is_outcome_seen_{false};
 
-  std::atomic<bool> is_retired_{false};  // whoever sets it lets go of the rest
+  std::atomic<bool> has_let_go_{false};  // whoever sets it lets go of the next two
   std::shared_ptr<const void> source_;
   std::shared_ptr<Cargo> cargo_;
+
+  std::atomic<bool> is_retired_{false};  // the same
   std::shared_ptr<StreamRing> ring_;
   std::optional<PendingWrite> write_;
 };

@@ -28,6 +28,11 @@ foreach(source IN LISTS sources)
   gpubuf_add_objects(plugin-${name}-objects "${source}")
   set_target_properties(plugin-${name}-objects PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  # A module with one of g++'s unique symbols is never unloaded. The lint preset, which has no
+  # precompiled headers, is read by clang, which lacks the flag.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    target_compile_options(plugin-${name}-objects PRIVATE -fno-gnu-unique)
+  endif()
   add_library(plugin-${name}-sim MODULE)
   add_library(plugin-${name}-gpu MODULE)
   gpubuf_link_runtimes(plugin-${name})

@@ -1,3 +1,5 @@
+#include <sys/stat.h>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <cstring>
@@ -29,6 +31,12 @@ std::jthread release_soon(Hold& hold) {
     std::this_thread::sleep_for(std::chrono::milliseconds(30));
     hold.release();
   });
+}
+
+ProgressCallback cancel_at(std::size_t bytes) {
+  return [bytes](std::size_t done, std::size_t) {
+    if (done >= bytes) throw std::runtime_error("cancelled");
+  };
 }
 
 TEST_CASE("transfers of any size return behind a busy stream, and run in its order") {
@@ -241,7 +249,6 @@ TEST_CASE("an I/O error lets the stream go on, and is thrown by wait or else rep
   Hold hold(stream);
   const Transfer shrunk = start_copy(range, device, stream);
   Transfer ignored = start_copy(device, full, stream);
-  start_copy(DeviceBuffer<std::byte>(values.size(), stream), full, stream);
   const Transfer later = start_copy(values, device, stream);
   REQUIRE(ftruncate(scratch.descriptor(), 3'000'000) == 0);
   hold.release();
@@ -249,16 +256,115 @@ TEST_CASE("an I/O error lets the stream go on, and is thrown by wait or else rep
   CHECK(shrunk.ready());
   CHECK_REFUSED(std::system_error, Mentions(scratch.path(), 3'000'000), shrunk.wait());
   ignored = Transfer();
+  start_copy(DeviceBuffer<std::byte>(values.size(), stream), full, stream);
   drain();
   const auto reported = errors.take();
   CHECK(reported.size() == 2);
   for (const std::string& message : reported)
     CHECK_THAT(message, Mentions("/dev/full", "No space"));
+  CHECK_REFUSED(std::system_error, Mentions("No space"), stream.synchronize());
   CHECK_REFUSED(std::system_error, Mentions(3'000'000), start_copy(range, device, stream));
 
   set_staging_options({.enabled = false});
   const Transfer unstaged = start_copy(device, full, stream);
   CHECK_REFUSED(std::system_error, Mentions("No space"), unstaged.wait());
+}
+
+TEST_CASE("the failure of a dropped transfer is thrown once, by the next wait for it") {
+  const FreshStaging staging({.enabled = GENERATE(true, false)});
+  const ErrorRecorder errors;
+  const Stream stream = Stream::create();
+  const ScratchFile scratch(pattern<std::byte>(mib));
+  const File file = File::open_for_update(scratch.path());
+  const FileRange failing = file.range().with_progress(cancel_at(0));
+  DeviceBuffer<std::byte> device(mib, stream);
+  Bytes back(mib);
+  const std::vector<std::function<void()>> waits{
+      [&] { stream.synchronize(); }, [&] { stream.record().synchronize(); },
+      [&] { back = to_host(device, stream); }, [&] { start_copy(device, back, stream).wait(); },
+      [&] { file.sync(); }};
+  for (const bool reads : {true, false}) {
+    for (std::size_t first = 0; first < waits.size(); ++first) {
+      CAPTURE(staging_options().enabled, reads, first);
+      reads ? start_copy(failing, device, stream) : start_copy(device.clone(), failing, stream);
+      CHECK_NOTHROW(Stream::create().synchronize());
+      CHECK_REFUSED(std::runtime_error, Mentions("cancelled"), waits[first]());
+      for (const auto& wait : waits) CHECK_NOTHROW(wait());
+    }
+  }
+  drain();
+}
+
+TEST_CASE("sync waits for a write that was started through any handle of the file") {
+  const Stream stream = Stream::create();
+  const auto values = pattern<std::byte>(3 * mib);
+  const ScratchFile scratch;
+  const File file = File::create(scratch.path());
+  const File synced = GENERATE(true, false) ? file : File::open_for_update(scratch.path());
+  auto device = to_device(values, stream);
+  Hold hold(stream);
+  start_copy(std::move(device), file.range(0, values.size()), stream);
+  const auto releaser = release_soon(hold);
+  synced.sync();
+  CHECK(same_bytes(scratch.contents(), values));
+}
+
+TEST_CASE("a read past a file's end is refused at once, unless a pending write will reach there") {
+  const Stream stream = Stream::create();
+  const ScratchFile written;
+  const ScratchFile other(pattern<std::byte>(10));
+  const File file = File::create(written.path());
+  DeviceBuffer<std::byte> device(100, stream);
+  auto source = to_device(pattern<std::byte>(150), stream);
+  Hold hold(stream);
+  start_copy(std::move(source), file.range(0, 150), stream);
+  Transfer transfer;
+  for (const FileRange& range : {File::open(other.path()).range(0, 100), file.range(51, 100)}) {
+    CHECK_REFUSED(std::system_error, Mentions("ends after"),
+                  void(transfer = start_copy(range, device, stream)));
+    CHECK_REFUSED(std::system_error, Mentions("ends after"), to_device(range, stream));
+  }
+  transfer = start_copy(File::open(written.path()).range(50, 100), device, stream);
+  CHECK_FALSE(hold.timed_out());
+  hold.release();
+  CHECK_NOTHROW(transfer.wait());
+}
+
+TEST_CASE("a read that fails delivers only its own bytes, in their places, and zeros") {
+  const FreshStaging staging({.max_bytes = GENERATE(mib, 128 * mib)});
+  const Stream stream = Stream::create();
+  const auto secret = pattern<std::byte>(4 * mib, 1);
+  const auto values = pattern<std::byte>(4 * mib, 2);
+  const ScratchFile scratch(values);
+  const FileRange range = File::open(scratch.path()).range();
+  DeviceBuffer<std::byte> first(secret.size(), stream);
+  DeviceBuffer<std::byte> second(values.size(), stream);
+  Hold hold(stream);
+  const Transfer before = start_copy(secret, first, stream);
+  const Transfer failing = start_copy(range, second, stream);
+  REQUIRE(ftruncate(scratch.descriptor(), GENERATE(0, 1'500'000, 4'100'000)) == 0);
+  hold.release();
+  CHECK_THROWS_AS(failing.wait(), std::system_error);
+  CHECK(std::ranges::equal(to_host(second, stream), values, [](std::byte got, std::byte own) {
+    return got == own || got == std::byte{0};
+  }));
+  CHECK(same_bytes(to_host(first, stream), secret));
+}
+
+TEST_CASE("a write that is cancelled keeps no disk space for the rest") {
+  const FreshStaging staging({.max_bytes = 4 * mib});
+  const Stream stream = Stream::create();
+  const ScratchFile scratch;
+  const File file = File::create(scratch.path(), {GENERATE(IoMode::cached, IoMode::direct)});
+  const auto device = to_device(pattern<std::byte>(32 * mib), stream);
+  const FileRange range = file.range(0, device.size()).with_progress(cancel_at(mib));
+  const bool blocks = GENERATE(true, false);
+  CHECK_REFUSED(
+      std::runtime_error, Mentions("cancelled"),
+      blocks ? copy_sync(device, range, stream) : start_copy(device, range, stream).wait());
+  struct stat status {};
+  REQUIRE(fstat(file.descriptor(), &status) == 0);
+  CHECK(static_cast<std::size_t>(status.st_blocks) * 512 <= 6 * mib);
 }
 
 TEST_CASE("a refused transfer leaves a moved source with its caller, and a capture whole") {
@@ -346,6 +452,20 @@ TEST_CASE("neither fork nor exit leaves a stream waiting for a transfer") {
   // In the child, a leak checker complains of the threads that only the parent has.
   CHECK(lifetime::complaints_of("env LSAN_OPTIONS=detect_leaks=0 " +
                                 lifetime::program("transfer_exit")) == "");
+}
+
+TEST_CASE("exit finishes a started write, or says that it was lost") {
+  lifetime::require_child_processes();
+  const ScratchFile scratch;
+  const auto run = [&](const std::string& mode, const std::string& path) {
+    return lifetime::complaints_of(lifetime::program("work_at_exit") + " " + mode + " " + path);
+  };
+  CHECK(run("write", scratch.path()) == "");
+  CHECK(same_bytes(scratch.contents(), std::vector(8 * mib, std::byte{7})));
+  CHECK_THAT(run("write", "/dev/full"), Mentions("/dev/full", "No space"));
+  if (simulated()) {  // it takes ten seconds
+    CHECK_THAT(run("stuck_write", scratch.path()), Mentions(scratch.path(), "not been written"));
+  }
 }
 
 }  // namespace

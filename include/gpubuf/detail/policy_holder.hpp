@@ -42,6 +42,7 @@ struct PolicyRef {
   bool makes_graph_nodes;
   bool is_malloc_async;
   Outsider outsider;
+  bool is_users;  ///< rather than one of the library's
 };
 
 Allocation policy_allocate(const PolicyRef& policy, std::size_t bytes, std::size_t alignment,
@@ -110,7 +111,9 @@ private:
             &detach,
             MakesGraphNodes<P>,
             std::same_as<P, MallocAsync>,
-            outsider_of<P>};
+            outsider_of<P>,
+            !std::same_as<P, MallocAsync> && !std::same_as<P, Malloc> &&
+                outsider_of<P> == Outsider::none};
   }
 
   [[no_unique_address]] P policy_{};

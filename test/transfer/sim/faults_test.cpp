@@ -1,10 +1,12 @@
 // Transfers when CUDA or the system fails under them.
+#include <dlfcn.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <gpubuf/gpubuf.hpp>
+#include <gpubuf/safetensors.hpp>
 #include <gpubuf/sim.hpp>
 #include <gpubuf/transfer.hpp>
 
@@ -20,6 +22,8 @@ namespace {
 
 std::atomic<bool> is_io_unruly{false};
 std::atomic<unsigned> io_calls{0};
+thread_local int close_error = 0;
+thread_local int rename_error = 0;
 
 /// While that is set, a third of the calls are interrupted, and another third stop short.
 ssize_t unruly(long call, int descriptor, void* data, std::size_t bytes, off_t offset) {
@@ -38,6 +42,14 @@ extern "C" ssize_t pread(int descriptor, void* data, std::size_t bytes, off_t of
 }
 extern "C" ssize_t pwrite(int descriptor, const void* data, std::size_t bytes, off_t offset) {
   return unruly(SYS_pwrite64, descriptor, const_cast<void*>(data), bytes, offset);
+}
+extern "C" int close(int descriptor) {
+  static const auto real = reinterpret_cast<decltype(&close)>(dlsym(RTLD_NEXT, "close"));
+  const int result = real(descriptor);
+  return close_error != 0 ? (errno = close_error, -1) : result;
+}
+extern "C" int rename(const char* from, const char* to) noexcept {
+  return rename_error != 0 ? (errno = rename_error, -1) : renameat(AT_FDCWD, from, AT_FDCWD, to);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
@@ -59,6 +71,62 @@ TEST_CASE("reads and writes that are interrupted or stop short are completed") {
   }
   CHECK(io_calls > 20);
   CHECK(same_bytes(scratch.contents(3), values));
+}
+
+TEST_CASE("a failure that only close tells of is reported, and fails a save") {
+  ErrorRecorder errors;
+  const Stream stream = Stream::create();
+  const auto old = pattern<std::byte>(10);
+  const ScratchFile scratch(old);
+  const Tensors tensors{{"x", Tensor::of(to_device(pattern(10), stream).share())}};
+  close_error = EDQUOT;
+  CHECK(File::open(scratch.path()).size() == 10);
+  const auto of_reading = errors.take();
+  File::open_for_update(scratch.path()).write(0, old);
+  const auto of_writing = errors.take();
+  CHECK_REFUSED(std::system_error, Mentions(scratch.path(), "quota"),
+                save_safetensors(scratch.path(), tensors, stream));
+  close_error = 0;
+  CHECK(of_reading.empty());
+  CHECK(std::filesystem::file_size(scratch.path()) == old.size());
+  REQUIRE(of_writing.size() == 1);
+  CHECK_THAT(of_writing[0], Mentions(scratch.path(), "quota"));
+}
+
+TEST_CASE("a file is saved on a mount that cannot rename") {
+  const Stream stream = Stream::create();
+  const ScratchFile scratch;
+  if (GENERATE(true, false)) unlink(scratch.path().c_str());
+  const auto values = pattern(mib + 5);
+  const Tensors tensors{{"x", Tensor::of(to_device(values, stream).share())}};
+  rename_error = GENERATE(ENOSYS, ENOTSUP);
+  CHECK_NOTHROW(save_safetensors(scratch.path(), tensors, stream));
+  rename_error = 0;
+  CHECK(same_bytes(to_host(load_safetensors(scratch.path(), stream).at("x").data, stream), values));
+  for (const auto& entry :
+       std::filesystem::directory_iterator(std::filesystem::temp_directory_path()))
+    CHECK_FALSE(entry.path().native().starts_with(scratch.path() + "."));
+}
+
+TEST_CASE(
+    "where a stream cannot write a value or wait for one, start_copy copies during the call") {
+  RUN_ALONE();
+  const Stream stream = Stream::create();
+  const auto values = pattern<std::byte>(2 * mib);
+  const ScratchFile scratch;
+  const FileRange range = File::create(scratch.path()).range(0, values.size());
+  for (const char* const call : {"cuStreamWriteValue32", "cuStreamWaitValue32"}) {
+    drain();
+    sim::fail_every_call(call, cudaErrorNotSupported);
+    DeviceBuffer<std::byte> first(values.size(), stream);
+    DeviceBuffer<std::byte> second(values.size(), stream);
+    std::vector<std::byte> back(values.size());
+    const std::array transfers{start_copy(values, first, stream), start_copy(first, range, stream),
+                               start_copy(range, second, stream), start_copy(second, back, stream)};
+    for (const Transfer& transfer : transfers) transfer.wait();
+    CHECK(same_bytes(back, values));
+    sim::fail_every_call(call, cudaSuccess);
+  }
 }
 
 TEST_CASE("a device fault ends every transfer, and frees what they hold") {
