@@ -6,12 +6,16 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <gpubuf/detail/completion.hpp>
 #include <gpubuf/detail/operand.hpp>
 #include <gpubuf/device_buffer.hpp>
 #include <gpubuf/host_vector.hpp>
 #include <gpubuf/stream.hpp>
+#include <initializer_list>
 #include <new>
+#include <span>
+#include <type_traits>
 #include <utility>
 
 namespace gpubuf {
@@ -34,10 +38,49 @@ void copy_2d(const Operand& source, const Operand& destination, std::size_t elem
 /// A finished download into memory whose pages may not exist yet.
 void copy_to_fresh(const Operand& source, const Operand& destination, const Stream& stream);
 
-template <HostRange Source, Any Buffer>
-Buffer upload_into(Buffer buffer, Source& source, const Stream& stream) {
-  copy(operand(source), operand(buffer), sizeof(ValueOf<Source>), stream, Completion::queued);
+/// A queued copy, but one that waits for the stream if it would read host memory after the call.
+/// Unless `captured_as` is null, it is refused in a capture under that name.
+void copy_and_release(const Operand& source, const Operand& destination, std::size_t element_bytes,
+                      const Stream& stream, const char* captured_as = nullptr);
+
+template <HostRange Source, Any Policy>
+auto upload(Source& source, const Stream& stream, Policy&& policy) {
+  using T = ValueOf<Source>;
+  using P = std::remove_cvref_t<Policy>;
+  DeviceBuffer<T, Owning, P> buffer(range_size(source), stream, std::forward<Policy>(policy));
+  copy_and_release(operand(source), operand(buffer), sizeof(T), stream);
+  if constexpr (PolicyHolder<P>::may_be_managed) finish_if_managed(buffer.data(), stream);
   return buffer;
+}
+
+/// Throws for a source that no copy could read, and in a capture.
+void check_append(const Operand& source, std::size_t element_bytes, const Stream& stream);
+
+/// Copies into the capacity, and then adds that to the size.
+template <Element T, AllocationPolicy Policy>
+void copy_to_end(const Operand& source, DeviceBuffer<T, Owning, Policy>& buffer,
+                 const Stream& stream) {
+  Operand end = operand(buffer);
+  end.data += end.bytes;
+  end.bytes = source.bytes;
+  copy_and_release(source, end, sizeof(T), stream, "append");
+  if constexpr (PolicyHolder<Policy>::may_be_managed) finish_if_managed(end.data, stream);
+  BufferAccess::set_size(buffer, buffer.size() + source.bytes / sizeof(T));
+}
+
+/// Doubles the capacity, or takes just `count` if that is all that there is room for.
+template <Element T, AllocationPolicy Policy>
+void reserve_ahead(DeviceBuffer<T, Owning, Policy>& buffer, std::size_t count) {
+  if (count == 0) return;
+  const std::size_t doubled = 2 * buffer.capacity();
+  const std::size_t least = device_alignment / sizeof(T);
+  if (const std::size_t ample = doubled < least ? least : doubled; ample > count) {
+    try {
+      return buffer.reserve(ample);
+    } catch (const std::bad_alloc&) {  // the smaller request reports it
+    }
+  }
+  buffer.reserve(count);
 }
 
 }  // namespace detail
@@ -67,21 +110,79 @@ void copy_2d_async(Source&& source, std::size_t source_pitch, Destination&& dest
                   stream);
 }
 
-/// A new buffer on `stream`, with the upload queued.
-template <detail::HostRange Source>
-[[nodiscard]] DeviceBuffer<detail::ValueOf<Source>> to_device(Source&& source, const Stream& stream,
-                                                              const Pooled& pool = {}) {
-  using Buffer = DeviceBuffer<detail::ValueOf<Source>>;
-  return detail::upload_into(Buffer(detail::range_size(source), stream, pool), source, stream);
+/// A new buffer on `stream`, with the upload queued as by copy_async: a pinned source is read in
+/// stream order, so leave it alone until then.
+template <detail::HostRange Source, AllocationPolicy Policy>
+requires(!std::same_as<Policy, DevicePool>)
+    [[nodiscard]] DeviceBuffer<detail::ValueOf<Source>, Owning, Policy> to_device_async(
+        Source&& source, const Stream& stream, Policy policy) {
+  DeviceBuffer<detail::ValueOf<Source>, Owning, Policy> buffer(detail::range_size(source), stream,
+                                                               std::move(policy));
+  copy_async(source, buffer, stream);
+  return buffer;
 }
 
+template <detail::HostRange Source>
+[[nodiscard]] DeviceBuffer<detail::ValueOf<Source>> to_device_async(Source&& source,
+                                                                    const Stream& stream,
+                                                                    const Pooled& pool = {}) {
+  return to_device_async<Source&, Pooled>(source, stream, pool);
+}
+
+/// A new buffer, whose elements are ready in the order of `stream`. The source has been read on
+/// return, which for a pinned one means a wait for the stream. In a capture, each launch reads it.
 template <detail::HostRange Source, AllocationPolicy Policy>
 requires(!std::same_as<Policy, DevicePool>)
     [[nodiscard]] DeviceBuffer<detail::ValueOf<Source>, Owning, Policy> to_device(
         Source&& source, const Stream& stream, Policy policy) {
-  using Buffer = DeviceBuffer<detail::ValueOf<Source>, Owning, Policy>;
-  return detail::upload_into(Buffer(detail::range_size(source), stream, std::move(policy)), source,
-                             stream);
+  return detail::upload(source, stream, std::move(policy));
+}
+
+template <detail::HostRange Source>
+[[nodiscard]] DeviceBuffer<detail::ValueOf<Source>> to_device(Source&& source, const Stream& stream,
+                                                              const Pooled& pool = {}) {
+  return detail::upload(source, stream, pool);
+}
+
+template <detail::Element T, detail::Any... Policy>
+[[nodiscard]] auto to_device(std::initializer_list<T> values, const Stream& stream,
+                             Policy... policy) {
+  return to_device(std::span(values), stream, std::move(policy)...);
+}
+
+/// Copies a host or device range, which may be part of the buffer, to its end on `stream`. Host
+/// memory is finished with as in to_device. The capacity at least doubles when it must grow, which
+/// ends the views. A buffer with no home gets `stream`. If it throws, the elements are as they
+/// were. Cannot be captured, since a launch could not change the size.
+template <detail::Element T, std::copy_constructible Policy, detail::TransferRange Source>
+requires detail::DestinationFor<DeviceView<T>, Source>
+void append(DeviceBuffer<T, Owning, Policy>& buffer, Source&& source, const Stream& stream) {
+  detail::Operand from = detail::operand(source);
+  const std::size_t count = buffer.size() + from.bytes / sizeof(T);
+  if (count <= buffer.capacity() && buffer.device() >= 0)
+    return detail::copy_to_end(from, buffer, stream);
+  detail::check_append(from, sizeof(T), stream);
+  if (buffer.device() < 0) buffer.set_stream(stream);
+  if constexpr (detail::PolicyHolder<Policy>::keeps_address) {
+    detail::PolicyHolder<Policy>::extend(detail::BufferAccess::ticket(buffer),
+                                         detail::byte_size(count, sizeof(T)),
+                                         [&] { detail::copy_to_end(from, buffer, stream); });
+  } else {
+    if (buffer.stream() != stream) detail::check_append(from, sizeof(T), buffer.stream());
+    const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(from.data) -
+                                  reinterpret_cast<std::uintptr_t>(buffer.data());
+    const bool is_own = offset < buffer.size_bytes();
+    detail::reserve_ahead(buffer, count);
+    if (const detail::Operand moved = detail::operand(buffer); is_own)
+      from = {moved.data + offset, from.bytes, moved.ticket, true};
+    detail::copy_to_end(from, buffer, stream);
+  }
+}
+
+template <detail::Element T, std::copy_constructible Policy>
+void append(DeviceBuffer<T, Owning, Policy>& buffer,
+            std::type_identity_t<std::initializer_list<T>> values, const Stream& stream) {
+  append(buffer, std::span(values), stream);
 }
 
 /// Complete on return. Cannot be captured.

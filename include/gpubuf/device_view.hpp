@@ -43,6 +43,12 @@ public:
   template <detail::Element U>
   DeviceBuffer(const SharedBuffer<U>&&) = delete;
 
+  /// A mistake, which would otherwise list every constructor.
+  template <detail::Any U, std::integral N>
+  DeviceBuffer(U*, N) {
+    static_assert(detail::never<U>, "To view outside memory, write borrow(pointer, count).");
+  }
+
   void swap(DeviceBuffer& other) noexcept { std::swap(this->extent(), other.extent()); }
   friend void swap(DeviceBuffer& a, DeviceBuffer& b) noexcept { a.swap(b); }
 
@@ -55,6 +61,8 @@ public:
 #ifdef __CUDACC__
   /// Unchecked.
   __device__ T& operator[](std::size_t index) const noexcept { return this->data()[index]; }
+  __device__ T* begin() const noexcept { return this->data(); }
+  __device__ T* end() const noexcept { return this->data() + this->size(); }
 #endif
 
 private:

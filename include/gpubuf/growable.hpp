@@ -1,12 +1,12 @@
 // Buffers that grow in place: addresses are reserved up front, and pages follow the size.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <gpubuf/copy.hpp>
 #include <gpubuf/device_buffer.hpp>
 #include <gpubuf/device_pool.hpp>
 #include <optional>
-#include <type_traits>
 #include <utility>
 
 #pragma GCC visibility push(default)
@@ -33,13 +33,16 @@ Allocation growable_allocate(const Growable& policy, std::size_t bytes, const St
 /// DeviceBuffer::resize.
 void growable_resize(Ticket& ticket, std::size_t bytes);
 /// These two order nothing, and end no view. The second undoes the first.
-void growable_extend(const Ticket& ticket, std::size_t count, std::size_t element_bytes);
+void growable_extend(const Ticket& ticket, std::size_t bytes);
 void growable_take_back(const Ticket& ticket, std::size_t bytes) noexcept;
 
 template <>
 class PolicyHolder<Growable> {
 public:
   static constexpr bool can_adopt = false;
+  static constexpr bool keeps_address = true;
+  static constexpr bool can_export = false;
+  static constexpr bool may_be_managed = false;
 
   PolicyHolder() = default;
   explicit PolicyHolder(Growable policy) noexcept : policy_(std::move(policy)) {}
@@ -56,6 +59,17 @@ public:
     growable_resize(allocation.ticket, bytes);
     return true;
   }
+  /// Grows to just `bytes`, for as long as `use` does not throw.
+  static void extend(const Ticket& ticket, std::size_t bytes, std::invocable auto use) {
+    const std::size_t before = capacity_bytes(ticket);
+    growable_extend(ticket, bytes);
+    try {
+      use();
+    } catch (...) {
+      growable_take_back(ticket, before);
+      throw;
+    }
+  }
   static void free(AllocationRecord& record) noexcept { pool_free(record); }
   [[nodiscard]] const Growable& policy(const Ticket&) const noexcept { return policy_; }
 
@@ -64,28 +78,6 @@ private:
 };
 
 }  // namespace detail
-
-/// Grows the buffer, and copies `source` to its end as copy_async would on `stream`. The source may
-/// be part of the buffer. If it throws, the buffer is as it was.
-template <detail::Element T, detail::TransferRange Source>
-requires detail::DestinationFor<DeviceView<T>, Source>
-void append(DeviceBuffer<T, Owning, Growable>& buffer, Source&& source, const Stream& stream) {
-  using detail::BufferAccess;
-  if (buffer.device() < 0) buffer = DeviceBuffer<T, Owning, Growable>(0, stream, buffer.policy());
-  const detail::Operand from = detail::operand(source);
-  const std::size_t before = buffer.size();
-  const std::size_t count = from.bytes / sizeof(T);
-  detail::growable_extend(BufferAccess::ticket(buffer), count, sizeof(T));
-  BufferAccess::set_size(buffer, before + count);
-  try {
-    auto end = buffer.subview(before);
-    detail::copy(from, detail::operand(end), sizeof(T), stream, detail::Completion::queued);
-  } catch (...) {
-    BufferAccess::set_size(buffer, before);
-    detail::growable_take_back(BufferAccess::ticket(buffer), buffer.size_bytes());
-    throw;
-  }
-}
 
 }  // namespace gpubuf
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <gpubuf/detail/checks.hpp>
 #include <new>
+#include <utility>
 #include <vector>
 
 namespace gpubuf {
@@ -53,13 +54,23 @@ struct HostAllocator {
   }
 };
 
+/// A std::vector with that allocator. It converts to an ordinary one, by a copy.
 template <detail::Any T>
-using HostVector = std::vector<T, HostAllocator<T>>;
+class HostVector : public std::vector<T, HostAllocator<T>> {
+  using Base = std::vector<T, HostAllocator<T>>;
+
+public:
+  using Base::Base;
+  HostVector() = default;
+  HostVector(Base other) noexcept : Base(std::move(other)) {}
+
+  operator std::vector<T>() const { return std::vector<T>(this->begin(), this->end()); }
+};
 
 /// Compares with a vector of any other allocator, either way round.
 template <std::equality_comparable T, detail::Any Allocator>
 requires(!std::same_as<Allocator, HostAllocator<T>>) bool operator==(
-    const HostVector<T>& a, const std::vector<T, Allocator>& b) {
+    const std::vector<T, HostAllocator<T>>& a, const std::vector<T, Allocator>& b) {
   if (a.size() != b.size()) return false;
   for (std::size_t i = 0; i < a.size(); ++i) {
     if (!(a[i] == b[i])) return false;

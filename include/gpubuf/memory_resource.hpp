@@ -65,10 +65,10 @@ public:
     }
     return data;
   }
-  /// All work on the memory must be finished: unlike cudaFree, this waits for none.
+  /// As after cudaFree, the memory is used again only after the work that any stream has queued.
   void deallocate_sync(void* data, std::size_t bytes,
                        std::size_t /*alignment*/ = detail::device_alignment) const noexcept {
-    pool_.deallocate(data, bytes, own_stream_);
+    detail::deallocate_after_all_work(pool_, data, bytes, own_stream_);
   }
 
   // The same four, as CCCL 3.0 names them.

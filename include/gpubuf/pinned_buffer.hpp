@@ -22,14 +22,19 @@ public:
   using value_type = T;
 
   PinnedBuffer() noexcept = default;
+  /// A mistake: it would not say what the elements are.
+  template <std::integral N, detail::Any... Rest>
+  explicit PinnedBuffer(N, const Rest&...) {
+    static_assert(detail::never<N>, "Write PinnedBuffer<T>::uninitialized(n) or ::zeroed(n).");
+  }
 
   [[nodiscard]] static PinnedBuffer uninitialized(
       std::size_t count, const PinnedPool& pool = PinnedPool::default_pool()) {
-    return PinnedBuffer(count, pool);
+    return PinnedBuffer(pool, count);
   }
   [[nodiscard]] static PinnedBuffer zeroed(std::size_t count,
                                            const PinnedPool& pool = PinnedPool::default_pool()) {
-    PinnedBuffer result(count, pool);
+    PinnedBuffer result(pool, count);
     if (count != 0) std::memset(static_cast<void*>(result.data_), 0, result.size_bytes());
     return result;
   }
@@ -40,7 +45,7 @@ public:
     const std::size_t bytes = detail::range_bytes(range);
     detail::check_array(source, bytes, sizeof(T), 1);
     if (bytes != 0) detail::check_host_memory(source, bytes);
-    PinnedBuffer result(bytes / sizeof(T), pool);
+    PinnedBuffer result(pool, bytes / sizeof(T));
     if (bytes != 0) std::memcpy(static_cast<void*>(result.data_), source, bytes);
     return result;
   }
@@ -78,7 +83,7 @@ public:
   const T& operator[](std::size_t index) const noexcept { return data_[index]; }
 
 private:
-  PinnedBuffer(std::size_t count, const PinnedPool& pool)
+  PinnedBuffer(const PinnedPool& pool, std::size_t count)
       : allocator_(pool), data_(allocator_.allocate(count)), size_(count) {}
 
   PinnedAllocator<T> allocator_;

@@ -62,7 +62,7 @@ void send_memory(int unix_socket, const ExportedMemory& memory);
 
 namespace detail {
 
-ExportedMemory export_bytes(RawView memory, const Stream& home);
+ExportedMemory export_bytes(const Ticket& ticket, RawView memory);
 SharedBuffer<std::byte> import_bytes(const ExportedMemory& memory, std::size_t element_bytes,
                                      const Stream& stream);
 
@@ -74,10 +74,11 @@ SharedBuffer<std::byte> import_bytes(const ExportedMemory& memory, std::size_t e
 namespace gpubuf {
 
 /// Waits for nothing, and orders nothing: whoever imports it sees the bytes as they change. The
-/// descriptor is closed on exec.
+/// descriptor is closed on exec. From then on the buffer can be resized only within a capacity that
+/// was reserved. Throws std::invalid_argument if that capacity has pages beyond the size.
 template <detail::Element T>
 [[nodiscard]] ExportedMemory export_memory(const DeviceBuffer<T, Owning, Shareable>& buffer) {
-  return detail::export_bytes(buffer.raw_view(), buffer.stream());
+  return detail::export_bytes(detail::BufferAccess::ticket(buffer), buffer.raw_view());
 }
 
 /// Maps the memory for the stream's device, until the last copy of the result is gone and the work

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cuda/std/span>
+#include <gpubuf/detail/cccl_free.hpp>
 #include <gpubuf/detail/cccl_scratch.hpp>
 #include <gpubuf/detail/operand.hpp>
 #include <gpubuf/device_buffer.hpp>
@@ -17,9 +18,32 @@
 
 namespace gpubuf {
 
-/// Runs a Thrust algorithm on `stream`, with its scratch from `pool`. As with par_nosync, the call
-/// waits for the stream only if it must return a result to the host.
+namespace detail {
+
+/// Thrust asks it at the end of each algorithm whether to wait for the stream.
+template <Any Derived>
+struct WaitsUnlessCaptured : thrust::cuda_cub::execute_on_stream_base<Derived> {
+  friend __host__ __device__ bool must_perform_optional_stream_synchronization(
+      [[maybe_unused]] const WaitsUnlessCaptured& policy) {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+#ifndef __CUDA_ARCH__
+    static_cast<void>(cudaStreamIsCapturing(get_stream(policy), &status));  // the wait reports it
+#endif
+    return status == cudaStreamCaptureStatusNone;
+  }
+};
+
+}  // namespace detail
+
+/// Runs a Thrust algorithm on `stream`, with its scratch from `pool`. As with thrust::cuda::par,
+/// the algorithm has run when it returns, except in a graph capture.
 [[nodiscard]] inline auto thrust_policy(const Stream& stream, const DevicePool& pool) {
+  const thrust::detail::allocator_aware_execution_policy<detail::WaitsUnlessCaptured> par;
+  return par(detail::ScratchAllocator{pool, stream}).on(stream.get());
+}
+
+/// As with par_nosync, an algorithm waits for the stream only to return a result to the host.
+[[nodiscard]] inline auto thrust_policy_nosync(const Stream& stream, const DevicePool& pool) {
   return thrust::cuda::par_nosync(detail::ScratchAllocator{pool, stream}).on(stream.get());
 }
 
@@ -27,9 +51,12 @@ namespace gpubuf {
 [[nodiscard]] inline auto thrust_policy(const Stream& stream) {
   return thrust_policy(stream, DevicePool::default_pool(stream.device()));
 }
+[[nodiscard]] inline auto thrust_policy_nosync(const Stream& stream) {
+  return thrust_policy_nosync(stream, DevicePool::default_pool(stream.device()));
+}
 
-/// For thrust::device_vector. Memory is freed in the order of the stream, so work that is queued
-/// there may outlast the vector. Work on any other stream is yours to finish first.
+/// For thrust::device_vector. As with Thrust's own allocator, freed memory is used again only after
+/// the work that any stream had queued.
 template <detail::Any T>
 class ThrustAllocator {
 public:
@@ -72,7 +99,7 @@ public:
     return pointer(static_cast<T*>(data));
   }
   void deallocate(pointer data, std::size_t count) const noexcept {
-    bytes_.deallocate(data.get(), count * sizeof(T));
+    detail::deallocate_after_all_work(pool(), data.get(), count * sizeof(T), stream());
   }
 
   [[nodiscard]] const Stream& stream() const noexcept { return bytes_.stream(); }
@@ -92,6 +119,18 @@ requires detail::Lasting<Buffer>
 [[nodiscard]] __host__ __device__ auto as_span(Buffer&& buffer) noexcept {
   return cuda::std::span<std::remove_pointer_t<decltype(buffer.data())>>(buffer.data(),
                                                                          buffer.size());
+}
+
+/// Iterators for Thrust's algorithms. Like a span, they protect nothing.
+template <DeviceRange Buffer>
+requires detail::Lasting<Buffer>
+[[nodiscard]] auto device_begin(Buffer&& buffer) noexcept {
+  return thrust::device_pointer_cast(buffer.data());
+}
+template <DeviceRange Buffer>
+requires detail::Lasting<Buffer>
+[[nodiscard]] auto device_end(Buffer&& buffer) noexcept {
+  return thrust::device_pointer_cast(buffer.data() + buffer.size());
 }
 
 }  // namespace gpubuf

@@ -26,6 +26,7 @@ struct Grant {
 struct alignas(64) PolicyRecord : AllocationRecord {
   Grant grant;
   bool is_from_driver = false;  // by try_driver_allocate, and so certainly no graph's node
+  std::atomic<bool> is_exported{false};
 };
 
 struct Recycle {
@@ -43,6 +44,7 @@ RecordPtr new_record(std::size_t bytes, const StreamState& home) {
   record->data = nullptr;
   record->grant = {};
   record->is_from_driver = false;
+  record->is_exported.store(false, std::memory_order_relaxed);
   record->capture = 0;
   record->ready_stamp = home.life()->now();
   return record;
@@ -207,13 +209,25 @@ bool policy_try_resize(void* policy, TryResize try_resize, Ticket& ticket, std::
       !try_resize(policy, record.data, record.bytes, bytes, state->stream())) {
     return false;
   }
-  delete record.uses.exchange(nullptr);
   tell_hooks_of_free(event_of(record), nullptr);
   record.grant.bytes = record.bytes = bytes;
   record.ready_stamp = state->life()->now();
+  renew_uses(record);
   tell_hooks_of_allocation(record, nullptr);
   end_views(ticket);
   return true;
+}
+
+void note_export(const Ticket& ticket) noexcept {
+  static_cast<PolicyRecord&>(*ticket.record).is_exported = true;
+}
+
+void refuse_if_exported(const Ticket& ticket) {
+  if (!static_cast<const PolicyRecord&>(*ticket.record).is_exported) return;
+  throw std::invalid_argument(formatted(
+      "gpubuf: a buffer of {} bytes cannot be resized after export_memory, since its importers "
+      "would go on with the old memory; reserve before the export, or export a new buffer",
+      ticket.record->bytes));
 }
 
 void policy_free(const PolicyRef& policy, AllocationRecord& ended) noexcept {

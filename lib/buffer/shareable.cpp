@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "buffer/when_idle.hpp"
 #include "cuda/errors.hpp"
+#include "lifetime/record.hpp"
 #include "order/active_stream.hpp"
 #include "order/stream_table.hpp"
 #include "pages/exportable.hpp"
@@ -40,10 +41,23 @@ void Shareable::deallocate(void* data, std::size_t bytes, const Stream& stream) 
   });
 }
 
-ExportedMemory detail::export_bytes(RawView memory, const Stream& home) {
+bool detail::needs_all_pages(const Ticket& ticket, std::size_t bytes) {
+  const CallScope scope(ticket.record->home->context());
+  return exportable_size(bytes, ticket.device) >= ticket.record->bytes;
+}
+
+ExportedMemory detail::export_bytes(const Ticket& ticket, RawView memory) {
   if (memory.size_bytes == 0) return {};
-  const CallScope scope(resolve(home)->context());
-  return {export_mapping(memory.data), memory.size_bytes};
+  const CallScope scope(resolve(home_stream(ticket))->context());
+  if (!needs_all_pages(ticket, memory.size_bytes)) {
+    throw std::invalid_argument(formatted(
+        "gpubuf: a buffer of {} bytes with a capacity of {} cannot be exported, since an importer "
+        "must map all of its pages; call shrink_to_fit, or resize it to its capacity",
+        memory.size_bytes, ticket.record->bytes));
+  }
+  ExportedMemory exported(export_mapping(memory.data), memory.size_bytes);
+  note_export(ticket);
+  return exported;
 }
 
 SharedBuffer<std::byte> detail::import_bytes(const ExportedMemory& memory,

@@ -33,6 +33,12 @@ struct AllocationRecord {
   }
 };
 
+/// Calls use_on on `to` for each stream that is announced on `from`.
+void announce_again(const AllocationRecord& from, AllocationRecord& to);
+/// After a resize in place. Other streams wait for the home again: announced ones now, and the rest
+/// at their next call.
+void renew_uses(AllocationRecord& record) noexcept;
+
 [[noreturn]] void throw_ended_view();
 
 /// Throws if the ticket is that of an ended view.

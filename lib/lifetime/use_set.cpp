@@ -107,6 +107,15 @@ void UseSet::close(const ActiveStream& stream) {
   use.open = {};
 }
 
+std::vector<StreamRef> UseSet::announced() {
+  std::vector<StreamRef> streams;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [life, use] : uses_) {
+    if (use.open) streams.push_back(use.open);
+  }
+  return streams;
+}
+
 bool UseSet::wait_for_streams(const ActiveStream& home) {
   const std::uint64_t capture = home.capture_id();
   bool complete = true;

@@ -29,6 +29,8 @@ public:
   /// use_on and done_on, each between a begin_call and its end_call.
   void open(const ActiveStream& stream);
   void close(const ActiveStream& stream);
+  /// The streams that are between the two.
+  [[nodiscard]] std::vector<StreamRef> announced();
 
   /// Makes `home` wait for the work that the other streams have queued so far. False if some of
   /// that is out of reach, behind a capture.

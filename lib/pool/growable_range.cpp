@@ -72,19 +72,34 @@ void GrowableRange::grow(std::size_t bytes) {
   }
 }
 
+std::size_t GrowableRange::bytes_in_graphs() const noexcept {
+  std::size_t most = 0;
+  for (const auto& [graph, bytes] : in_graphs_) most = std::max(most, bytes);
+  return most;
+}
+
+void GrowableRange::place_tail() noexcept {
+  if (tail_ == nullptr) return;
+  Holdings& holdings = pool().space().holdings;
+  const std::size_t start = round_up(placed_, block_unit);
+  holdings.place_block(*tail_, run_.address() + start, excess(bytes_in_graphs(), start));
+  if (in_graphs_.empty()) holdings.remove_block(*std::exchange(tail_, nullptr));
+}
+
 void GrowableRange::release_spare_pages() noexcept {
-  std::size_t keep = std::max(wanted_, earlier_.empty() ? 0 : *earlier_.rbegin());
-  for (const auto& [graph, bytes] : in_graphs_) keep = std::max(keep, bytes);
-  run_.shrink_to(keep);
+  place_tail();
+  run_.shrink_to(std::max({wanted_, earlier_.empty() ? 0 : *earlier_.rbegin(), bytes_in_graphs()}));
 }
 
 // One job for each graph, however often the buffer shrinks while that lives.
 void GrowableRange::keep_for_graph(const FencePtr& graph, std::size_t bytes) {
   const std::lock_guard lock(mutex_);
+  placed_ = bytes;
   const auto [entry, is_new] = in_graphs_.try_emplace(graph, bytes);
   entry->second = std::max(entry->second, bytes);
   if (!is_new) return;
   try {
+    if (tail_ == nullptr) tail_ = &pool().space().holdings.add_block(shared_from_this(), nullptr);
     run_after({{graph}, {}}, 0, [this, graph] {
       const std::lock_guard job_lock(mutex_);
       in_graphs_.erase(graph);
@@ -92,6 +107,7 @@ void GrowableRange::keep_for_graph(const FencePtr& graph, std::size_t bytes) {
     });
   } catch (...) {
     in_graphs_.erase(entry);
+    place_tail();
     throw;
   }
 }
@@ -102,7 +118,7 @@ void GrowableRange::shrink(PoolBlock& block, std::size_t bytes) {
   block.ready_stamp = block.home->life()->now();
   // Within one page there is nothing to release, and a later job waits for this size's work too.
   const std::size_t leaving = run_.size_for(block.bytes) - run_.size_for(bytes);
-  if (leaving == 0) return set_wanted(bytes);
+  if (leaving == 0 && !block.need_uses().is_in_graph()) return set_wanted(bytes);
 
   Prerequisites uses;
   block.need_uses().add_to(uses, block.capture);
@@ -112,6 +128,7 @@ void GrowableRange::shrink(PoolBlock& block, std::size_t bytes) {
   for (const FencePtr& fence : uses.fences) {
     if (is_graph(fence) && !fence->known_reached()) keep_for_graph(fence, block.bytes);
   }
+  if (leaving == 0) return set_wanted(bytes);
   if (uses.late.empty())
     std::erase_if(uses.fences, is_graph);  // a late stream is fenced after them
 
@@ -144,7 +161,14 @@ void GrowableRange::take_back(PoolBlock& block, std::size_t bytes) noexcept {
 
 void GrowableRange::place(PoolBlock& block, std::size_t bytes) noexcept {
   DevicePoolState::announce_free(block, nullptr);
-  pool().space().holdings.place_block(block, run_.address(), bytes);
+  {
+    const std::lock_guard lock(mutex_);
+    const bool grows = bytes > block.bytes;
+    placed_ = bytes;
+    if (grows) place_tail();  // the two never overlap
+    pool().space().holdings.place_block(block, run_.address(), bytes);
+    if (!grows) place_tail();
+  }
   pool().announce_resized(block, *block.home->life());
 }
 

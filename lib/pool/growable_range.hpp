@@ -10,7 +10,8 @@
 namespace gpubuf::detail {
 
 /// Holds one block, at the start of its run. The buffer's owner resizes it, and deferred jobs
-/// release the pages that it has left behind.
+/// release the pages that it has left behind. What a graph may use beyond the block is a second
+/// one, the *tail*, which is live like any dropped buffer that a graph keeps.
 class GrowableRange final : public Holder {
 public:
   /// The block's record is complete but for its home.
@@ -33,8 +34,11 @@ private:
   void shrink(PoolBlock& block, std::size_t bytes);
   void place(PoolBlock& block, std::size_t bytes) noexcept;
   void keep_for_graph(const FencePtr& graph, std::size_t bytes);
-  void release_spare_pages() noexcept;  // needs mutex_
   void set_wanted(std::size_t bytes) noexcept;
+  // These need mutex_.
+  [[nodiscard]] std::size_t bytes_in_graphs() const noexcept;
+  void place_tail() noexcept;
+  void release_spare_pages() noexcept;
 
   const std::size_t max_bytes_;
   PageRun run_;
@@ -43,6 +47,8 @@ private:
   // for that job; `wanted_` then keeps the job's hands off.
   Mutex<LockRank::growable> mutex_;
   std::size_t wanted_ = 0;
+  std::size_t placed_ = 0;                     // the block's size
+  PoolBlock* tail_ = nullptr;                  // while there are graphs
   std::multiset<std::size_t> earlier_;         // sizes that work may still be queued on
   std::map<FencePtr, std::size_t> in_graphs_;  // the largest size that each may use
 };

@@ -203,7 +203,7 @@ PoolBlock* try_resize_block(PoolBlock& block, std::size_t bytes, const ActiveStr
     return resize_slow(pool, block, request, stream, moving);
   });
   if (resized == nullptr) return nullptr;
-  delete resized->uses.exchange(nullptr);
+  renew_uses(*resized);
   if (hooks_on()) on_free(before);
   pool.after_resize(*resized, before.bytes, life);
   return resized;

@@ -8,8 +8,8 @@ namespace gpubuf::detail {
 
 enum class Moving { forbidden, allowed };
 
-/// In the order of `stream`, after which the block has no uses. Returns the block, or a new one
-/// that has taken over its contents and its home. Null if it is better copied, or must be.
+/// In the order of `stream`, which first waits for the block's uses. Returns the block, or a new
+/// one with its contents, its home and its uses. Null if it is better copied, or must be.
 [[nodiscard]] PoolBlock* try_resize_block(PoolBlock& block, std::size_t bytes,
                                           const ActiveStream& stream, Moving moving);
 

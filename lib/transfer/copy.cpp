@@ -67,7 +67,7 @@ void check_copy(const Operand& source, const Operand& destination, std::size_t e
   }
 }
 
-void queue_copy(const Operand& source, const Operand& destination, StreamCall& call,
+bool queue_copy(const Operand& source, const Operand& destination, StreamCall& call,
                 Completion completion) {
   const ActiveStream& stream = call.stream();
   Route route = choose_route(source, destination, stream,
@@ -91,21 +91,23 @@ void queue_copy(const Operand& source, const Operand& destination, StreamCall& c
                               source.ticket.device, source.bytes, call.handle()),
           "cudaMemcpyPeerAsync", source.bytes);
   } else if (is_for_ring && staged()) {
-    return;
+    return false;
   } else if (const cudaError_t result = cudaMemcpyAsync(destination.data, source.data, source.bytes,
                                                         cudaMemcpyDefault, call.handle());
              !route.has_host()) {
     check(result, "cudaMemcpyAsync", source.bytes);
   } else if (!check_copy_result(result, "cudaMemcpyAsync", source.bytes, stream)) {
-    if (staged()) return;
+    if (staged()) return false;
     ContiguousCargo cargo(source.data, destination.data, route.direction);
-    return run_unpinned(cargo, source.bytes, route.direction, stream);
+    run_unpinned(cargo, source.bytes, route.direction, stream);
+    return false;
   }
   if (completion == Completion::finished) {
     call.finish();
   } else if (pageable) {
     finish_with_pageable(route.direction, stream);
   }
+  return completion == Completion::queued && route.kind == Route::Kind::pinned;
 }
 
 void copy(const Operand& source, const Operand& destination, std::size_t element_bytes,
@@ -119,6 +121,25 @@ void copy(const Operand& source, const Operand& destination, std::size_t element
     if (completion == Completion::finished) call.stream().require_live("a copy that waits");
     queue_copy(source, destination, call, completion);
   });
+}
+
+// A copy of a pinned source could not stand in for the wait: earlier work may yet write it.
+void copy_and_release(const Operand& source, const Operand& destination, std::size_t element_bytes,
+                      const Stream& stream, const char* captured_as) {
+  check_copy(source, destination, element_bytes);
+  if (source.bytes == 0) return;
+  call_on(device_for(source, destination, stream), stream, [&](StreamCall& call) {
+    if (captured_as != nullptr) call.stream().require_live(captured_as);
+    if (queue_copy(source, destination, call, Completion::queued) && call.stream().is_live())
+      call.finish();
+  });
+}
+
+void check_append(const Operand& source, std::size_t element_bytes, const Stream& stream) {
+  check_operand(source);
+  check_array(source.data, source.bytes, element_bytes, 1);
+  if (!source.on_device && source.bytes != 0) check_host_memory(source.data, source.bytes);
+  StreamScope(stream).stream().require_live("append");
 }
 
 void copy_to_fresh(const Operand& source, const Operand& destination, const Stream& stream) {

@@ -52,4 +52,9 @@ void fill(const Operand& destination, const void* pattern, std::size_t pattern_b
   });
 }
 
+void fill_contents(const Ticket& ticket, const void* pattern, std::size_t pattern_bytes) {
+  fill({static_cast<std::byte*>(ticket.record->data), ticket.record->bytes, ticket, true}, pattern,
+       pattern_bytes, home_stream(ticket));
+}
+
 }  // namespace gpubuf::detail

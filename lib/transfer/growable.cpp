@@ -1,8 +1,6 @@
 // The Growable policy.
-#include <gpubuf/debug.hpp>
 #include <gpubuf/growable.hpp>
 
-#include "observe/hooks.hpp"
 #include "order/stream_table.hpp"
 #include "pool/bare.hpp"
 #include "pool/creation.hpp"
@@ -31,15 +29,6 @@ PoolBlock& usable_block(const Ticket& ticket) {
   return static_cast<PoolBlock&>(*ticket.record);
 }
 
-void poison_from(std::size_t offset, PoolBlock& block) {
-  const StreamScope home(block.home->stream());
-  if (!home.stream().is_live()) return;
-  check(cudaMemsetAsync(static_cast<std::byte*>(block.data) + offset, poison_new,
-                        block.bytes - offset, home.stream().handle()),
-        "cudaMemsetAsync");
-  block.need_uses().forget_readiness();
-}
-
 }  // namespace
 
 void* Growable::allocate(std::size_t bytes, const Stream& stream) const {
@@ -64,15 +53,14 @@ void detail::growable_resize(Ticket& ticket, std::size_t bytes) {
   const std::size_t before = block.bytes;
   block.need_uses().order_before(StreamScope(block.home->stream()).stream(), "resize");
   GrowableRange::of(block).resize(block, bytes);
-  if (bytes < before) end_views(ticket);
-  if (bytes > before && hooks_on() && poisoning())
-    run_or_report([&] { poison_from(before, block); });
+  if (bytes > before) return poison_new_elements(ticket, before, bytes);
+  renew_uses(block);
+  end_views(ticket);
 }
 
-void detail::growable_extend(const Ticket& ticket, std::size_t count, std::size_t element_bytes) {
+void detail::growable_extend(const Ticket& ticket, std::size_t bytes) {
   PoolBlock& block = usable_block(ticket);
-  GrowableRange::of(block).resize(block,
-                                  byte_size(block.bytes / element_bytes + count, element_bytes));
+  GrowableRange::of(block).resize(block, bytes);
 }
 
 void detail::growable_take_back(const Ticket& ticket, std::size_t bytes) noexcept {

@@ -122,8 +122,8 @@ inline int device_for(const Operand& source, const Operand& destination, const S
   return (source.on_device ? source : destination).ticket.device;
 }
 
-/// One checked, non-empty copy.
-void queue_copy(const Operand& source, const Operand& destination, StreamCall& call,
+/// One checked, non-empty copy. True if it has yet to touch host memory.
+bool queue_copy(const Operand& source, const Operand& destination, StreamCall& call,
                 Completion completion);
 
 }  // namespace gpubuf::detail

@@ -74,15 +74,16 @@ TEST_CASE("allocate_sync gives no block that a held stream still reads") {
     DeviceBuffer<int> x(read.size(), held, resource.pool());
     fill_async(x, 7, held);
     held.synchronize();
-    const Hold hold(held);
+    Hold hold(held);
     copy_async(x, read, held);
     x.reset();
 
     void* const data = resource.allocate_sync(4000);
     REQUIRE_CUDA(cudaMemsetAsync(data, 0, 4000, other));
     other.synchronize();
-    resource.deallocate_sync(data, 4000);
     CHECK_FALSE(hold.timed_out());
+    hold.release();
+    resource.deallocate_sync(data, 4000);
   }
   held.synchronize();
   CHECK(read == PinnedVector<int>(read.size(), 7));

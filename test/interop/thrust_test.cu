@@ -22,7 +22,50 @@ __global__ void write_size(DeviceView<int> view) {
   span.back() = static_cast<int>(span.size());
 }
 
+__global__ void write_late(int* data, int value) {
+  for (const long long start = clock64(); clock64() - start < 40'000'000;) {
+  }
+  *data = value;
+}
+
 }  // namespace
+
+TEST_CASE("an algorithm under thrust_policy has run when it returns") {
+  const Stream stream = Stream::create();
+  PinnedVector<int> result(1000);
+  const auto policy = thrust_policy(stream);
+  thrust::fill(policy, result.data(), result.data() + result.size(), 1);  // loads the kernel
+  write_late<<<1, 1, 0, stream>>>(result.data(), 2);
+  thrust::fill(policy, result.data(), result.data() + result.size(), 7);
+  CHECK(result == PinnedVector<int>(result.size(), 7));
+}
+
+TEST_CASE("an algorithm under thrust_policy_nosync does not wait") {
+  skip_under_sanitizer("kernels run one at a time");
+  const Stream stream = Stream::create();
+  DeviceBuffer<int> x(1000, stream);
+  thrust::fill(thrust_policy_nosync(stream), device_begin(x), device_end(x), 1);
+  Hold hold(stream);
+  thrust::fill(thrust_policy_nosync(stream), device_begin(x), device_end(x), 7);
+  CHECK_FALSE(hold.timed_out());
+  hold.release();
+  CHECK(to_host(x, stream) == std::vector(1000, 7));
+}
+
+TEST_CASE("a device_vector may be dropped under a kernel on any stream") {
+  const Stream stream = Stream::create();
+  const RawStream other;
+  const DevicePool pool;
+  for (const cudaStream_t writer : {cudaStream_t{}, other.get()}) {
+    {
+      Vector dropped(1, 0, ThrustAllocator<int>(stream, pool));
+      write_late<<<1, 1, 0, writer>>>(dropped.data().get(), 1);
+    }
+    const auto next = DeviceBuffer<int>::filled(1, 7, stream, pool);
+    REQUIRE_CUDA(cudaDeviceSynchronize());
+    CHECK(read_value(next, 0, stream) == 7);
+  }
+}
 
 TEST_CASE("the scratch of Thrust's calls in a capture is used again") {
   const Stream stream = Stream::create();
@@ -80,7 +123,7 @@ TEST_CASE("a Thrust policy with no pool uses the default one, and a full pool th
                   OutOfMemory);
 
   const MemoryScope scope("sort", DevicePool::default_pool());
-  thrust::sort(thrust_policy(stream), keys.data(), keys.data() + keys.size());
+  thrust::sort(thrust_policy(stream), device_begin(keys), device_end(keys));
   CHECK(scope.device_usage().peak_bytes >= keys.size_bytes());
   CHECK(std::ranges::is_sorted(to_host(keys, stream)));
 }

@@ -89,7 +89,7 @@ TEST_CASE("every other kind of object can be dropped in a callback", "[lifetime]
   SECTION("pinned memory") {
     const PinnedPool pool;
     PinnedVector<int> pinned(count, original, pool);
-    const auto device = to_device(pinned, stream);
+    const auto device = to_device_async(pinned, stream);
     if (GENERATE(false, true)) use_on(pinned, raw);
     drop_in(callback, boxed(std::move(pinned)));
     CHECK(all_are(to_host(device, stream), original));

@@ -211,8 +211,8 @@ TEST_CASE_METHOD(Capturing, "housekeeping on any thread spoils no capture", "[li
     const DevicePool own;
     const PinnedPool own_pinned;
     for (const Stream& home : {unrelated, Stream(raw)}) {
-      to_device(PinnedVector<int>(count, 1, own_pinned), home, own).use_on(other);
-      to_device(PinnedVector<int>(count, 1, pinned), home, pool).resize(mib);
+      to_device_async(PinnedVector<int>(count, 1, own_pinned), home, own).use_on(other);
+      to_device_async(PinnedVector<int>(count, 1, pinned), home, pool).resize(mib);
       Owner<MallocAsync>(count, home).use_on(other);
       Owner<Malloc>(count, home).reset();
       DeviceBuffer<int>(count, home, DevicePool({.backing = Backing::slabs})).reset();

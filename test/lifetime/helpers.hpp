@@ -50,6 +50,14 @@ bool all_are(const Range& range, int value) {
          std::all_of(data, data + std::ranges::size(range), [=](int x) { return x == value; });
 }
 
+/// Lets the stream go on a little later, for a call that may wait for it.
+[[nodiscard]] inline std::jthread release_soon(Hold& hold) {
+  return std::jthread([&hold] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    hold.release();
+  });
+}
+
 /// Runs `free` while the hold lasts. cudaFree would wait for it, so under Malloc it is released
 /// from another thread.
 template <AllocationPolicy Policy>

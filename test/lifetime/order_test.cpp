@@ -89,6 +89,8 @@ TEMPLATE_LIST_TEST_CASE("resize and clone keep a fill that is pending on another
                         "[lifetime]", AllPolicies) {
   TwoStreams<TestType> t;
   fill_async(t.buffer, 3, t.b);
+  // The host may read managed memory next, so there the copy is waited for.
+  const auto releaser = std::same_as<TestType, Managed> ? release_soon(t.hold) : std::jthread();
   SECTION("resize") {
     t.check_free([&] { t.buffer.resize(2 * count); });
   }

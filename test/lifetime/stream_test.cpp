@@ -48,7 +48,7 @@ TEST_CASE("memory comes back from streams that were destroyed after their last b
   const DevicePool pool;
   const PinnedPool pinned;
   const auto work_on = [&](const Stream& stream) {
-    const auto first = to_device(PinnedVector<int>(count, original, pinned), stream, pool);
+    const auto first = to_device_async(PinnedVector<int>(count, original, pinned), stream, pool);
     first.clone().reset();
     return stream.record();
   };

@@ -432,6 +432,8 @@ private:
     }
     AnyBuffer clone;
     clones ? void(clone = owner.clone()) : owner.resize(count);
+    // Within its capacity, the buffer would go on sharing its memory with the graph.
+    if (!clones && old->in_graph) owner.shrink_to_fit();
     const Range range = new_range(clones ? clone : entry.buffer);
     std::copy_n(old->words.begin(), std::min(count, old->words.size()), range.begin());
     old->after_read(home);

@@ -2,5 +2,6 @@
 
 PluginBuffers* make_buffers(std::size_t count) {
   gpubuf::PinnedVector<int> pinned(count, 1);
-  return new PluginBuffers{gpubuf::to_device(pinned, gpubuf::Stream::create()), std::move(pinned)};
+  return new PluginBuffers{gpubuf::to_device_async(pinned, gpubuf::Stream::create()),
+                           std::move(pinned)};
 }

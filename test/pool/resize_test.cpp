@@ -55,6 +55,7 @@ TEST_CASE("a buffer that a graph uses is copied, and the graph keeps the old mem
   Ints x = filled(original, stream, Pooled(pool));
   const Graph graph(stream, [&] { copy_async(x, seen, stream); });
   x.resize(1);
+  x.shrink_to_fit();
   const Ints next = filled(marker, stream, Pooled(pool));
   graph.launch(stream);
   stream.synchronize();
@@ -199,6 +200,7 @@ TEST_CASE("a policy that derives from Pooled sees every byte of a resize") {
   std::size_t live = 0;
   DeviceBuffer<std::byte, Owning, Counting> x(4 * mib, Stream::create(), {mapped_pool(), &live});
   x.resize(mib);
+  x.shrink_to_fit();
   CHECK(live == mib);
   x.reset();
   CHECK(live == 0);

@@ -24,8 +24,8 @@ void work(const DevicePool& pool) {
   const Stream home = Stream::create();
   const Stream other = Stream::create();
   for (PinnedVector<int> pinned(1000);;) {
-    const auto pooled = to_device(pinned, home, pool);
-    const auto from_driver = to_device(pinned, other, MallocAsync());
+    const auto pooled = to_device_async(pinned, home, pool);
+    const auto from_driver = to_device_async(pinned, other, MallocAsync());
     copy_async(pooled, pinned, other);
     other.synchronize();
   }

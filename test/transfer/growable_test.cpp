@@ -121,7 +121,7 @@ TEST_CASE("a growable buffer that grows again before its pages have gone keeps t
 TEST_CASE("what is appended after a shrink comes after the work on the old elements") {
   const Stream stream = Stream::create();
   const Stream other = Stream::create();
-  const PinnedVector<int> fresh(count, marker);
+  const auto fresh = filled(marker, other, Pooled());
   Ints x(count, stream);
   fill_async(x, 0, other);
   other.synchronize();

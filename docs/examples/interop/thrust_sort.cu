@@ -31,8 +31,8 @@ int main() {
 
   DeviceBuffer<int> keys(count, stream, pool);
   const auto policy = thrust_policy(stream, pool);
-  thrust::sequence(policy, keys.data(), keys.data() + count, count, -1);
-  thrust::sort(policy, keys.data(), keys.data() + count);
+  thrust::sequence(policy, device_begin(keys), device_end(keys), count, -1);
+  thrust::sort(policy, device_begin(keys), device_end(keys));
 
   expect(std::ranges::is_sorted(to_host(keys, stream)), "the keys are sorted");
   expect(largest_of(as_span(keys), stream, pool) == count, "CUB finds the largest key");

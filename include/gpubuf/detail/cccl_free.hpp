@@ -1,4 +1,4 @@
-// Freeing on a bare stream handle, where no exception may escape.
+// The frees of CCCL's allocators, from which no exception may escape.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -12,5 +12,10 @@ namespace gpubuf::detail {
 [[gnu::visibility("default")]] void deallocate_on_handle(const DevicePool& pool, void* data,
                                                          std::size_t bytes, cudaStream_t stream,
                                                          ZeroStream zero = zero_stream) noexcept;
+
+/// A free with the rules of cudaFree. In a capture on `stream`, it has those of cudaFreeAsync.
+[[gnu::visibility("default")]] void deallocate_after_all_work(const DevicePool& pool, void* data,
+                                                              std::size_t bytes,
+                                                              const Stream& stream) noexcept;
 
 }  // namespace gpubuf::detail

@@ -14,6 +14,13 @@ namespace gpubuf::detail {
 template <class T>
 concept Element = std::is_object_v<T> && !std::is_volatile_v<T> && is_device_copyable<T>;
 
+template <class T>
+concept Number = std::is_arithmetic_v<T>;
+
+/// For a static_assert that explains a mistake.
+template <Any T>
+inline constexpr bool never = false;
+
 inline constexpr std::size_t device_alignment = 256;
 inline constexpr std::size_t max_object_bytes = PTRDIFF_MAX;
 

@@ -31,8 +31,14 @@ concept VectorLike = requires(R& vector) {
   { *vector.begin() } -> std::same_as<decltype(*vector.data())>;
 };
 
+/// Under nvcc a view has iterators, which are for kernels.
 template <class R>
-concept ContiguousRange = StandardContiguous<R> || VectorLike<R>;
+concept KnowsDevicePointer = requires(R& range) {
+  range.device_pointer();
+};
+
+template <class R>
+concept ContiguousRange = !KnowsDevicePointer<R> && (StandardContiguous<R> || VectorLike<R>);
 
 template <ContiguousRange R>
 std::size_t range_size(R& range) {

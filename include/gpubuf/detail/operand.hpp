@@ -48,8 +48,9 @@ Operand operand(R& range) {
 
 /// Its memory may outlive the full expression: an lvalue, a span, a view or a shared buffer.
 template <class R>
-concept Lasting = std::is_lvalue_reference_v<R> || std::ranges::borrowed_range<R> ||
-    (DeviceRange<R>&& std::is_copy_constructible_v<std::remove_cvref_t<R>>);
+concept Lasting = std::is_lvalue_reference_v<R> ||
+                  (!DeviceRange<R> && std::ranges::borrowed_range<R>) ||
+                  (DeviceRange<R> && std::is_copy_constructible_v<std::remove_cvref_t<R>>);
 
 template <class R>
 concept Writable = TransferRange<R> && Lasting<R> && !std::is_const_v<ElementOf<R>>;

@@ -56,11 +56,21 @@ void policy_free(const PolicyRef& policy, AllocationRecord& record) noexcept;
 /// Ends the record and leaves the memory to the caller, in the home stream's order.
 void policy_release(AllocationRecord& record, const void* data);
 
+// For Shareable. The second throws std::invalid_argument after the first.
+void note_export(const Ticket& ticket) noexcept;
+void refuse_if_exported(const Ticket& ticket);
+/// Whether `bytes` need all the pages that the buffer has. Only then can an importer map them.
+bool needs_all_pages(const Ticket& ticket, std::size_t bytes);
+
 /// What an owner stores of its policy.
 template <AllocationPolicy P>
 class PolicyHolder {
 public:
   static constexpr bool can_adopt = true;
+  static constexpr bool keeps_address = false;
+  static constexpr bool can_export = outsider_of<P> == Outsider::importer_after_free;
+  static constexpr bool is_plain = std::same_as<P, MallocAsync> || std::same_as<P, Malloc>;
+  static constexpr bool may_be_managed = !is_plain && !can_export;
 
   PolicyHolder() = default;
   explicit PolicyHolder(P policy) noexcept : policy_(std::move(policy)) {}
@@ -81,6 +91,7 @@ public:
   }
   /// Of an allocation that has a record. If it succeeds, the ticket is the one to go on with.
   bool try_resize([[maybe_unused]] Allocation& allocation, [[maybe_unused]] std::size_t bytes) {
+    if constexpr (can_export) refuse_if_exported(allocation.ticket);
     if constexpr (ResizesInPlace<P>) {
       const TryResize call = [](void* policy, void* data, std::size_t old_bytes,
                                 std::size_t new_bytes, const Stream& stream) {
@@ -125,6 +136,9 @@ template <>
 class PolicyHolder<Pooled> {
 public:
   static constexpr bool can_adopt = false;
+  static constexpr bool keeps_address = false;
+  static constexpr bool can_export = false;
+  static constexpr bool may_be_managed = false;
 
   void replace(PolicyHolder&&) noexcept {}
 

@@ -100,7 +100,7 @@ public:
       : previous_(set_error_handler([=, calls = calls_](const std::exception&) {
           ++*calls;
           const Stream stream = Stream::create();
-          to_device(PinnedVector<int>(count, 0, pinned_pool), stream, pool).reset();
+          to_device_async(PinnedVector<int>(count, 0, pinned_pool), stream, pool).reset();
           stream.synchronize();
           static_cast<void>(pool.stats());
           pool.trim();
@@ -217,6 +217,10 @@ TEMPLATE_TEST_CASE("a failure at any step of an owner's life leaks nothing and l
   SWEEP(s.doomed.reset());
   SWEEP(s.doomed = Owner<Policy>(count, s.home, s.policy));
   SWEEP(s.kept.resize(2 * count));
+  SWEEP(s.kept.use_on(s.raw), s.kept.resize(2 * count));
+  SWEEP(append(s.kept, s.pinned, s.other), s.kept.resize(count), s.kept.shrink_to_fit());
+  SWEEP(s.doomed.set_stream(s.other), s.doomed.reset());
+  SWEEP(Owner<Policy>::filled(count, marker, s.other, s.policy).reset());
   SWEEP(s.kept.clone().reset());
   SWEEP(std::move(s.doomed).share().reset());
   SWEEP(s.doomed.use_on(s.raw), s.doomed.reset());

@@ -50,7 +50,7 @@ TEST_CASE("a pool at its limit does not wait for ever for an event that cannot b
   const ErrorRecorder errors;
   const Stream stream = Stream::create();
   const PinnedPool pool({.max_bytes = 2 * mib});
-  const auto device = to_device(PinnedVector<char>(2 * mib, 1, pool), stream);
+  const auto device = to_device_async(PinnedVector<char>(2 * mib, 1, pool), stream);
   sim::fail_every_call("cudaEventQuery", cudaErrorUnknown);
   const PinnedVector<char> next(2 * mib, 2, pool);
   CHECK(read_value(device, mib, stream) == 1);

@@ -1,0 +1,6 @@
+// error: needs a stream
+#include <gpubuf/device_buffer.hpp>
+
+using namespace gpubuf;
+
+DeviceBuffer<float> y(1000);
