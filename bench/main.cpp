@@ -30,6 +30,7 @@ int run(const bench::Options& options) {
   bench::run_sharing(report);
   bench::run_alloc(report, traces);
   bench::run_graph(report);
+  bench::run_buffer(report);
   bench::run_growth(report);
   bench::run_sleep(report);
   bench::run_tensor_job(report);

@@ -14,6 +14,10 @@ set_target_properties(gpubuf_headers PROPERTIES EXPORT_NAME detail_headers)
 target_include_directories(gpubuf_headers INTERFACE
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_compile_features(gpubuf_headers INTERFACE cxx_std_20)
+# As a flag, since CMake 3.25.1 knows no cuda_std_20 for nvcc.
+set(is_not_later "$<VERSION_LESS_EQUAL:0$<TARGET_PROPERTY:CUDA_STANDARD>,20>")
+target_compile_options(gpubuf_headers INTERFACE
+  "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,${is_not_later}>:-std=c++20>")
 target_link_libraries(gpubuf_headers INTERFACE CUDA::toolkit Threads::Threads)
 
 # Reading these again for each file would take longer than compiling the library's own code.

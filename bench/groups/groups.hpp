@@ -27,6 +27,7 @@ void run_policy(Report& report);
 void run_sharing(Report& report);
 void run_alloc(Report& report, const Traces& traces);
 void run_graph(Report& report);
+void run_buffer(Report& report);
 void run_growth(Report& report);
 void run_sleep(Report& report);
 void run_tensor_job(Report& report);

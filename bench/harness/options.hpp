@@ -10,9 +10,9 @@
 
 namespace bench {
 
-inline constexpr std::array<std::string_view, 11> group_names{
-    "transfer", "batch", "start",  "file", "pinned", "policy",
-    "alloc",    "graph", "growth", "jobs", "load"};
+inline constexpr std::array<std::string_view, 12> group_names{
+    "transfer", "batch", "start",  "file",   "pinned", "policy",
+    "alloc",    "graph", "buffer", "growth", "jobs",   "load"};
 
 struct Options {
   std::vector<std::string> groups;

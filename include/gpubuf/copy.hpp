@@ -35,8 +35,13 @@ void copy(const Operand& source, const Operand& destination, std::size_t element
 void copy_2d(const Operand& source, const Operand& destination, std::size_t element_bytes,
              const Rectangle& elements, const Stream& stream);
 
-/// A finished download into memory whose pages may not exist yet.
-void copy_to_fresh(const Operand& source, const Operand& destination, const Stream& stream);
+/// Before a download into memory whose pages may not exist yet.
+void make_pages(const Operand& destination) noexcept;
+
+inline void copy_to_fresh(const Operand& source, const Operand& destination, const Stream& stream) {
+  make_pages(destination);
+  copy(source, destination, 1, stream, Completion::finished);
+}
 
 /// A queued copy, but one that waits for the stream if it would read host memory after the call.
 /// Unless `captured_as` is null, it is refused in a capture under that name.

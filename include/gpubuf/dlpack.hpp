@@ -7,6 +7,7 @@
 #include <gpubuf/detail/dlpack_device.hpp>
 #include <gpubuf/detail/dlpack_layout.hpp>
 #include <gpubuf/detail/dlpack_type.hpp>
+#include <gpubuf/detail/pitched_range.hpp>
 #include <gpubuf/device_buffer.hpp>
 #include <memory>
 #include <stdexcept>
@@ -33,7 +34,7 @@ struct ExportedTensor {
   std::vector<std::int64_t> strides;
   SharedBuffer<T> buffer;
 
-  void describe(DLDevice device) noexcept {
+  void describe(T* data, DLDevice device) noexcept {
     managed.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
     managed.manager_ctx = this;
     managed.deleter = [](DLManagedTensorVersioned* self) {
@@ -42,7 +43,7 @@ struct ExportedTensor {
     managed.flags = std::is_const_v<T> ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
 
     DLTensor& tensor = managed.dl_tensor;
-    tensor.data = buffer.empty() ? nullptr : const_cast<std::remove_const_t<T>*>(buffer.data());
+    tensor.data = const_cast<std::remove_const_t<T>*>(data);
     tensor.device = device;
     tensor.ndim = static_cast<std::int32_t>(shape.size());
     tensor.dtype = dlpack_type<std::remove_const_t<T>>;
@@ -90,41 +91,79 @@ inline void check_import(const DLManagedTensorVersioned* managed, DLDataType wan
   }
 }
 
-}  // namespace detail
-
-/// A row-major tensor that keeps the memory alive until its deleter is called, once, on any thread.
-///
-/// `consumer` waits for all that is queued on the buffer's home stream, and is announced as by
-/// use_on: the memory is not reused under its work, and a raw one must outlive the memory. A
-/// default stream also stands for that of the buffer's device. Const elements make a read-only
-/// tensor. If this throws, an owner has not been moved from.
-template <detail::Exportable Buffer>
-[[nodiscard]] DLManagedTensorVersioned* to_dlpack(Buffer&& buffer, std::vector<std::int64_t> shape,
-                                                  const Stream& consumer) {
-  using T = typename std::remove_cvref_t<Buffer>::element_type;
-  auto exported = std::make_unique<detail::ExportedTensor<T>>();
-  exported->strides = detail::row_major_strides(shape, buffer.size());
+/// `buffer` is a SharedBuffer or an owner, which keeps the elements at `data` alive.
+template <DlpackElement T, Any Buffer>
+DLManagedTensorVersioned* export_tensor(Buffer&& buffer, T* data, std::vector<std::int64_t> shape,
+                                        std::vector<std::int64_t> strides, const Stream& consumer) {
+  auto exported = std::make_unique<ExportedTensor<T>>();
   exported->shape = std::move(shape);
+  exported->strides = std::move(strides);
   const int device = buffer.device() >= 0 ? buffer.device() : consumer.device();
 
-  auto kind = detail::MemoryKind::device;
-  if (!buffer.empty()) {
-    kind = detail::memory_kind(buffer.data(), device);
+  auto kind = MemoryKind::device;
+  if (data != nullptr) {
+    kind = memory_kind(data, device);
     const auto announce = [&](const Stream& stream) {
-      buffer.use_on(stream);
-      // use_on waits for the home stream only the first time.
+      announce_consumer(BufferAccess::ticket(buffer), stream);
+      // That waits for the home stream only the first time.
       if (buffer.stream() != stream) stream.wait(buffer.stream());
     };
     announce(consumer);
-    if (const Stream own = detail::tensor_stream(consumer, device); own != consumer) announce(own);
+    if (const Stream own = tensor_stream(consumer, device); own != consumer) announce(own);
   }
   if constexpr (std::convertible_to<Buffer, SharedBuffer<T>>) {
     exported->buffer = std::forward<Buffer>(buffer);
   } else {
     exported->buffer = std::forward<Buffer>(buffer).share();
   }
-  exported->describe(detail::dlpack_device(kind, device));
+  exported->describe(data, dlpack_device(kind, device));
   return &exported.release()->managed;
+}
+
+/// A PitchedBuffer that is moved in.
+template <class B>
+concept PitchedOwner = Pitched<B> && requires(B&& owner) {
+  std::forward<B>(owner).share();
+};
+
+}  // namespace detail
+
+/// A row-major tensor that keeps the memory alive until its deleter is called, once, on any thread.
+///
+/// `consumer` waits for all that is queued on the buffer's home stream. The memory is not reused
+/// under its work, and it need not outlive the call. A default stream also stands for that of the
+/// buffer's device. Const elements make a read-only tensor. If this throws, an owner has not been
+/// moved from.
+template <detail::Exportable Buffer>
+[[nodiscard]] DLManagedTensorVersioned* to_dlpack(Buffer&& buffer, std::vector<std::int64_t> shape,
+                                                  const Stream& consumer) {
+  typename std::remove_cvref_t<Buffer>::element_type* const data =
+      buffer.empty() ? nullptr : buffer.data();
+  std::vector<std::int64_t> strides = detail::row_major_strides(shape, buffer.size());
+  return detail::export_tensor(std::forward<Buffer>(buffer), data, std::move(shape),
+                               std::move(strides), consumer);
+}
+
+/// A tensor with the extents and strides of `part`, which must be a view of `buffer`.
+template <detail::Any Buffer, detail::DlpackElement T, std::size_t Rank>
+requires detail::Exportable<Buffer> || detail::PitchedOwner<Buffer>
+[[nodiscard]] DLManagedTensorVersioned* to_dlpack(Buffer&& buffer, PitchedView<T, Rank> part,
+                                                  const Stream& consumer) {
+  using detail::BufferAccess;
+  if (BufferAccess::ticket(part) != BufferAccess::ticket(buffer))
+    throw std::invalid_argument("to_dlpack: the view has ended, or is not one of that buffer");
+  const PitchedExtents<Rank> extents = part.extents();
+  const PitchedExtents<Rank> strides = part.strides();
+  return detail::export_tensor(std::forward<Buffer>(buffer), part.empty() ? nullptr : part.data(),
+                               {extents.values, extents.values + Rank},
+                               {strides.values, strides.values + Rank}, consumer);
+}
+
+/// The whole of a PitchedBuffer.
+template <detail::PitchedOwner Buffer>
+[[nodiscard]] DLManagedTensorVersioned* to_dlpack(Buffer&& buffer, const Stream& consumer) {
+  const auto whole = buffer.view();
+  return to_dlpack(std::forward<Buffer>(buffer), whole, consumer);
 }
 
 /// With one dimension.

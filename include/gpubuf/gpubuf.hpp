@@ -10,6 +10,7 @@
 #include <gpubuf/drain.hpp>
 #include <gpubuf/error.hpp>
 #include <gpubuf/fill.hpp>
+#include <gpubuf/launch.hpp>
 #include <gpubuf/memory_scope.hpp>
 #include <gpubuf/pinned_allocator.hpp>
 #include <gpubuf/pinned_buffer.hpp>

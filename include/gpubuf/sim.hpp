@@ -13,6 +13,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #ifndef __clang__  // which accepts this header as C++17
@@ -81,7 +82,7 @@ enum class ViolationKind {
   wrong_device,           ///< an event of another device, or memory without peer access
   call_in_host_function,  ///< also in a kernel's body or a user object's destructor
   call_after_fork,
-  forbidden_call,   ///< see forbid_calls; also a real kernel launch
+  forbidden_call,   ///< see forbid_calls; also the launch of a kernel with no stand-in
   spoiled_capture,  ///< the only kind that the default handler ignores: CUDA defines the result
 };
 
@@ -186,6 +187,40 @@ inline Access writes(const void* pointer, std::size_t bytes) noexcept {
 /// not block, throw or call CUDA. Stream 0 is the legacy stream.
 cudaError_t launch(cudaStream_t stream, std::string_view name, std::vector<Access> accesses,
                    std::function<void()> body);
+
+/// What a kernel was launched with.
+struct KernelLaunch {
+  dim3 grid;
+  dim3 block;
+  std::size_t shared_bytes = 0;
+  cudaStream_t stream = nullptr;
+};
+
+/// Gets the address of each argument. An empty one removes the stand-in.
+using StandIn = std::function<cudaError_t(const KernelLaunch&, void** arguments)>;
+void set_stand_in(const void* kernel, StandIn stand_in);
+
+namespace detail {
+
+template <class... Parameters, class Queue, std::size_t... Index>
+cudaError_t call_unpacked(const Queue& queue, const KernelLaunch& how,
+                          [[maybe_unused]] void** arguments, std::index_sequence<Index...>) {
+  return queue(how, *static_cast<const Parameters*>(arguments[Index])...);
+}
+
+}  // namespace detail
+
+/// From now on, each launch of `kernel`, by gpubuf::launch, <<<>>> or cudaLaunchKernel, calls
+/// `queue(kernel_launch, arguments...)` at once. That queues the work with `launch` above, and
+/// returns its result.
+template <class... Parameters, class Queue>
+void stand_in(void (*kernel)(Parameters...), Queue queue) {
+  set_stand_in(reinterpret_cast<const void*>(kernel),
+               [queue](const KernelLaunch& how, void** arguments) {
+                 return detail::call_unpacked<Parameters...>(
+                     queue, how, arguments, std::index_sequence_for<Parameters...>());
+               });
+}
 
 /// Where a kernel's body finds the bytes behind a device pointer, which the host cannot
 /// dereference. Any other pointer comes back unchanged.

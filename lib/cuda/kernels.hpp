@@ -13,11 +13,25 @@ struct alignas(16) Word16 {
   std::uint64_t halves[2];
 };
 
-/// The first `bytes` bytes of each of `count` elements, `stride` apart.
+/// Where rows lie: in slices, which each have the same number of them.
+struct Rows {
+  std::byte* data;
+  std::size_t pitch;
+  std::size_t slice_pitch;
+
+  [[nodiscard]] __host__ __device__ std::byte* at(std::size_t row, std::size_t height) const {
+    const std::size_t slice = row < height ? 0 : row / height;
+    return data + slice * slice_pitch + (row - slice * height) * pitch;
+  }
+};
+
+/// The first `bytes` bytes of each of `count` elements. They lie `stride` apart in rows of `width`.
 struct FillJob {
   static constexpr std::size_t max_bytes = 1024;  // it travels as a kernel argument
 
-  std::byte* data;
+  Rows rows;
+  std::size_t width;
+  std::size_t height;
   std::size_t stride;
   std::size_t count;
   std::size_t bytes;
@@ -33,15 +47,15 @@ struct CopyPiece {
   std::size_t bytes;
 };
 
-/// Bytes that lie end to end in pinned memory, and in rows on the device.
+/// `bytes` bytes of rows, from the one that is `offset` bytes in if gaps are left out. On a side
+/// with a pitch of 0 they lie end to end, from its `data`.
 struct RowsJob {
-  std::byte* packed;  // aligned to a Word16, and padded to a whole one
+  Rows from;
+  Rows to;
+  std::size_t width;  // in bytes
+  std::size_t height;
+  std::size_t offset;
   std::size_t bytes;
-  std::byte* row;      // the start of the row that has the first byte
-  std::size_t column;  // that byte's place in it
-  std::size_t width;
-  std::size_t pitch;
-  bool fills_rows;
 };
 
 // These need a CallScope.
@@ -62,19 +76,26 @@ __host__ __device__ void move_word(std::byte* to, const std::byte* from) {
 #endif
 }
 
+/// A word suits the rows if its size divides this.
+__host__ __device__ inline std::size_t bits_of(const Rows& rows) {
+  return reinterpret_cast<std::uintptr_t>(rows.data) | rows.pitch | rows.slice_pitch;
+}
+
 template <std::copyable Word>
 __host__ __device__ void fill_words(const FillJob& job, std::size_t thread, std::size_t threads) {
   const std::size_t words = job.bytes / sizeof(Word);
   for (std::size_t i = thread; i < job.count * words; i += threads) {
     const std::size_t element = words == 1 ? i : i / words;
     const std::size_t at = (i - element * words) * sizeof(Word);
-    move_word<Word>(job.data + element * job.stride + at, job.pattern + at);
+    const std::size_t row = element < job.width ? 0 : element / job.width;
+    move_word<Word>(job.rows.at(row, job.height) + (element - row * job.width) * job.stride + at,
+                    job.pattern + at);
   }
 }
 
 __host__ __device__ inline void fill_body(const FillJob& job, std::size_t thread,
                                           std::size_t threads) {
-  const std::size_t bits = reinterpret_cast<std::uintptr_t>(job.data) | job.stride | job.bytes;
+  const std::size_t bits = bits_of(job.rows) | job.stride | job.bytes;
   if (bits % 16 == 0) return fill_words<Word16>(job, thread, threads);
   if (bits % 8 == 0) return fill_words<std::uint64_t>(job, thread, threads);
   if (bits % 4 == 0) return fill_words<std::uint32_t>(job, thread, threads);
@@ -104,35 +125,51 @@ __host__ __device__ inline void copy_body(const CopyPiece& piece, std::size_t th
   copy_words<std::uint8_t>(piece, thread, threads);
 }
 
-// However narrow the rows are, the link is crossed in whole words of 16 bytes.
+template <std::copyable Word>
+struct alignas(Word16) WordGroup {
+  Word words[sizeof(Word16) / sizeof(Word)];
+};
+
+// Where the bytes lie end to end, as in a ring, the link is crossed in whole words of 16 bytes,
+// however narrow the rows are.
+template <bool Writes, std::copyable Word>
+__host__ __device__ void move_group(const RowsJob& job, const Rows& side, std::size_t at,
+                                    WordGroup<Word>& group) {
+  using Group = WordGroup<Word>;
+  const bool is_packed = side.pitch == 0;
+  std::byte* place = side.data + at;
+  if (is_packed && at + sizeof(Group) <= job.bytes && bits_of(side) % sizeof(Group) == 0) {
+    auto* const held = reinterpret_cast<std::byte*>(&group);
+    return Writes ? move_word<Group>(place, held) : move_word<Group>(held, place);
+  }
+  std::size_t row = (job.offset + at) / job.width;
+  std::size_t column = job.offset + at - row * job.width;
+  if (!is_packed) place = side.at(row, job.height) + column;
+  for (std::size_t i = 0; i < sizeof(Group) / sizeof(Word); ++i) {
+    if (at + i * sizeof(Word) >= job.bytes) continue;
+    if (!is_packed && column == job.width) {
+      place = side.at(++row, job.height);
+      column = 0;
+    }
+    auto* const held = reinterpret_cast<std::byte*>(&group.words[i]);
+    Writes ? move_word<Word>(place, held) : move_word<Word>(held, place);
+    place += sizeof(Word);
+    column += sizeof(Word);
+  }
+}
+
 template <std::copyable Word>
 __host__ __device__ void rows_words(const RowsJob& job, std::size_t thread, std::size_t threads) {
-  constexpr std::size_t count = sizeof(Word16) / sizeof(Word);
-  struct alignas(Word16) Group {
-    Word words[count];
-  };
-  for (std::size_t at = thread * sizeof(Group); at < job.bytes; at += threads * sizeof(Group)) {
-    Group group{};
-    if (job.fills_rows) move_word<Group>(reinterpret_cast<std::byte*>(&group), job.packed + at);
-    std::size_t row = (job.column + at) / job.width;
-    std::size_t column = job.column + at - row * job.width;
-    for (std::size_t i = 0; i < count; ++i) {
-      if (at + i * sizeof(Word) >= job.bytes) continue;
-      auto* const held = reinterpret_cast<std::byte*>(&group.words[i]);
-      std::byte* const place = job.row + row * job.pitch + column;
-      job.fills_rows ? move_word<Word>(place, held) : move_word<Word>(held, place);
-      column += sizeof(Word);
-      row += column == job.width ? 1 : 0;
-      column = column == job.width ? 0 : column;
-    }
-    if (!job.fills_rows) move_word<Group>(job.packed + at, reinterpret_cast<std::byte*>(&group));
+  for (std::size_t at = thread * sizeof(Word16); at < job.bytes; at += threads * sizeof(Word16)) {
+    WordGroup<Word> group{};
+    move_group<false>(job, job.from, at, group);
+    move_group<true>(job, job.to, at, group);
   }
 }
 
 __host__ __device__ inline void rows_body(const RowsJob& job, std::size_t thread,
                                           std::size_t threads) {
-  const std::size_t bits =
-      reinterpret_cast<std::uintptr_t>(job.row) | job.column | job.width | job.pitch | job.bytes;
+  const std::size_t bits = bits_of(job.from) | bits_of(job.to) | job.width | job.offset | job.bytes;
   if (bits % 16 == 0) return rows_words<Word16>(job, thread, threads);
   if (bits % 4 == 0) return rows_words<std::uint32_t>(job, thread, threads);
   rows_words<std::uint8_t>(job, thread, threads);

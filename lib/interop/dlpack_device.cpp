@@ -1,6 +1,7 @@
 #include <gpubuf/detail/dlpack_device.hpp>
 
 #include "cuda/pointers.hpp"
+#include "lifetime/stream_call.hpp"
 #include "order/stream_table.hpp"
 
 namespace gpubuf::detail {
@@ -14,5 +15,13 @@ MemoryKind memory_kind(const void* data, int device) {
 }
 
 Stream tensor_stream(const Stream& stream, int device) { return default_stream_on(device, stream); }
+
+void announce_consumer(const Ticket& ticket, const Stream& stream) {
+  StreamCall call(stream);
+  StreamState& state = call.stream().state();
+  if (state.kind() != StreamState::Kind::raw) return call.open_use(*ticket.record);
+  call.touch(ticket.record);
+  if (ticket.record->home != &state) ticket.record->need_uses().lose_track_of(state);
+}
 
 }  // namespace gpubuf::detail

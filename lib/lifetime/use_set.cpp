@@ -85,7 +85,10 @@ void UseSet::end_call(const ActiveStream& stream, const FencePtr& fence) noexcep
 
 void UseSet::lose_track_of(StreamState& stream) {
   const std::lock_guard lock(mutex_);
-  late_.push_back(LateStream::of(stream));
+  LateStream late = LateStream::of(stream);
+  // One barrier serves them all.
+  if (late.stream || late_.empty() || late_.back().stream || late_.back().context != late.context)
+    late_.push_back(std::move(late));
 }
 
 void UseSet::open(const ActiveStream& stream) {

@@ -2,6 +2,7 @@
 #include "cuda/kernels.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <gpubuf/sim.hpp>
 #include <utility>
 #include <vector>
@@ -17,6 +18,29 @@ constexpr std::size_t threads = 3;
 
 std::byte* on_host(const void* pointer) {
   return static_cast<std::byte*>(sim::host_address(pointer));
+}
+
+std::ptrdiff_t distance_to_host(const void* pointer) {
+  return static_cast<std::ptrdiff_t>(reinterpret_cast<std::uintptr_t>(on_host(pointer)) -
+                                     reinterpret_cast<std::uintptr_t>(pointer));
+}
+
+// A body finds all its rows from one address. But on the host, mapped pages lie apart.
+bool keep_their_distances(const void* first, const std::vector<sim::Access>& rows) {
+  const std::ptrdiff_t distance = distance_to_host(first);
+  return std::ranges::all_of(
+      rows, [&](const sim::Access& row) { return distance_to_host(row.pointer) == distance; });
+}
+
+std::vector<sim::Access> accesses_of(const RowsJob& job, const Rows& side, sim::AccessMode mode) {
+  if (side.pitch == 0) return {{side.data, job.bytes, mode}};
+  std::vector<sim::Access> rows;
+  for (std::size_t done = 0; done < job.bytes; done += rows.back().bytes) {
+    const std::size_t column = (job.offset + done) % job.width;
+    rows.push_back({side.at((job.offset + done) / job.width, job.height) + column,
+                    std::min(job.width - column, job.bytes - done), mode});
+  }
+  return rows;
 }
 
 // Like the driver, it makes the first launch of a kernel that nobody loaded wait for the device.
@@ -39,11 +63,22 @@ cudaError_t load_kernels() {
 
 cudaError_t launch_fill(const FillJob& job, cudaStream_t stream) {
   load_on_demand();
-  const std::size_t extent = (job.count - 1) * job.stride + job.bytes;
-  return sim::launch(stream, "fill", {sim::writes(job.data, extent)}, [job] {
-    FillJob here = job;
-    here.data = on_host(job.data);
-    for (std::size_t thread = 0; thread < threads; ++thread) fill_body(here, thread, threads);
+  const std::size_t row_bytes = (job.width - 1) * job.stride + job.bytes;
+  std::vector<sim::Access> accesses;
+  for (std::size_t row = 0; row < job.count / job.width; ++row)
+    accesses.push_back(sim::writes(job.rows.at(row, job.height), row_bytes));
+  return sim::launch(stream, "fill", accesses, [job, accesses] {
+    const auto run = [](FillJob here) {
+      here.rows.data = on_host(here.rows.data);
+      for (std::size_t thread = 0; thread < threads; ++thread) fill_body(here, thread, threads);
+    };
+    if (keep_their_distances(job.rows.data, accesses)) return run(job);
+    FillJob one_row = job;
+    one_row.count = job.width;
+    for (std::size_t row = 0; row < accesses.size(); ++row) {
+      one_row.rows.data = job.rows.at(row, job.height);
+      run(one_row);
+    }
   });
 }
 
@@ -64,19 +99,24 @@ cudaError_t launch_copy(const CopyPiece* pieces, std::size_t count, cudaStream_t
 
 cudaError_t launch_rows(const RowsJob& job, cudaStream_t stream) {
   load_on_demand();
-  const auto on_packed = job.fills_rows ? sim::reads : sim::writes;
-  const auto on_rows = job.fills_rows ? sim::writes : sim::reads;
-  const std::size_t words = (job.bytes - 1) / sizeof(Word16) + 1;
-  std::vector<sim::Access> accesses{on_packed(job.packed, words * sizeof(Word16))};
-  for (std::size_t done = 0, row = 0; done < job.bytes; done += accesses.back().bytes, ++row) {
-    const std::size_t column = row == 0 ? job.column : 0;
-    accesses.push_back(on_rows(job.row + row * job.pitch + column,
-                               std::min(job.width - column, job.bytes - done)));
-  }
-  return sim::launch(stream, "rows", std::move(accesses), [job] {
-    RowsJob here = job;
-    here.row = on_host(job.row);
-    for (std::size_t thread = 0; thread < threads; ++thread) rows_body(here, thread, threads);
+  const std::vector<sim::Access> from = accesses_of(job, job.from, sim::AccessMode::read);
+  const std::vector<sim::Access> to = accesses_of(job, job.to, sim::AccessMode::write);
+  std::vector<sim::Access> both = from;
+  both.insert(both.end(), to.begin(), to.end());
+  return sim::launch(stream, "rows", std::move(both), [job, from, to] {
+    if (keep_their_distances(from[0].pointer, from) && keep_their_distances(to[0].pointer, to)) {
+      RowsJob here = job;
+      here.from.data += distance_to_host(from[0].pointer);
+      here.to.data += distance_to_host(to[0].pointer);
+      for (std::size_t thread = 0; thread < threads; ++thread) rows_body(here, thread, threads);
+      return;
+    }
+    std::vector<std::byte> packed(job.bytes);
+    std::byte* place = packed.data();
+    for (const sim::Access& row : from) place = std::copy_n(on_host(row.pointer), row.bytes, place);
+    place = packed.data();
+    for (const sim::Access& row : to)
+      std::memcpy(on_host(row.pointer), std::exchange(place, place + row.bytes), row.bytes);
   });
 }
 

@@ -142,9 +142,8 @@ void check_append(const Operand& source, std::size_t element_bytes, const Stream
   StreamScope(stream).stream().require_live("append");
 }
 
-void copy_to_fresh(const Operand& source, const Operand& destination, const Stream& stream) {
+void make_pages(const Operand& destination) noexcept {
   if (destination.bytes >= tuning::touched_from) touch_pages(destination.data, destination.bytes);
-  copy(source, destination, 1, stream, Completion::finished);
 }
 
 }  // namespace gpubuf::detail

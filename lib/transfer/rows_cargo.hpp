@@ -1,9 +1,9 @@
-// Narrow rows as the cargo of a ring: end to end in it, and spread or gathered by a kernel.
+// Rows as the cargo of a ring: end to end in it, and spread or gathered by a kernel.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
+#include <gpubuf/detail/pitched_operand.hpp>
 
 #include "cuda/errors.hpp"
 #include "cuda/kernels.hpp"
@@ -11,42 +11,33 @@
 
 namespace gpubuf::detail {
 
+/// A side with no gaps has a pitch of 0.
 class RowsCargo final : public Cargo {
 public:
-  struct Side {
-    std::byte* data;
-    std::size_t pitch;
-  };
-
-  RowsCargo(Side host, Side device, std::size_t width, Direction direction) noexcept
-      : host_(host), device_(device), width_(width), uploads_(direction == Direction::upload) {}
+  RowsCargo(const Rows& host, const Rows& device, const Box& box, Direction direction) noexcept
+      : host_(host), device_(device), box_(box), uploads_(direction == Direction::upload) {}
 
   void move(std::size_t offset, std::size_t bytes, std::byte* slot, Caching caching) override {
-    if (host_.pitch == width_) {
-      std::byte* const place = host_.data + offset;
-      return move_bytes(uploads_ ? slot : place, uploads_ ? place : slot, bytes, caching);
-    }
-    const std::size_t last_row = (offset + bytes - 1) / width_;
-    for (std::size_t row = offset / width_, column = offset % width_; bytes != 0;
-         ++row, column = 0) {
-      // The CPU's own prefetcher gives up on a pitch of a page or more.
-      __builtin_prefetch(host_.data + std::min(row + lookahead, last_row) * host_.pitch);
-      std::byte* const place = host_.data + row * host_.pitch + column;
-      const std::size_t size = std::min(width_ - column, bytes);
-      std::memcpy(uploads_ ? slot : place, uploads_ ? place : slot, size);
+    const auto move_part = [&](std::byte* place, std::size_t size) {
+      move_bytes(uploads_ ? slot : place, uploads_ ? place : slot, size, caching);
       slot += size;
       bytes -= size;
+    };
+    if (host_.pitch == 0) return move_part(host_.data + offset, bytes);
+    const std::size_t last_row = (offset + bytes - 1) / box_.width;
+    for (std::size_t row = offset / box_.width, column = offset % box_.width; bytes != 0;
+         ++row, column = 0) {
+      // The CPU's own prefetcher gives up on a pitch of a page or more.
+      __builtin_prefetch(host_.at(std::min(row + lookahead, last_row), box_.height));
+      move_part(host_.at(row, box_.height) + column, std::min(box_.width - column, bytes));
     }
   }
 
   void queue(std::size_t offset, std::size_t bytes, std::byte* slot, cudaStream_t stream) override {
-    const RowsJob job{slot,
-                      bytes,
-                      device_.data + offset / width_ * device_.pitch,
-                      offset % width_,
-                      width_,
-                      device_.pitch,
-                      uploads_};
+    const Rows ring{slot, 0, 0};
+    const Rows device = device_.pitch != 0 ? device_ : Rows{device_.data + offset, 0, 0};
+    const RowsJob job{
+        uploads_ ? ring : device, uploads_ ? device : ring, box_.width, box_.height, offset, bytes};
     check(launch_rows(job, stream), "cudaLaunchKernel");
   }
 
@@ -55,9 +46,9 @@ public:
 private:
   static constexpr std::size_t lookahead = 8;
 
-  Side host_;
-  Side device_;
-  std::size_t width_;
+  Rows host_;
+  Rows device_;
+  Box box_;
   bool uploads_;
 };
 

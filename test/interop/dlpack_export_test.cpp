@@ -6,6 +6,7 @@
 
 #include <gpubuf/dlpack.hpp>
 #include <gpubuf/gpubuf.hpp>
+#include <gpubuf/pitched.hpp>
 #include <vector>
 
 #include "support/data.hpp"
@@ -84,6 +85,28 @@ TEST_CASE("a const slice, a scalar and an empty buffer can be exported") {
   CHECK(Tensor(to_dlpack(SharedBuffer<int>(), stream))->dl_tensor.device.device_id == 0);
 }
 
+TEST_CASE("a pitched buffer, or a part of one, is exported with its strides") {
+  const Stream stream = Stream::create();
+  const DevicePool pool;
+  PitchedBuffer<float, 3> volume({2, 3, 5}, stream, pool);
+  const float* const data = volume.data();
+  const bool is_whole = GENERATE(false, true);
+  const PitchedView<const float, 3> part = volume.subview({1, 1, 1}, {1, 2, 4});
+  CHECK_THROWS_AS(to_dlpack(DeviceBuffer<float>(1, stream), part, stream), std::invalid_argument);
+  Tensor tensor(is_whole ? to_dlpack(std::move(volume), stream)
+                         : to_dlpack(std::move(volume).share(), part, stream));
+
+  const DLTensor& layout = tensor->dl_tensor;
+  CHECK(layout.data == (is_whole ? data : part.data()));
+  CHECK(tensor->flags == (is_whole ? 0 : DLPACK_FLAG_BITMASK_READ_ONLY));
+  CHECK(Extents(layout.shape, layout.shape + 3) ==
+        (is_whole ? Extents{2, 3, 5} : Extents{1, 2, 4}));
+  CHECK(Extents(layout.strides, layout.strides + layout.ndim) == Extents{384, 128, 1});
+  CHECK(pool.stats().live_bytes == 6 * 512);
+  tensor.reset();
+  CHECK(pool.stats().live_bytes == 0);
+}
+
 TEST_CASE("a shape that does not fit is refused, and the owner keeps its memory") {
   const Stream stream = Stream::create();
   DeviceBuffer<int> x(6, stream);
@@ -134,11 +157,27 @@ TEMPLATE_LIST_TEST_CASE("a block is not reused under a consumer that called the 
   tensor.reset();
   Buffer next(read.size(), home);
   fill_async(next, -1, home);
-  CHECK(cudaStreamQuery(home) == cudaErrorNotReady);
+  home.synchronize();
   hold.release();
   REQUIRE_CUDA(cudaStreamSynchronize(consumer.get()));
   CHECK(read == PinnedVector<int>(read.size(), 7));
   CHECK_FALSE(hold.timed_out());
+}
+
+TEST_CASE("a raw consumer stream may be destroyed before the deleter is called") {
+  const Stream home = Stream::create();
+  const DevicePool pool;
+  PinnedVector<int> read(1000);
+  RawStream consumer;
+  Tensor tensor(to_dlpack(DeviceBuffer<int>::filled(read.size(), 7, home, pool), consumer));
+  queue_read(tensor, read, consumer.get());
+  consumer.destroy();
+  tensor.reset();
+  const auto next = DeviceBuffer<int>::filled(read.size(), -1, home, pool);
+  home.synchronize();
+  drain();
+  CHECK(read == PinnedVector<int>(read.size(), 7));
+  CHECK(pool.stats().live_bytes == next.size_bytes());
 }
 
 TEST_CASE("an export can be imported again, and is freed after both") {

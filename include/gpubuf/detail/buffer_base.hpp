@@ -131,6 +131,10 @@ struct BufferAccess {
   __host__ __device__ static const Ticket& ticket(const BufferBase<T, Ownership>& buffer) noexcept {
     return buffer.extent_.ticket;
   }
+  /// Of what is laid over a buffer.
+  template <Any Outer>
+  requires requires(const Outer& outer) { outer.device_memory(); }
+  static const Ticket& ticket(const Outer& outer) noexcept { return ticket(outer.device_memory()); }
   template <Element T>
   static void set_size(BufferBase<T, Owning>& buffer, std::size_t count) noexcept {
     buffer.extent_.size = count;

@@ -16,6 +16,8 @@ struct Ticket {
   AllocationRecord* record = nullptr;  // null for borrowed memory
   std::uint32_t generation = 0;
   int device = -1;
+
+  friend bool operator==(const Ticket&, const Ticket&) = default;
 };
 
 struct Allocation {

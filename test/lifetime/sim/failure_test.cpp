@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <gpubuf/graph.hpp>
 #include <gpubuf/growable.hpp>
+#include <gpubuf/pitched.hpp>
 #include <gpubuf/safetensors.hpp>
 #include <gpubuf/sim.hpp>
 #include <gpubuf/snapshot.hpp>
@@ -296,6 +297,33 @@ TEST_CASE("a failure at any step of a transfer leaks nothing and loses no data",
     batch.add(s.kept.subview(i, 8), std::span(s.pinned).subspan(i, 8));
     batch.add(s.kept.subview(i, 8), s.scratch.subview(256 + i, 8));
   } batch.submit(s.other));
+  check_host_faults_fired();
+}
+
+TEST_CASE("a failure at any step of a pitched copy or fill, or of a launch, leaks nothing",
+          "[lifetime][failure]") {
+  using Policy = Pooled;
+  const auto part = [](DeviceView<int> memory) {
+    return PitchedView<int, 3>(memory, {16, 16, 16}).subview({1, 1, 1}, {8, 8, 8});
+  };
+  const auto dense = [](std::span<int> host) { return host.first(512); };
+  SWEEP(PitchedBuffer<int, 2>({30, 30}, s.other, s.pool).reset());
+  SWEEP(fill_async(part(s.scratch), marker, s.raw));
+  SWEEP(copy_async(part(s.doomed), part(s.scratch), s.raw), s.doomed = filled(0, s.home, s.policy));
+  SWEEP(copy_async(part(s.kept).slice(0), part(s.scratch).slice(1), s.other));
+  SWEEP(copy_async(part(s.kept), dense(s.pinned), s.raw));
+  SWEEP(copy_async(dense(s.pageable), part(s.scratch), s.other));
+  SWEEP(if (!all_are(to_host(part(s.kept), s.other), original)) throw std::logic_error("wrong"));
+  SWEEP_IN_CAPTURE(copy_async(dense(s.pinned), part(s.scratch), s.home));
+
+  void (*const kernel)(DeviceView<const int>) = [](DeviceView<const int>) {};
+  sim::stand_in(kernel, [](const sim::KernelLaunch& how, DeviceView<const int> x) {
+    const auto left = std::exchange(allocations_until_failure, 0);  // CUDA would throw nothing
+    const auto result = sim::launch(how.stream, "read", {sim::reads(x.data(), x.size_bytes())}, {});
+    allocations_until_failure = left;
+    return result;
+  });
+  SWEEP(launch(kernel, {1, 1}, s.raw, s.doomed), s.doomed.reset());
   check_host_faults_fired();
 }
 
