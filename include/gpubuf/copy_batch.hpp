@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstddef>
-#include <gpubuf/detail/file_span.hpp>
+#include <gpubuf/detail/file_range.hpp>
 #include <gpubuf/detail/layout_tags.hpp>
 #include <gpubuf/detail/operand.hpp>
 #include <gpubuf/stream.hpp>
@@ -46,12 +46,12 @@ public:
 
   /// With a FileRange, from <gpubuf/file.hpp>. The batch keeps the file open.
   template <detail::DeviceDestination Destination>
-  void add(const detail::FileSpan& source, Destination&& destination) {
+  void add(const FileRange& source, Destination&& destination) {
     add_file({source, detail::operand(destination), true});
   }
   template <DeviceRange Source>
   requires detail::Lasting<Source>
-  void add(Source&& source, const detail::FileSpan& destination) {
+  void add(Source&& source, const FileRange& destination) {
     add_file({destination, detail::operand(source), false});
   }
 

@@ -7,10 +7,6 @@
 #include <string>
 #include <string_view>
 
-#ifndef __clang__  // which accepts this header as C++17
-#include <gpubuf/detail/cxx20.hpp>
-#endif
-
 #pragma GCC visibility push(default)
 
 namespace gpubuf {

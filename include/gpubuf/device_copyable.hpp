@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstddef>
-#include <gpubuf/detail/cxx20.hpp>
 #include <tuple>
 #include <type_traits>
 #include <utility>

@@ -8,9 +8,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <gpubuf/copy.hpp>
-#include <gpubuf/detail/file_span.hpp>
+#include <gpubuf/detail/file_range.hpp>
 #include <memory>
 #include <span>
 #include <string>
@@ -20,41 +19,8 @@
 
 namespace gpubuf {
 
-/// How a range is read or written:
-///   automatic  direct I/O to read a long range that is not in the page cache, else the page cache
-///   cached     through the page cache
-///   direct     with O_DIRECT, as far as the file system allows; any offset and size will do
-using IoMode = detail::IoMode;
-
-/// Is given the bytes of a range that have been read or written so far, and the range's size. If it
-/// throws, the copy ends with that exception.
-using ProgressCallback = std::function<void(std::size_t done, std::size_t total)>;
-
 struct FileOptions {
   IoMode io_mode = IoMode::automatic;  ///< what the file's ranges start with
-};
-
-/// Some bytes of a file, which it keeps open. They have no type, and match any element type.
-class FileRange {
-public:
-  [[nodiscard]] std::uint64_t offset() const noexcept { return span_.offset; }
-  [[nodiscard]] std::size_t size_bytes() const noexcept { return span_.bytes; }
-  [[nodiscard]] IoMode io_mode() const noexcept { return span_.mode; }
-
-  /// `offset` counts from the start of this range. Throws std::out_of_range.
-  [[nodiscard]] FileRange subrange(std::size_t offset, std::size_t bytes) const;
-  [[nodiscard]] FileRange with_io_mode(IoMode mode) const;
-  /// The callback runs on the thread that makes the copy; under start_copy, on one of the
-  /// library's, where it must neither block nor call CUDA or gpubuf.
-  [[nodiscard]] FileRange with_progress(ProgressCallback callback) const;
-
-  operator const detail::FileSpan&() const noexcept { return span_; }
-
-private:
-  friend class File;
-  explicit FileRange(detail::FileSpan span) noexcept : span_(std::move(span)) {}
-
-  detail::FileSpan span_;
 };
 
 /// A counted handle to an open file or block device, safe to use from any thread. A directory, a
@@ -111,7 +77,8 @@ namespace detail {
 void copy_file(const FileCopy& copy, const Stream& stream, Completion completion);
 
 /// How many elements a range holds. Throws if that is no whole number, or they cannot be read.
-std::size_t elements_to_read(const FileSpan& span, std::size_t element_bytes, const Stream& stream);
+std::size_t elements_to_read(const FileRange& range, std::size_t element_bytes,
+                             const Stream& stream);
 
 }  // namespace detail
 }  // namespace gpubuf

@@ -4,7 +4,6 @@
 #include <cuda_runtime_api.h>
 
 #include <concepts>
-#include <gpubuf/detail/cxx20.hpp>
 #include <gpubuf/detail/opaque.hpp>
 #include <gpubuf/stream.hpp>
 #include <memory>

@@ -4,10 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#ifndef __clang__  // which accepts this header as C++17
-#include <gpubuf/detail/cxx20.hpp>
-#endif
-
 namespace gpubuf {
 
 inline constexpr std::size_t unlimited = SIZE_MAX;

@@ -4,8 +4,6 @@
 // error is a std::system_error, and a file that breaks the format a std::runtime_error.
 #pragma once
 
-#include <gpubuf/detail/cxx20.hpp>
-
 #include <filesystem>
 #include <gpubuf/detail/safetensors_json.hpp>
 #include <gpubuf/detail/safetensors_types.hpp>

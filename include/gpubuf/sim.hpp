@@ -16,10 +16,6 @@
 #include <utility>
 #include <vector>
 
-#ifndef __clang__  // which accepts this header as C++17
-#include <gpubuf/detail/cxx20.hpp>
-#endif
-
 #pragma GCC visibility push(default)
 
 namespace gpubuf::sim {

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <gpubuf/detail/cxx20.hpp>
 #include <gpubuf/detail/layout_tags.hpp>
 #include <gpubuf/pool_stats.hpp>
 #include <string>

@@ -5,7 +5,6 @@
 
 #include <concepts>
 #include <gpubuf/detail/current_device.hpp>
-#include <gpubuf/detail/cxx20.hpp>
 #include <gpubuf/detail/opaque.hpp>
 #include <gpubuf/event.hpp>
 #include <type_traits>

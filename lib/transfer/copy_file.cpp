@@ -17,8 +17,8 @@ namespace {
 // Bounds a round's table to about 1 MiB.
 constexpr std::size_t copies_per_round = 8192;
 
-void require_file(const FileSpan& span) {
-  if (!span.file) throw std::invalid_argument("gpubuf: the file range has been moved from");
+void require_file(const FileCopy& copy) {
+  if (!copy.file()) throw std::invalid_argument("gpubuf: the file range has been moved from");
 }
 
 void run_round(std::span<const FileCopy* const> copies, const ActiveStream& stream,
@@ -53,7 +53,7 @@ void run_all(std::span<const FileCopy* const> copies, StreamCall& call, Completi
 
 void sort_by_place(std::vector<const FileCopy*>& copies) {
   std::ranges::sort(copies, {}, [](const FileCopy* copy) {
-    return std::pair(to_address(copy->span.file.get()), copy->span.offset);
+    return std::pair(to_address(copy->file().get()), copy->offset());
   });
 }
 
@@ -62,49 +62,48 @@ void require_present(const std::vector<const FileCopy*>& reads) {
   const OpenFile* file = nullptr;
   std::uint64_t size = 0;
   for (const FileCopy* const copy : reads) {
-    const FileSpan& span = copy->span;
-    if (std::exchange(file, span.file.get()) != span.file.get()) size = file->size();
-    if (span.offset + span.bytes > size) file->require_present(span.offset, span.bytes);
+    if (std::exchange(file, copy->file().get()) != copy->file().get()) size = file->size();
+    if (copy->end() > size) file->require_present(copy->offset(), copy->bytes());
   }
 }
 
 }  // namespace
 
 void check_file_copy(const FileCopy& copy) {
-  const FileSpan& span = copy.span;
-  require_file(span);
-  if (span.bytes != copy.device.bytes) {
+  require_file(copy);
+  if (copy.bytes() != copy.device.bytes) {
     throw std::invalid_argument(formatted(
         "gpubuf: a copy needs equal sizes, but the range at offset {} of '{}' has {} bytes and the "
         "buffer {}",
-        span.offset, span.file->path(), span.bytes, copy.device.bytes));
+        copy.offset(), copy.file()->path(), copy.bytes(), copy.device.bytes));
   }
   check_operand(copy.device);
   check_array(copy.device.data, copy.device.bytes, 1, 1);
-  copy.reads_file ? span.file->require_readable(span.offset, span.bytes)
-                  : span.file->require_writable(span.offset, span.bytes);
+  copy.reads_file ? copy.file()->require_readable(copy.offset(), copy.bytes())
+                  : copy.file()->require_writable(copy.offset(), copy.bytes());
 }
 
-std::size_t elements_to_read(const FileSpan& span, std::size_t element_bytes,
+std::size_t elements_to_read(const FileRange& range, std::size_t element_bytes,
                              const Stream& stream) {
-  require_file(span);
-  if (span.bytes % element_bytes != 0) {
+  const FileCopy copy{range, {}, true};
+  require_file(copy);
+  if (copy.bytes() % element_bytes != 0) {
     throw std::invalid_argument(formatted(
         "gpubuf: the {} bytes at offset {} of '{}' are not a whole number of {}-byte elements",
-        span.bytes, span.offset, span.file->path(), element_bytes));
+        copy.bytes(), copy.offset(), copy.file()->path(), element_bytes));
   }
-  span.file->require_readable(span.offset, span.bytes);
-  if (span.offset + span.bytes <= PendingWrite::end_in(*span.file)) {
+  copy.file()->require_readable(copy.offset(), copy.bytes());
+  if (copy.end() <= PendingWrite::end_in(*copy.file())) {
     const StreamScope scope(stream);
     if (scope.stream().is_live()) scope.stream().synchronize();
   }
-  span.file->require_present(span.offset, span.bytes);
-  return span.bytes / element_bytes;
+  copy.file()->require_present(copy.offset(), copy.bytes());
+  return copy.bytes() / element_bytes;
 }
 
 void copy_file(const FileCopy& copy, const Stream& stream, Completion completion) {
   check_file_copy(copy);
-  if (copy.span.bytes == 0) {
+  if (copy.bytes() == 0) {
     if (completion == Completion::finished) stream.synchronize();
     return;
   }
@@ -116,7 +115,7 @@ void queue_file_copy(const FileCopy& copy, StreamCall& call, Completion completi
   call.stream().require_live("a copy to or from a file");
   if (copy.reads_file) {
     call.stream().synchronize();  // earlier work may be writing the file
-    copy.span.file->require_present(copy.span.offset, copy.span.bytes);
+    copy.file()->require_present(copy.offset(), copy.bytes());
   }
   run_all(std::array{&copy}, call, completion);
 }
@@ -124,7 +123,7 @@ void queue_file_copy(const FileCopy& copy, StreamCall& call, Completion completi
 FilePlan::FilePlan(const std::vector<FileCopy>& copies, const StreamCall& call) {
   for (const FileCopy& copy : copies) {
     check_operand(copy.device);
-    if (copy.span.bytes == 0) continue;
+    if (copy.bytes() == 0) continue;
     call.stream().require_live("a copy to or from a file");
     (copy.reads_file ? reads_ : writes_).push_back(&copy);
   }

@@ -5,7 +5,6 @@
 #include <stdexcept>
 
 #include "base/text.hpp"
-#include "transfer/file_cargo.hpp"
 #include "transfer/open_file.hpp"
 #include "transfer/pending_writes.hpp"
 
@@ -26,27 +25,26 @@ void check_extent(const OpenFile& file, std::uint64_t offset, std::size_t bytes)
 }  // namespace
 
 FileRange FileRange::subrange(std::size_t offset, std::size_t bytes) const {
-  if (offset > span_.bytes || bytes > span_.bytes - offset) {
+  if (offset > bytes_ || bytes > bytes_ - offset) {
     throw std::out_of_range(
         formatted("gpubuf: {} bytes at offset {} are outside a file range of {} bytes", bytes,
-                  offset, span_.bytes));
+                  offset, bytes_));
   }
   FileRange result = *this;
-  result.span_.offset += offset;
-  result.span_.bytes = bytes;
+  result.offset_ += offset;
+  result.bytes_ = bytes;
   return result;
 }
 
 FileRange FileRange::with_io_mode(IoMode mode) const {
   FileRange result = *this;
-  result.span_.mode = mode;
+  result.mode_ = mode;
   return result;
 }
 
 FileRange FileRange::with_progress(ProgressCallback callback) const {
   FileRange result = *this;
-  result.span_.progress =
-      callback ? std::make_shared<ProgressReport>(ProgressReport{std::move(callback)}) : nullptr;
+  result.progress_ = callback ? std::make_shared<ProgressCallback>(std::move(callback)) : nullptr;
   return result;
 }
 
@@ -74,7 +72,7 @@ int File::descriptor() const noexcept { return file_->descriptor(); }
 
 FileRange File::range(std::uint64_t offset, std::size_t bytes) const {
   check_extent(*file_, offset, bytes);
-  return FileRange({file_, offset, bytes, options_.io_mode, nullptr});
+  return {file_, offset, bytes, options_.io_mode};
 }
 
 void File::read(std::uint64_t offset, std::span<std::byte> bytes) const {

@@ -25,21 +25,18 @@ constexpr double least_cached_share = 0.25;
 constexpr std::size_t largest_part_by_kernel = 64 * kib;
 constexpr std::size_t fewest_by_kernel = 16;
 
-std::uint64_t end_of(const FileCopy& copy) noexcept { return copy.span.offset + copy.span.bytes; }
-
 bool follows(const FileCopy& next, const FileCopy& last) noexcept {
-  return next.span.file == last.span.file && next.span.mode == last.span.mode &&
-         next.span.offset >= end_of(last) &&
-         next.span.offset - end_of(last) <= (next.reads_file ? widest_gap : 0);
+  return next.file() == last.file() && next.range.io_mode() == last.range.io_mode() &&
+         next.offset() >= last.end() &&
+         next.offset() - last.end() <= (next.reads_file ? widest_gap : 0);
 }
 
 bool goes_direct(const FileCopy& first, std::size_t bytes) {
-  const FileSpan& span = first.span;
-  const bool is_wanted =
-      span.mode == IoMode::direct ||
-      (span.mode == IoMode::automatic && first.reads_file && bytes >= shortest_direct_read &&
-       span.file->cached_share(span.offset, bytes) < least_cached_share);
-  return is_wanted && span.file->allows_direct_io();
+  const bool is_wanted = first.range.io_mode() == IoMode::direct ||
+                         (first.range.io_mode() == IoMode::automatic && first.reads_file &&
+                          bytes >= shortest_direct_read &&
+                          first.file()->cached_share(first.offset(), bytes) < least_cached_share);
+  return is_wanted && first.file()->allows_direct_io();
 }
 
 template <class T>
@@ -69,17 +66,16 @@ FileCargo::FileCargo(std::span<const FileCopy* const> copies) : reads_(copies[0]
 
 void FileCargo::add_stretch(std::span<const FileCopy* const> copies) {
   const FileCopy& first = *copies.front();
-  const std::uint64_t offset = first.span.offset;
-  const std::size_t bytes = end_of(*copies.back()) - offset;
+  const std::uint64_t offset = first.offset();
+  const std::size_t bytes = copies.back()->end() - offset;
   const bool is_direct = goes_direct(first, bytes);
   // Otherwise it has the alignment of the device's side, so that a kernel can move whole words.
   const std::size_t start =
       is_direct ? round_up(bytes_, direct_alignment) + offset % direct_alignment
                 : bytes_ + (detail::to_address(first.device.data) - bytes_) % sizeof(Word16);
-  stretches_.push_back({start, start + bytes, first.span.file.get(), offset, is_direct});
+  stretches_.push_back({start, start + bytes, first.file().get(), offset, is_direct});
   for (const FileCopy* const copy : copies) {
-    parts_.push_back(
-        {start + (copy->span.offset - offset), start + (end_of(*copy) - offset), copy});
+    parts_.push_back({start + (copy->offset() - offset), start + (copy->end() - offset), copy});
   }
   bytes_ = round_up(start + bytes, is_direct ? direct_alignment : 1);
   if (is_direct) medium_ = Medium::disk;
@@ -119,10 +115,10 @@ std::size_t FileCargo::table_pieces() const noexcept {
   std::size_t count = 0;
   std::size_t pieces = 0;
   for (const Part& part : parts_) {
-    if (part.copy->span.bytes > largest_part_by_kernel) continue;
+    if (part.copy->bytes() > largest_part_by_kernel) continue;
     ++count;
     // The ring can cut it wherever one of its own pieces ends.
-    pieces += divide_up(part.copy->span.bytes, CopyPiece::max_bytes) +
+    pieces += divide_up(part.copy->bytes(), CopyPiece::max_bytes) +
               (part.end / smallest_piece - part.start / smallest_piece);
   }
   return count >= fewest_by_kernel ? pieces : 0;
@@ -156,7 +152,7 @@ void FileCargo::queue(std::size_t offset, std::size_t bytes, std::byte* slot, cu
     std::byte* const device = part.copy->device.data + (start - part.start);
     const CopyPiece piece{reads_ ? staged : device, reads_ ? device : staged,
                           std::min(part.end, offset + bytes) - start};
-    if (table_ != nullptr && part.copy->span.bytes <= largest_part_by_kernel) {
+    if (table_ != nullptr && part.copy->bytes() <= largest_part_by_kernel) {
       table_->add(piece);
     } else {
       check(cudaMemcpyAsync(piece.to, piece.from, piece.bytes, cudaMemcpyDefault, stream),
@@ -171,9 +167,9 @@ void FileCargo::note_moved(std::size_t bytes) {
   for (; parts_reported_ < parts_.size(); ++parts_reported_) {
     const Part& part = parts_[parts_reported_];
     if (bytes <= part.start) return;
-    if (const auto& progress = part.copy->span.progress) {
+    if (const ProgressCallback* const progress = part.copy->progress()) {
       assert_may_run_user_code();
-      progress->callback(std::min(bytes, part.end) - part.start, part.copy->span.bytes);
+      (*progress)(std::min(bytes, part.end) - part.start, part.copy->bytes());
     }
     if (bytes < part.end) return;
   }

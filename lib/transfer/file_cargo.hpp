@@ -13,10 +13,6 @@
 
 namespace gpubuf::detail {
 
-struct ProgressReport {
-  ProgressCallback callback;
-};
-
 /// Lays copies of one direction out as one run of bytes. Those that follow each other in a file
 /// form a *stretch*, which is read or written as a whole, whatever its parts are on the device.
 class FileCargo final : public Cargo {

@@ -31,7 +31,7 @@ std::shared_ptr<Outcome> outcome_of(const Stream& stream, const FileCopy* copy) 
   const LifePtr life = resolve(stream)->life();
   return std::make_shared<Outcome>(
       Failures(life, &life->failures()),
-      copy != nullptr ? Failures(copy->span.file, &copy->span.file->failures()) : nullptr,
+      copy != nullptr ? Failures(copy->file(), &copy->file()->failures()) : nullptr,
       copy != nullptr && !copy->reads_file);
 }
 
@@ -100,17 +100,16 @@ Transfer start_transfer(const Operand& source, const Operand& destination,
 
 Transfer start_transfer(const FileCopy& copy, const Stream& stream, Custody custody) {
   check_file_copy(copy);
-  const FileSpan& span = copy.span;
-  if (span.bytes == 0) return start_nothing(stream, std::move(custody));
-  if (copy.reads_file && span.offset + span.bytes > PendingWrite::end_in(*span.file))
-    span.file->require_present(span.offset, span.bytes);
-  if (span.progress) keep_loaded(__builtin_return_address(0));
+  if (copy.bytes() == 0) return start_nothing(stream, std::move(custody));
+  if (copy.reads_file && copy.end() > PendingWrite::end_in(*copy.file()))
+    copy.file()->require_present(copy.offset(), copy.bytes());
+  if (copy.progress() != nullptr) keep_loaded(__builtin_return_address(0));
   const auto queue = [&](TransferState& state, StreamCall& call) {
     call.touch(copy.device.ticket.record);
     const auto own = std::make_shared<OwnFileCargo>(copy);
     std::optional<WriteTarget> target;
     if (!copy.reads_file)
-      target = {span.file->id(), span.offset, span.offset + span.bytes, span.file->path()};
+      target = {copy.file()->id(), copy.offset(), copy.end(), copy.file()->path()};
     if (state.try_queue({own, &own->cargo}, own->cargo.bytes(), target, call.stream())) return;
     try {
       queue_file_copy(copy, call, Completion::queued);

@@ -1,9 +1,12 @@
-// A program that uses every public name, as a user's would. Later releases must build and run it
-// unchanged, so add to it and edit nothing.
+// A program that uses every documented name, as a user's would.
 #pragma once
+
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <string>
 
 #define EXPECT(...) client::expect(static_cast<bool>(__VA_ARGS__), #__VA_ARGS__, __FILE__, __LINE__)
 
@@ -15,8 +18,19 @@ inline void expect(bool holds, const char* text, const char* file, int line) {
   std::abort();
 }
 
+/// A name in the temporary folder. The file is removed at the end.
+struct Scratch {
+  std::filesystem::path path =
+      std::filesystem::temp_directory_path() / ("gpubuf-client-" + std::to_string(getpid()));
+
+  ~Scratch() { std::filesystem::remove(path); }
+};
+
+void use_c();
 void use_core();
 void use_debugging();
+void use_files();
 void use_interop();
+void use_memory();
 
 }  // namespace client

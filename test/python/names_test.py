@@ -1,4 +1,4 @@
-"""The public names of release 0.2. Later releases must pass this unchanged."""
+"""The public names."""
 
 import pytest
 

@@ -1,8 +1,6 @@
 // How DLPack names element types.
 #pragma once
 
-#include <gpubuf/detail/cxx20.hpp>
-
 #if __has_include(<dlpack/dlpack.h>)
 #include <dlpack/dlpack.h>
 #endif

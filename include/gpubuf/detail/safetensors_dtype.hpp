@@ -1,8 +1,6 @@
 // How safetensors names element types.
 #pragma once
 
-#include <gpubuf/detail/cxx20.hpp>
-
 #include <complex>
 #include <concepts>
 #include <cstddef>

@@ -1,6 +1,7 @@
-// Uses every name of <gpubuf/sim.hpp>. As with the rest of the client, add to it and edit nothing.
+// Uses every name of <gpubuf/sim.hpp>.
 #include <gpubuf/gpubuf.hpp>
 #include <gpubuf/sim.hpp>
+#include <stdexcept>
 
 #include "../client.hpp"
 
@@ -61,6 +62,44 @@ void use_failures() {
   EXPECT(cudaDeviceSynchronize() != cudaSuccess);
 }
 
+void use_features() {
+  sim::set_features(0, {.rdma = false,
+                        .wsl2 = false,
+                        .host_page_tables = false,
+                        .shareable_memory = false,
+                        .concurrent_managed_access = false});
+  int concurrent = 1;
+  EXPECT(cudaDeviceGetAttribute(&concurrent, cudaDevAttrConcurrentManagedAccess, 0) == cudaSuccess);
+  EXPECT(concurrent == 0);
+}
+
+void use_lasting_failures() {
+  sim::fail_every_call("cudaDeviceSynchronize", cudaErrorUnknown);
+  for (int i = 0; i < 2; ++i) EXPECT(cudaDeviceSynchronize() == cudaErrorUnknown);
+  sim::fail_every_call("cudaDeviceSynchronize", cudaSuccess);
+  EXPECT(cudaDeviceSynchronize() == cudaSuccess);
+}
+
+void use_conditional_body() {
+  const Stream stream = Stream::create();
+  cudaGraph_t graph = nullptr, clone = nullptr;
+  EXPECT(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
+  sim::make_conditional_body(stream);
+  EXPECT(cudaStreamEndCapture(stream, &graph) == cudaSuccess);
+  EXPECT(cudaGraphClone(&clone, graph) == cudaErrorNotSupported);
+  EXPECT(cudaGraphDestroy(graph) == cudaSuccess);
+}
+
+void use_other_context() {
+  sim::enter_other_context(0);
+  try {
+    const DeviceBuffer<int> refused(1, Stream::legacy());
+    EXPECT(false);
+  } catch (const std::invalid_argument&) {
+    EXPECT(cudaSetDevice(0) == cudaSuccess);
+  }
+}
+
 }  // namespace
 
 int main() {
@@ -68,4 +107,8 @@ int main() {
   use_kernels(Stream::create());
   use_violations();
   use_failures();
+  use_features();
+  use_lasting_failures();
+  use_conditional_body();
+  use_other_context();
 }
