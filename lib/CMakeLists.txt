@@ -58,6 +58,12 @@ function(gpubuf_add_core target checks)
   # fmt is compiled in, by text.cpp alone, so nobody needs it after the build.
   target_include_directories(${target} SYSTEM PUBLIC
     "$<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>")
+  if(TARGET nlohmann_json::nlohmann_json)
+    target_include_directories(${target} SYSTEM PRIVATE
+      "$<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>")
+  else()
+    target_compile_definitions(${target} PRIVATE GPUBUF_WITHOUT_JSON)
+  endif()
 endfunction()
 
 gpubuf_add_core(gpubuf_core ${GPUBUF_CHECKS})

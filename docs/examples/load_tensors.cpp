@@ -16,8 +16,11 @@ void list(const fs::path& path, const Stream& stream) {
   std::size_t bytes = 0;
   const Tensors tensors = load_safetensors(path, stream);
   for (const auto& [name, tensor] : tensors) {
-    std::printf("%s: %s %s\n", name.c_str(), std::string(dtype_name(tensor.dtype)).c_str(),
-                nlohmann::json(tensor.shape).dump().c_str());
+    std::string shape;
+    for (const std::size_t extent : tensor.shape)
+      shape += (shape.empty() ? "" : ",") + std::to_string(extent);
+    std::printf("%s: %s [%s]\n", name.c_str(), std::string(dtype_name(tensor.dtype)).c_str(),
+                shape.c_str());
     bytes += tensor.data.size();
   }
   stream.synchronize();

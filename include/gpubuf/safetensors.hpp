@@ -1,34 +1,28 @@
-// Loading and saving safetensors files. You bring nlohmann/json.
+// Loading and saving safetensors files.
 //
 // A path that ends in .json is an index, which spreads its tensors over the files beside it. An I/O
 // error is a std::system_error, and a file that breaks the format a std::runtime_error.
 #pragma once
 
 #include <filesystem>
-#include <gpubuf/detail/safetensors_json.hpp>
 #include <gpubuf/detail/safetensors_types.hpp>
+
+#pragma GCC visibility push(default)
 
 namespace gpubuf {
 
 /// Reads and checks only the headers, and needs no GPU.
-[[nodiscard]] inline TensorInfos list_safetensors(const std::filesystem::path& path) {
-  return detail::list_tensors(path, detail::nlohmann_json);
-}
+[[nodiscard]] TensorInfos list_safetensors(const std::filesystem::path& path);
 
 /// Each tensor gets a buffer of its own on `stream`, and is ready in that stream's order. Blocks
 /// until the files have been read. Every header is checked before any buffer is made.
-[[nodiscard]] inline Tensors load_safetensors(const std::filesystem::path& path,
-                                              const Stream& stream,
-                                              const LoadOptions& options = {}) {
-  return detail::load_tensors(path, stream, options, detail::nlohmann_json);
-}
+[[nodiscard]] Tensors load_safetensors(const std::filesystem::path& path, const Stream& stream,
+                                       const LoadOptions& options = {});
 
 /// Reads the tensors in the order of `stream`, and blocks until one file of them is on the disk. If
 /// it throws, what was at `path` is as it was.
-inline void save_safetensors(const std::filesystem::path& path, const TensorViews& tensors,
-                             const Stream& stream) {
-  detail::save_tensors(path, tensors, stream, detail::nlohmann_json);
-}
+void save_safetensors(const std::filesystem::path& path, const TensorViews& tensors,
+                      const Stream& stream);
 
 inline void save_safetensors(const std::filesystem::path& path, const Tensors& tensors,
                              const Stream& stream) {
@@ -41,3 +35,5 @@ inline void save_safetensors(const std::filesystem::path& path, const Tensors& t
 }
 
 }  // namespace gpubuf
+
+#pragma GCC visibility pop

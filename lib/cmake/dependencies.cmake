@@ -21,23 +21,40 @@ if(NOT TARGET fmt::fmt-header-only)
   endif()
 endif()
 
+# Only safetensors needs it. A download that fails would end the build, so git is asked first.
+if(NOT TARGET nlohmann_json::nlohmann_json)
+  find_package(nlohmann_json 3.11 CONFIG QUIET)
+endif()
+if(NOT TARGET nlohmann_json::nlohmann_json AND GPUBUF_FETCH_DEPENDENCIES)
+  set(json_repository https://github.com/nlohmann/json.git)
+  if(NOT FETCHCONTENT_SOURCE_DIR_NLOHMANN_JSON)
+    execute_process(COMMAND git ls-remote ${json_repository} v3.12.0
+      RESULT_VARIABLE json_is_unreachable TIMEOUT 30 OUTPUT_QUIET ERROR_QUIET)
+  endif()
+  if(NOT json_is_unreachable)
+    gpubuf_fetch(nlohmann_json ${json_repository} v3.12.0)
+  endif()
+endif()
+if(NOT TARGET nlohmann_json::nlohmann_json)
+  message(WARNING "gpubuf: safetensors is left out, and its functions will throw. To have it, install "
+                  "nlohmann/json 3.11 or later, or set GPUBUF_FETCH_DEPENDENCIES=ON with a network.")
+endif()
+
 if(gpubuf_testing)
   find_package(Catch2 3.4 CONFIG QUIET)
   if(NOT Catch2_FOUND)
     gpubuf_fetch(Catch2 https://github.com/catchorg/Catch2.git v3.7.1)
   endif()
 
-  # For the benchmark, and for <gpubuf/safetensors.hpp>.
-  find_package(nlohmann_json 3.11 CONFIG QUIET)
-  if(NOT nlohmann_json_FOUND)
-    gpubuf_fetch(nlohmann_json https://github.com/nlohmann/json.git v3.12.0)
+  if(NOT TARGET nlohmann_json::nlohmann_json)
+    message(FATAL_ERROR "gpubuf's tests and benchmark need nlohmann/json 3.11.")
   endif()
   find_package(CLI11 2.1 CONFIG QUIET)
   if(NOT CLI11_FOUND)
     gpubuf_fetch(CLI11 https://github.com/CLIUtils/CLI11.git v2.5.0)
   endif()
 
-  # What the opt-in headers include. DLPack may be missing. CUDA 13 keeps CCCL in a folder that
+  # What the opt-in headers and their tests include. DLPack may be missing. CUDA 13 keeps CCCL in a folder that
   # only nvcc searches by itself.
   add_library(gpubuf_interop_dependencies INTERFACE)
   target_link_libraries(gpubuf_interop_dependencies INTERFACE

@@ -1,15 +1,28 @@
 // Reading a JSON document out of a file, one value at a time.
 #pragma once
 
-#include <gpubuf/detail/safetensors_io.hpp>
+#include <cstdint>
+#include <gpubuf/file.hpp>
 #include <span>
 #include <string>
-#include <vector>
+#include <string_view>
 
 namespace gpubuf::detail {
 
-/// The document must be an object.
-class JsonReader : private JsonVisitor {
+/// A value, or the start of one that holds others.
+struct JsonValue {
+  enum class Kind { object, array, string, count, null, other };  // a count is an integer from 0 up
+
+  Kind kind;
+  std::string_view text{};
+  std::uint64_t count = 0;
+};
+
+/// In quotes, and escaped. Empty unless the text is UTF-8.
+[[nodiscard]] std::string json_string(std::string_view text);
+
+/// Builds no document, so a bad one is refused early. It must be an object.
+class JsonReader {
 public:
   /// `format` completes "... is not a valid".
   JsonReader(const File& file, const char* format) : file_(file), format_(format) {}
@@ -21,7 +34,7 @@ protected:
 
   ~JsonReader() = default;
 
-  void parse(std::uint64_t offset, std::size_t bytes, const JsonLibrary& json);
+  void parse(std::uint64_t offset, std::size_t bytes);
   /// For every value inside the document, containers before their contents.
   virtual void visit(Path path, const JsonValue& value) = 0;
 
@@ -29,14 +42,10 @@ protected:
   [[noreturn]] void refuse(const std::string& problem) const;
 
 private:
-  void key(std::string_view name) final { path_.back() = name; }
-  void value(const JsonValue& value) final;
-  void end() final { path_.pop_back(); }
-  void syntax_error(std::string_view message) final;
+  class Events;
 
   File file_;
   const char* format_;
-  std::vector<std::string> path_;
 };
 
 }  // namespace gpubuf::detail

@@ -23,12 +23,12 @@ class HeaderReader final : JsonReader {
 public:
   explicit HeaderReader(const File& file) : JsonReader(file, "safetensors file") {}
 
-  TensorMap<StoredTensor> read(const JsonLibrary& json) && {
+  TensorMap<StoredTensor> read() && {
     const std::uint64_t size = file().size();
     const std::size_t length = read_length(size);
     data_start_ = length_bytes + length;
     data_bytes_ = size - data_start_;
-    parse(length_bytes, length, json);
+    parse(length_bytes, length);
     finish_tensor();
     check_coverage();
     return std::move(tensors_);
@@ -173,9 +173,9 @@ void require_within_limit(std::size_t header_bytes) {
                 max_safetensors_header));
 }
 
-std::string quoted(std::string_view text, std::string_view owner, const JsonLibrary& json) {
+std::string quoted(std::string_view text, std::string_view owner) {
   require_within_limit(text.size());
-  std::string result = json.quote(text);
+  std::string result = json_string(text);
   if (result.empty()) refuse_to_save(owner, "its text is not UTF-8");
   return result;
 }
@@ -187,18 +187,16 @@ void add_member(std::string& members, const std::string& key, const std::string&
 
 }  // namespace
 
-TensorMap<StoredTensor> read_header(const File& file, const JsonLibrary& json) {
-  return HeaderReader(file).read(json);
-}
+TensorMap<StoredTensor> read_header(const File& file) { return HeaderReader(file).read(); }
 
-FileLayout lay_out_file(const TensorViews& tensors, const JsonLibrary& json) {
+FileLayout lay_out_file(const TensorViews& tensors) {
   std::string metadata;
   for (const auto& [key, text] : tensors.metadata) {
-    add_member(metadata, quoted(key, key, json), quoted(text, key, json));
+    add_member(metadata, quoted(key, key), quoted(text, key));
   }
   std::string members;
   if (!metadata.empty())
-    add_member(members, json.quote(metadata_key), formatted("{{{}}}", metadata));
+    add_member(members, json_string(metadata_key), formatted("{{{}}}", metadata));
 
   // Wide types first, so that each tensor is aligned for readers that map the file.
   std::vector<const TensorViews::value_type*> order;
@@ -215,7 +213,7 @@ FileLayout lay_out_file(const TensorViews& tensors, const JsonLibrary& json) {
     if (const auto problem = size_problem(tensor.dtype, tensor.shape, bytes))
       refuse_to_save(name, *problem);
     add_member(
-        members, quoted(name, name, json),
+        members, quoted(name, name),
         formatted(R"({{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", dtype_name(tensor.dtype),
                   shape_text(tensor.shape), offset, offset + bytes));
     layout.data.push_back(tensor.data);

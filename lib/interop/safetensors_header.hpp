@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <gpubuf/detail/safetensors_io.hpp>
+#include <gpubuf/detail/safetensors_types.hpp>
 #include <string>
 #include <vector>
 
@@ -14,7 +14,7 @@ struct StoredTensor {
 };
 
 /// The tensors that it returns fill the rest of the file exactly.
-[[nodiscard]] TensorMap<StoredTensor> read_header(const File& file, const JsonLibrary& json);
+[[nodiscard]] TensorMap<StoredTensor> read_header(const File& file);
 
 struct FileLayout {
   std::string start;
@@ -22,6 +22,6 @@ struct FileLayout {
 };
 
 /// Throws std::invalid_argument for what read_header would refuse.
-[[nodiscard]] FileLayout lay_out_file(const TensorViews& tensors, const JsonLibrary& json);
+[[nodiscard]] FileLayout lay_out_file(const TensorViews& tensors);
 
 }  // namespace gpubuf::detail

@@ -25,11 +25,11 @@ class IndexReader final : JsonReader {
 public:
   explicit IndexReader(const File& file) : JsonReader(file, "safetensors index") {}
 
-  WeightMap read(const JsonLibrary& json) && {
+  WeightMap read() && {
     const std::uint64_t size = file().size();
     if (size > max_safetensors_header)
       refuse(formatted("it has {} bytes, and the limit is {}", size, max_safetensors_header));
-    parse(0, size, json);
+    parse(0, size);
     if (!has_map_) refuse("it has no weight_map");
     return std::move(map_);
   }
@@ -59,8 +59,6 @@ bool is_index(const std::filesystem::path& path) {
   return strcasecmp(path.extension().c_str(), ".json") == 0;
 }
 
-WeightMap read_index(const File& file, const JsonLibrary& json) {
-  return IndexReader(file).read(json);
-}
+WeightMap read_index(const File& file) { return IndexReader(file).read(); }
 
 }  // namespace gpubuf::detail

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <filesystem>
-#include <gpubuf/detail/safetensors_io.hpp>
+#include <gpubuf/detail/safetensors_types.hpp>
 #include <map>
 #include <string>
 
@@ -14,6 +14,6 @@ using WeightMap = std::map<std::string, std::string, std::less<>>;
 /// By its name alone.
 [[nodiscard]] bool is_index(const std::filesystem::path& path);
 
-[[nodiscard]] WeightMap read_index(const File& file, const JsonLibrary& json);
+[[nodiscard]] WeightMap read_index(const File& file);
 
 }  // namespace gpubuf::detail

@@ -1,7 +1,7 @@
 // From a path to the chosen tensors, and from those to the device.
 #include <algorithm>
 #include <gpubuf/copy_batch.hpp>
-#include <gpubuf/detail/safetensors_io.hpp>
+#include <gpubuf/safetensors.hpp>
 #include <set>
 #include <stdexcept>
 
@@ -11,9 +11,10 @@
 #include "interop/tensor_types.hpp"
 #include "order/active_stream.hpp"
 
-namespace gpubuf::detail {
+namespace gpubuf {
 namespace {
 
+using namespace detail;
 namespace fs = std::filesystem;
 
 struct Source {
@@ -59,8 +60,8 @@ void add_sources(Checkpoint& checkpoint, const File& file, TensorMap<StoredTenso
 }
 
 // A shard that has none of the chosen tensors is not opened.
-Checkpoint open_shards(const fs::path& index, const LoadOptions& options, const JsonLibrary& json) {
-  const WeightMap shard_of = read_index(File::open(index), json);
+Checkpoint open_shards(const fs::path& index, const LoadOptions& options) {
+  const WeightMap shard_of = read_index(File::open(index));
   std::map<std::string_view, std::vector<std::string>> names_in;
   for (const std::string& name : chosen_names(shard_of, options, index)) {
     names_in[shard_of.at(name)].push_back(name);
@@ -68,7 +69,7 @@ Checkpoint open_shards(const fs::path& index, const LoadOptions& options, const 
   Checkpoint checkpoint;
   for (auto& [shard, names] : names_in) {
     const File file = File::open(index.parent_path() / shard, {options.io_mode});
-    TensorMap<StoredTensor> stored = read_header(file, json);
+    TensorMap<StoredTensor> stored = read_header(file);
     for (const std::string& name : names) {
       if (stored.contains(name)) continue;
       throw std::runtime_error(
@@ -80,11 +81,10 @@ Checkpoint open_shards(const fs::path& index, const LoadOptions& options, const 
   return checkpoint;
 }
 
-Checkpoint open_checkpoint(const fs::path& path, const LoadOptions& options,
-                           const JsonLibrary& json) {
-  if (is_index(path)) return open_shards(path, options, json);
+Checkpoint open_checkpoint(const fs::path& path, const LoadOptions& options) {
+  if (is_index(path)) return open_shards(path, options);
   const File file = File::open(path, {options.io_mode});
-  TensorMap<StoredTensor> stored = read_header(file, json);
+  TensorMap<StoredTensor> stored = read_header(file);
   std::vector<std::string> names = chosen_names(stored, options, path);
   Checkpoint checkpoint;
   add_sources(checkpoint, file, std::move(stored), std::move(names));
@@ -116,8 +116,8 @@ private:
 
 }  // namespace
 
-TensorInfos list_tensors(const fs::path& path, const JsonLibrary& json) {
-  Checkpoint checkpoint = open_checkpoint(path, {}, json);
+TensorInfos list_safetensors(const fs::path& path) {
+  Checkpoint checkpoint = open_checkpoint(path, {});
   TensorInfos infos;
   infos.metadata = std::move(checkpoint.metadata);
   for (Source& source : checkpoint.sources)
@@ -125,9 +125,8 @@ TensorInfos list_tensors(const fs::path& path, const JsonLibrary& json) {
   return infos;
 }
 
-Tensors load_tensors(const fs::path& path, const Stream& stream, const LoadOptions& options,
-                     const JsonLibrary& json) {
-  Checkpoint checkpoint = open_checkpoint(path, options, json);
+Tensors load_safetensors(const fs::path& path, const Stream& stream, const LoadOptions& options) {
+  Checkpoint checkpoint = open_checkpoint(path, options);
   StreamScope(stream).stream().require_live("load_safetensors");
 
   Tensors tensors;
@@ -144,4 +143,4 @@ Tensors load_tensors(const fs::path& path, const Stream& stream, const LoadOptio
   return tensors;
 }
 
-}  // namespace gpubuf::detail
+}  // namespace gpubuf

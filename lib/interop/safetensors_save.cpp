@@ -1,6 +1,6 @@
 // From tensors on the device to a file.
 #include <gpubuf/copy_batch.hpp>
-#include <gpubuf/detail/safetensors_io.hpp>
+#include <gpubuf/safetensors.hpp>
 #include <stdexcept>
 
 #include "base/text.hpp"
@@ -9,16 +9,18 @@
 #include "interop/safetensors_index.hpp"
 #include "order/active_stream.hpp"
 
-namespace gpubuf::detail {
+namespace gpubuf {
 
-void save_tensors(const std::filesystem::path& path, const TensorViews& tensors,
-                  const Stream& stream, const JsonLibrary& json) {
+using namespace detail;
+
+void save_safetensors(const std::filesystem::path& path, const TensorViews& tensors,
+                      const Stream& stream) {
   if (is_index(path)) {
     throw std::invalid_argument(
         formatted("gpubuf: '{}' is the name of an index, and save_safetensors writes a single file",
                   path.native()));
   }
-  const FileLayout layout = lay_out_file(tensors, json);
+  const FileLayout layout = lay_out_file(tensors);
   StreamScope(stream).stream().require_live("save_safetensors");
 
   Replacement replacement(path);
@@ -34,4 +36,4 @@ void save_tensors(const std::filesystem::path& path, const TensorViews& tensors,
   replacement.commit();
 }
 
-}  // namespace gpubuf::detail
+}  // namespace gpubuf

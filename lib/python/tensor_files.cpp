@@ -15,7 +15,6 @@
 #include "python/bindings.hpp"
 #include "python/file_pieces.hpp"
 #include "python/gil.hpp"
-#include "python/json.hpp"
 
 namespace gpubuf::python {
 namespace {
@@ -44,7 +43,7 @@ ProgressCallback calling(const nb::object& progress, WithoutGil& unlocked) {
 class TensorFile {
 public:
   explicit TensorFile(const std::filesystem::path& path)
-      : file_(File::open(path)), stored_(read_header(file_, python_json)) {}
+      : file_(File::open(path)), stored_(read_header(file_)) {}
 
   [[nodiscard]] std::map<std::string, Description> tensors() const {
     std::map<std::string, Description> all;
@@ -91,7 +90,7 @@ void write_tensor_file(const std::filesystem::path& path,
     views.emplace(name, TensorView{*type, shape, DeviceView<const std::byte>(extent)});
     if (!piece.memory.empty()) piece_at.emplace(piece.memory.data(), piece);
   }
-  const FileLayout layout = lay_out_file(views, python_json);
+  const FileLayout layout = lay_out_file(views);
 
   WithoutGil unlocked;
   std::vector<FilePiece> pieces;

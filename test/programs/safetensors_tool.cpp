@@ -4,6 +4,7 @@
 #include <gpubuf/gpubuf.hpp>
 #include <gpubuf/safetensors.hpp>
 #include <iostream>
+#include <nlohmann/json.hpp>
 
 using namespace gpubuf;
 
