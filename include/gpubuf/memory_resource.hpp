@@ -28,8 +28,8 @@ namespace gpubuf {
 /// A DevicePool as a CCCL resource: a copyable handle that keeps the pool alive. The rules are
 /// those of DevicePool::allocate. Making one creates a stream, for the calls that take none.
 ///
-/// In a program that links RMM, what is thrown for a size that cannot be had is also caught as
-/// rmm::out_of_memory, and for an alignment that is no power of two as rmm::bad_alloc.
+/// In a program that uses RMM, a size that cannot be had is an rmm::out_of_memory, and an alignment
+/// that is no power of two an rmm::bad_alloc. Each has gpubuf's own exception nested in it.
 class PoolResource {
 public:
 #if CCCL_VERSION >= 3002000

@@ -20,7 +20,7 @@ namespace gpubuf {
                                        const LoadOptions& options = {});
 
 /// Reads the tensors in the order of `stream`, and blocks until one file of them is on the disk. If
-/// it throws, what was at `path` is as it was.
+/// it throws, what was at `path` is as it was, or else the error names where the new file is kept.
 void save_safetensors(const std::filesystem::path& path, const TensorViews& tensors,
                       const Stream& stream);
 

@@ -18,6 +18,7 @@ void* result_of(cudaError_t code, const char* call, void* data, std::size_t byte
   consume_error(cudaMemGetInfo(&free, &total));
   const bool absurd = code == cudaErrorInvalidValue && bytes > total;
   if (code != cudaErrorMemoryAllocation && !absurd) throw_cuda(code, call, bytes);
+  give_way_to_exit();
   throw OutOfMemory(bytes, formatted("gpubuf: out of memory in {}: requested {} bytes; the "
                                      "device has {} free of {}",
                                      call, bytes, free, total));

@@ -157,6 +157,7 @@ Context::Status Context::status_after(CUresult result) noexcept {
 }
 
 void Context::throw_dead() const {
+  give_way_to_exit();
   throw CudaError(cudaErrorContextIsDestroyed, "cuCtxGetId",
                   formatted("device {} was reset after this stream, buffer or pool was made; "
                             "destroy it and make a new one",

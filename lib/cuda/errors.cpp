@@ -42,17 +42,13 @@ std::string describe(cudaError_t code, const char* call, const std::string& cont
 }  // namespace
 
 CudaError::CudaError(cudaError_t code, const char* call, const std::string& context)
-    : std::runtime_error(describe(code, call, context)), code_(code), call_(call) {
-  detail::give_way_to_exit();
-}
+    : std::runtime_error(describe(code, call, context)), code_(code), call_(call) {}
 
 CudaError::~CudaError() = default;
 
 OutOfMemory::OutOfMemory(std::size_t requested_bytes, const std::string& message)
     // NOLINTNEXTLINE(bugprone-throw-keyword-missing): that exception only holds the text
-    : requested_bytes_(requested_bytes), message_(message) {
-  detail::give_way_to_exit();  // during which nothing is freed
-}
+    : requested_bytes_(requested_bytes), message_(message) {}
 
 OutOfMemory::~OutOfMemory() = default;
 
@@ -63,6 +59,7 @@ ErrorHandler set_error_handler(ErrorHandler handler) {
 namespace detail {
 
 void throw_cuda(cudaError_t code, const char* call, std::size_t bytes) {
+  give_way_to_exit();
   if (code == cudaErrorInsufficientDriver || code == cudaErrorNoDevice) {
     throw CudaError(code, call,
                     "this needs a GPU and an NVIDIA driver as new as the CUDA runtime; to run "

@@ -44,7 +44,7 @@ void check(Code code, const char* call, std::size_t bytes = 0) {
 template <CudaCode Code>
 [[nodiscard]] bool check_allocation(Code code, const char* call, std::size_t bytes) {
   const cudaError_t error = consume_error(code);
-  if (error == cudaErrorMemoryAllocation) return false;
+  if (error == cudaErrorMemoryAllocation) return give_way_to_exit(), false;  // exit frees nothing
   if (error != cudaSuccess) throw_cuda(error, call, bytes);
   return true;
 }

@@ -71,6 +71,7 @@ OutOfMemoryHandler OutOfMemoryHook::set(OutOfMemoryHandler handler) {
 
 bool OutOfMemoryHook::ask(std::size_t bytes) {
   // During exit nothing is freed, so a handler could only go round and round.
+  give_way_to_exit();
   if (!running() || HandlerCall::is_inside(*this)) return false;
   std::unique_lock lock(mutex_);
   const auto handler = handler_;
