@@ -4,7 +4,9 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <span>
 
+#include "cuda/kernels.hpp"
 #include "staging/move_bytes.hpp"
 
 namespace gpubuf::detail {
@@ -16,6 +18,8 @@ enum class DeviceSide : bool { copy_engine, kernel };
 
 /// Where the bytes are on the host's side. A file is on `disk` if it has direct I/O.
 enum class Medium { memory, page_cache, disk };
+
+class PieceTable;
 
 /// What is copied, seen as one run of bytes. `slot` is where the part at `offset` lies in the ring.
 /// The first exception from any call ends the copy, and reaches whoever polls the ring.
@@ -32,6 +36,12 @@ public:
   virtual void give_up() noexcept {}
   [[nodiscard]] virtual DeviceSide device_side() const noexcept = 0;
   [[nodiscard]] virtual Medium medium() const noexcept { return Medium::memory; }
+  /// The ranges of memory that an upload reads. With none, it is never read before its turn.
+  [[nodiscard]] virtual std::span<const CopyPiece> sources() const noexcept { return {}; }
+  /// How large a table it wants for the copy kernel. If its device side is a kernel, it needs that.
+  [[nodiscard]] virtual std::size_t table_pieces() const noexcept { return 0; }
+  /// Null for none.
+  virtual void use([[maybe_unused]] PieceTable* table) noexcept {}
 
 protected:
   ~Cargo() = default;

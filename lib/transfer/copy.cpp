@@ -12,22 +12,10 @@
 #include "staging/tuning.hpp"
 #include "transfer/contiguous_cargo.hpp"
 #include "transfer/route.hpp"
-#include "transfer/upload_ahead.hpp"
+#include "transfer/stage.hpp"
 
 namespace gpubuf::detail {
 namespace {
-
-[[nodiscard]] bool try_stage(const Operand& source, const Operand& destination, Direction direction,
-                             const ActiveStream& stream, Completion completion) {
-  ContiguousCargo cargo(source.data, destination.data, direction);
-  if (direction == Direction::upload && completion == Completion::queued &&
-      should_upload_ahead(std::array{CopyPiece{source.data, destination.data, source.bytes}},
-                          source.bytes, stream)) {
-    return upload_ahead(cargo, source.bytes, 0, stream);
-  }
-  stream.synchronize();
-  return run_ring(cargo, source.bytes, direction, stream, completion);
-}
 
 bool worth_staging(std::size_t bytes, bool uploads) noexcept {
   return staging_limit() != 0 &&
@@ -76,8 +64,9 @@ bool queue_copy(const Operand& source, const Operand& destination, StreamCall& c
   route.protect(call);
 
   const bool pageable = route.kind == Route::Kind::pageable;
+  ContiguousCargo cargo(source.data, destination.data, source.bytes, route.direction);
   const auto staged = [&] {
-    return try_stage(source, destination, route.direction, stream, completion);
+    return stage(cargo, source.bytes, route.direction, stream, completion);
   };
   bool is_for_ring = pageable && worth_staging(source.bytes, destination.on_device);
   // With no workers CUDA's own copy is as fast, but it makes one at a time.
@@ -98,7 +87,6 @@ bool queue_copy(const Operand& source, const Operand& destination, StreamCall& c
     check(result, "cudaMemcpyAsync", source.bytes);
   } else if (!check_copy_result(result, "cudaMemcpyAsync", source.bytes, stream)) {
     if (staged()) return false;
-    ContiguousCargo cargo(source.data, destination.data, route.direction);
     run_unpinned(cargo, source.bytes, route.direction, stream);
     return false;
   }

@@ -13,7 +13,7 @@
 #include "staging/staging_memory.hpp"
 #include "transfer/route.hpp"
 #include "transfer/rows_cargo.hpp"
-#include "transfer/upload_ahead.hpp"
+#include "transfer/stage.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -106,15 +106,9 @@ void check_apart(const RowsCopy& copy) {
   const bool uploads = direction == Direction::upload;
   const Side& host = uploads ? copy.from : copy.to;
   const Side& device = uploads ? copy.to : copy.from;
-  RowsCargo cargo(host.for_kernel(copy.box), device.for_kernel(copy.box), copy.box, direction);
-  const std::size_t bytes = copy.box.bytes();
-  if (uploads && completion == Completion::queued &&
-      should_upload_ahead(std::array{CopyPiece{host.whole.data, nullptr, host.whole.bytes}}, bytes,
-                          stream)) {
-    return upload_ahead(cargo, bytes, 0, stream);
-  }
-  stream.synchronize();
-  return run_ring(cargo, bytes, direction, stream, completion);
+  RowsCargo cargo(host.for_kernel(copy.box), device.for_kernel(copy.box), copy.box, direction,
+                  host.whole.bytes);
+  return stage(cargo, copy.box.bytes(), direction, stream, completion);
 }
 
 // One call for each slice, or for each row of a slice if those are fewer. False if CUDA refuses the

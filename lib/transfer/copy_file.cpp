@@ -1,7 +1,6 @@
 #include "transfer/copy_file.hpp"
 
 #include <algorithm>
-#include <optional>
 #include <stdexcept>
 
 #include "base/text.hpp"
@@ -10,6 +9,7 @@
 #include "transfer/open_file.hpp"
 #include "transfer/pending_writes.hpp"
 #include "transfer/route.hpp"
+#include "transfer/stage.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -24,23 +24,14 @@ void require_file(const FileCopy& copy) {
 void run_round(std::span<const FileCopy* const> copies, const ActiveStream& stream,
                Completion completion) {
   const Direction direction = copies[0]->reads_file ? Direction::upload : Direction::download;
-  stream.synchronize();
   FileCargo cargo(copies);
-  std::optional<PieceTable> table;
-  if (const std::size_t pieces = cargo.table_pieces();
-      pieces != 0 && table.emplace(pieces, stream).lease()) {
-    cargo.use(&*table);
-  }
   try {
-    if (!run_ring(cargo, cargo.bytes(), direction, stream, completion)) {
-      cargo.use(nullptr);  // a kernel cannot reach ordinary memory
+    if (!stage(cargo, cargo.bytes(), direction, stream, completion))
       run_unpinned(cargo, cargo.bytes(), direction, stream);
-    }
   } catch (...) {
     cargo.give_up();
     throw;
   }
-  if (table && table->lease()) table->lease().done_after(stream.record());
 }
 
 void run_all(std::span<const FileCopy* const> copies, StreamCall& call, Completion completion) {

@@ -23,9 +23,9 @@ public:
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
 
   /// How large a table the short copies need; 0 if they are too few to be worth a kernel.
-  [[nodiscard]] std::size_t table_pieces() const noexcept;
+  [[nodiscard]] std::size_t table_pieces() const noexcept override;
   /// With null, which is the default, each copy is queued on its own.
-  void use(PieceTable* table) noexcept { table_ = table; }
+  void use(PieceTable* table) noexcept override { table_ = table; }
 
   void move(std::size_t offset, std::size_t bytes, std::byte* slot, Caching caching) override;
   void queue(std::size_t offset, std::size_t bytes, std::byte* slot, cudaStream_t stream) override;

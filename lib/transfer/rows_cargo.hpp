@@ -14,8 +14,13 @@ namespace gpubuf::detail {
 /// A side with no gaps has a pitch of 0.
 class RowsCargo final : public Cargo {
 public:
-  RowsCargo(const Rows& host, const Rows& device, const Box& box, Direction direction) noexcept
-      : host_(host), device_(device), box_(box), uploads_(direction == Direction::upload) {}
+  RowsCargo(const Rows& host, const Rows& device, const Box& box, Direction direction,
+            std::size_t host_span) noexcept
+      : host_(host),
+        device_(device),
+        box_(box),
+        uploads_(direction == Direction::upload),
+        all_rows_{host.data, nullptr, host_span} {}
 
   void move(std::size_t offset, std::size_t bytes, std::byte* slot, Caching caching) override {
     const auto move_part = [&](std::byte* place, std::size_t size) {
@@ -42,6 +47,9 @@ public:
   }
 
   [[nodiscard]] DeviceSide device_side() const noexcept override { return DeviceSide::kernel; }
+  [[nodiscard]] std::span<const CopyPiece> sources() const noexcept override {
+    return {&all_rows_, 1};
+  }
 
 private:
   static constexpr std::size_t lookahead = 8;
@@ -50,6 +58,7 @@ private:
   Rows device_;
   Box box_;
   bool uploads_;
+  CopyPiece all_rows_;  // the gaps too
 };
 
 }  // namespace gpubuf::detail

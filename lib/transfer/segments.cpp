@@ -9,7 +9,7 @@
 #include "transfer/contiguous_cargo.hpp"
 #include "transfer/piece_table.hpp"
 #include "transfer/route.hpp"
-#include "transfer/upload_ahead.hpp"
+#include "transfer/stage.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -39,8 +39,8 @@ void copy_singly(std::span<const Segment> segments, const StreamCall& call) {
 
 class PackedCargo final : public Cargo {
 public:
-  PackedCargo(std::span<const Segment> segments, Direction direction)
-      : segments_(segments), uploads_(direction == Direction::upload) {
+  PackedCargo(std::span<const Segment> segments, std::size_t pieces, Direction direction)
+      : segments_(segments), pieces_(pieces), uploads_(direction == Direction::upload) {
     starts_.reserve(segments.size());
     for (const Segment& segment : segments) {
       // The same alignment as on the device, so that the kernel can move whole words.
@@ -51,7 +51,12 @@ public:
   }
 
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
-  void use(PieceTable& table) noexcept { table_ = &table; }
+  [[nodiscard]] std::span<const Segment> sources() const noexcept override { return segments_; }
+  // Each run of the ring can cut one more piece in two.
+  [[nodiscard]] std::size_t table_pieces() const noexcept override {
+    return pieces_ + divide_up(bytes_, smallest_piece);
+  }
+  void use(PieceTable* table) noexcept override { table_ = table; }
 
   void move(std::size_t offset, std::size_t bytes, std::byte* slot, Caching caching) override {
     for_each_part(
@@ -92,6 +97,7 @@ private:
   }
 
   std::span<const Segment> segments_;
+  std::size_t pieces_;
   bool uploads_;
   std::vector<std::size_t> starts_;
   std::size_t bytes_ = 0;
@@ -101,23 +107,8 @@ private:
 [[nodiscard]] bool pack_round(std::span<const Segment> round, std::size_t pieces,
                               Direction direction, StreamCall& call) {
   if (round.size() < fewest_together && pieces < fewest_together) return false;
-  PackedCargo cargo(round, direction);
-  const ActiveStream& stream = call.stream();
-  // Each run of the ring can cut one more piece in two.
-  pieces += divide_up(cargo.bytes(), smallest_piece);
-  const bool is_ahead =
-      direction == Direction::upload && should_upload_ahead(round, cargo.bytes(), stream);
-  if (!is_ahead) stream.synchronize();
-  PieceTable table(pieces, stream);
-  if (!table.lease()) return false;
-  cargo.use(table);
-  if (!is_ahead || !upload_ahead(cargo, cargo.bytes(),
-                                 round_up(pieces * sizeof(CopyPiece), small_page_bytes), stream)) {
-    if (is_ahead) stream.synchronize();
-    if (!run_ring(cargo, cargo.bytes(), direction, stream, Completion::queued)) return false;
-  }
-  table.lease().done_after(direction == Direction::upload ? stream.record() : nullptr);
-  return true;
+  PackedCargo cargo(round, pieces, direction);
+  return stage(cargo, cargo.bytes(), direction, call.stream());
 }
 
 }  // namespace
@@ -130,7 +121,7 @@ void copy_pageable(std::span<const Segment> segments, Direction direction, Strea
       const cudaError_t result =
           cudaMemcpyAsync(each.to, each.from, each.bytes, cudaMemcpyDefault, call.handle());
       if (check_copy_result(result, "cudaMemcpyAsync", each.bytes, call.stream())) continue;
-      ContiguousCargo cargo(each.from, each.to, direction);
+      ContiguousCargo cargo(each.from, each.to, each.bytes, direction);
       run_unpinned(cargo, each.bytes, direction, call.stream());
     }
     finish_with_pageable(direction, call.stream());

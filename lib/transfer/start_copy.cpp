@@ -85,7 +85,8 @@ Transfer start_transfer(const Operand& source, const Operand& destination,
   const auto queue = [&](TransferState& state, StreamCall& call) {
     if (uses_ring) {
       call.touch((source.on_device ? source : destination).ticket.record);
-      auto cargo = std::make_shared<ContiguousCargo>(source.data, destination.data, direction);
+      auto cargo =
+          std::make_shared<ContiguousCargo>(source.data, destination.data, source.bytes, direction);
       const std::uintptr_t address = detail::to_address(host.data);
       std::optional<WriteTarget> target;
       if (source.on_device) target = {{}, address, address + host.bytes, {}};

@@ -1,6 +1,7 @@
-#include "transfer/upload_ahead.hpp"
+#include "transfer/stage.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include "base/bytes.hpp"
 #include "cuda/errors.hpp"
@@ -8,6 +9,7 @@
 #include "staging/held_bytes.hpp"
 #include "staging/ring.hpp"
 #include "staging/staging_memory.hpp"
+#include "transfer/piece_table.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -23,13 +25,11 @@ bool is_busy(const ActiveStream& stream) {
   return result == cudaErrorNotReady;
 }
 
-}  // namespace
-
 // Any page may be registered, and then earlier work may yet write it. The stream is watched
 // meanwhile, so the questions never take much longer than the wait would have.
 bool should_upload_ahead(std::span<const CopyPiece> segments, std::size_t bytes,
                          const ActiveStream& stream) {
-  if (bytes > largest_ahead) return false;
+  if (segments.empty() || bytes > largest_ahead) return false;
   std::size_t asked = 0;
   for (const CopyPiece& segment : segments) {
     const std::uintptr_t start = detail::to_address(segment.from);
@@ -43,6 +43,7 @@ bool should_upload_ahead(std::span<const CopyPiece> segments, std::size_t bytes,
   return true;
 }
 
+// Never waits for the GPU. `other_bytes` of staging memory are held with the cargo.
 bool upload_ahead(Cargo& cargo, std::size_t bytes, std::size_t other_bytes,
                   const ActiveStream& stream) {
   // The spare part is for transfers, which would have to block without it.
@@ -63,6 +64,35 @@ bool upload_ahead(Cargo& cargo, std::size_t bytes, std::size_t other_bytes,
   lease.done_after(done);
   held.release_after(done);
   return true;
+}
+
+}  // namespace
+
+bool stage(Cargo& cargo, std::size_t bytes, Direction direction, const ActiveStream& stream,
+           Completion completion) {
+  const bool uploads = direction == Direction::upload;
+  const bool is_ahead = uploads && completion == Completion::queued &&
+                        should_upload_ahead(cargo.sources(), bytes, stream);
+  if (!is_ahead) stream.synchronize();
+
+  const std::size_t pieces = cargo.table_pieces();
+  std::optional<PieceTable> table;
+  if (pieces != 0 && !table.emplace(pieces, stream).lease()) {
+    if (cargo.device_side() == DeviceSide::kernel) return false;
+    table.reset();
+  }
+  cargo.use(table ? &*table : nullptr);
+  bool is_done =
+      is_ahead &&
+      upload_ahead(cargo, bytes, round_up(pieces * sizeof(CopyPiece), small_page_bytes), stream);
+  // CUDA may take one short range without a wait, but would be slow with many.
+  if (!is_done && (!is_ahead || table)) {
+    if (is_ahead) stream.synchronize();
+    is_done = run_ring(cargo, bytes, direction, stream, completion);
+  }
+  cargo.use(nullptr);
+  if (table) table->lease().done_after(is_done && uploads ? stream.record() : nullptr);
+  return is_done;
 }
 
 }  // namespace gpubuf::detail
