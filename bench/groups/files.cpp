@@ -95,6 +95,9 @@ std::vector<Result> read_cold() {
   Team team(16, 4 * mib);
   const Job evict = [&] { site.file.evict(); };
   auto contenders = libraries(site, evict);
+  contenders.push_back(reader(site, "gpubuf direct", evict, [&] {
+    gpubuf::copy_sync(site.range(gpubuf::IoMode::direct), site.view(), site.stream);
+  }));
   contenders.push_back(reader(site, "direct, 16 threads", evict, [&] {
     team.read(site.file.direct_descriptor(), site.memory.get(), disk_bytes);
   }));

@@ -85,7 +85,8 @@ constexpr Target targets[] = {
     {"start/overlap/*", "gpubuf", "three threads", 1},
     {"file/cached/*", "gpubuf", "cudaMemcpy pinned", 0.85},
     {"file/cached/tmpfs/*", "gpubuf", "pread, 12 threads", 1},
-    {"file/cold/*", "gpubuf", "direct, 16 threads", 0.95},
+    {"file/cold/*", "gpubuf direct", "direct, 16 threads", 0.95},
+    {"file/cold/*", "gpubuf", "pread, 16 threads", 0.95},
     {"file/write/*", "gpubuf", "plain*", 1},
     // The default bound on staging memory.
     {"file/write/*", "gpubuf", nullptr, 128, host},

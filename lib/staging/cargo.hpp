@@ -16,7 +16,7 @@ enum class Direction : bool { upload, download };
 /// What touches the ring on the device's side.
 enum class DeviceSide : bool { copy_engine, kernel };
 
-/// Where the bytes are on the host's side. A file is on `disk` if it has direct I/O.
+/// Where the bytes are on the host's side. A file is on `disk` if its pieces wait for one.
 enum class Medium { memory, page_cache, disk };
 
 class PieceTable;

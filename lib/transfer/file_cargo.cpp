@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <concepts>
+#include <optional>
+#include <utility>
 
+#include "base/system.hpp"
 #include "cuda/errors.hpp"
 #include "staging/ring_shape.hpp"
 #include "transfer/open_file.hpp"
@@ -31,12 +34,20 @@ bool follows(const FileCopy& next, const FileCopy& last) noexcept {
          next.offset() - last.end() <= (next.reads_file ? widest_gap : 0);
 }
 
-bool goes_direct(const FileCopy& first, std::size_t bytes) {
-  const bool is_wanted = first.range.io_mode() == IoMode::direct ||
-                         (first.range.io_mode() == IoMode::automatic && first.reads_file &&
-                          bytes >= shortest_direct_read &&
-                          first.file()->cached_share(first.offset(), bytes) < least_cached_share);
-  return is_wanted && first.file()->allows_direct_io();
+bool is_long_and_uncached(const FileCopy& first, std::size_t bytes) noexcept {
+  return first.reads_file && bytes >= shortest_direct_read &&
+         first.file()->cached_share(first.offset(), bytes) < least_cached_share;
+}
+
+// Then keeping them costs the first read a quarter of its speed, and makes each later one over ten
+// times as fast. Copies of one file follow each other.
+bool files_fit_in_cache(std::span<const FileCopy* const> copies) {
+  std::uint64_t bytes = 0;
+  const OpenFile* last = nullptr;
+  for (const FileCopy* const copy : copies) {
+    if (std::exchange(last, copy->file().get()) != copy->file().get()) bytes += last->size();
+  }
+  return bytes <= available_memory() / 2;
 }
 
 template <class T>
@@ -56,19 +67,28 @@ std::span<const Item> overlapping(const std::vector<Item>& items, std::size_t st
 
 FileCargo::FileCargo(std::span<const FileCopy* const> copies) : reads_(copies[0]->reads_file) {
   parts_.reserve(copies.size());
+  const auto all = copies;
+  std::optional<bool> fits;  // takes several files of /proc to find out
   while (!copies.empty()) {
     std::size_t count = 1;
     while (count < copies.size() && follows(*copies[count], *copies[count - 1])) ++count;
-    add_stretch(copies.first(count));
+    const FileCopy& first = *copies.front();
+    bool wants_direct = first.range.io_mode() == IoMode::direct;
+    if (first.range.io_mode() == IoMode::automatic &&
+        is_long_and_uncached(first, copies[count - 1]->end() - first.offset())) {
+      if (!fits) fits = files_fit_in_cache(all);
+      wants_direct = !*fits;
+      medium_ = Medium::disk;
+    }
+    add_stretch(copies.first(count), wants_direct && first.file()->allows_direct_io());
     copies = copies.subspan(count);
   }
 }
 
-void FileCargo::add_stretch(std::span<const FileCopy* const> copies) {
+void FileCargo::add_stretch(std::span<const FileCopy* const> copies, bool is_direct) {
   const FileCopy& first = *copies.front();
   const std::uint64_t offset = first.offset();
   const std::size_t bytes = copies.back()->end() - offset;
-  const bool is_direct = goes_direct(first, bytes);
   // Otherwise it has the alignment of the device's side, so that a kernel can move whole words.
   const std::size_t start =
       is_direct ? round_up(bytes_, direct_alignment) + offset % direct_alignment

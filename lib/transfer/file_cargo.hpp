@@ -50,7 +50,7 @@ private:
     const FileCopy* copy;
   };
 
-  void add_stretch(std::span<const FileCopy* const> copies);
+  void add_stretch(std::span<const FileCopy* const> copies, bool is_direct);
   void extend_files() noexcept;
   static void reserve_ahead(const Stretch& stretch, std::size_t done, std::size_t bytes) noexcept;
 

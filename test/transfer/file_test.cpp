@@ -106,12 +106,19 @@ TEST_CASE("a batch gathers and scatters ranges of several files, in few system c
   CHECK(same_bytes(written.contents(), expected));
 }
 
-TEST_CASE("a cold file is read past the page cache, unless the user says otherwise") {
+TEST_CASE("a cold file stays in the page cache if it fits, unless the user says otherwise") {
   const Stream stream = Stream::create();
   const auto values = pattern<std::byte>(6 * mib);
   const ScratchFile scratch(values);
   evict(scratch, values.size());
   const FileRange range = File::open(scratch.path()).range();
+  CHECK(same_bytes(to_host(to_device(range, stream), stream), values));
+  CHECK(cached_pages(scratch, values.size()) > 0);
+  evict(scratch, values.size());
+  CHECK(same_bytes(to_host(to_device(range.with_io_mode(IoMode::direct), stream), stream), values));
+  CHECK(cached_pages(scratch, values.size()) == 0);
+
+  REQUIRE(ftruncate(scratch.descriptor(), sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) == 0);
   CHECK(same_bytes(to_host(to_device(range, stream), stream), values));
   CHECK(cached_pages(scratch, values.size()) == 0);
   const auto device = to_device(range.with_io_mode(IoMode::cached), stream);

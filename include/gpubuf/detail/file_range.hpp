@@ -20,7 +20,7 @@ struct FileCopy;
 namespace gpubuf {
 
 /// How a range is read or written:
-///   automatic  direct I/O to read a long range that is not in the page cache, else the page cache
+///   automatic  through the page cache, but for long, uncached reads of a file too large to keep
 ///   cached     through the page cache
 ///   direct     with O_DIRECT, as far as the file system allows; any offset and size will do
 enum class IoMode : unsigned char { automatic, cached, direct };
