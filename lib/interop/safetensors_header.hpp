@@ -11,6 +11,8 @@ namespace gpubuf::detail {
 struct StoredTensor {
   TensorInfo info;
   std::uint64_t offset = 0;  // in the file
+
+  friend bool operator==(const StoredTensor&, const StoredTensor&) = default;
 };
 
 /// The tensors that it returns fill the rest of the file exactly.

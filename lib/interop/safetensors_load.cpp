@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <gpubuf/copy_batch.hpp>
 #include <gpubuf/safetensors.hpp>
+#include <optional>
 #include <set>
 #include <stdexcept>
+#include <utility>
 
 #include "base/text.hpp"
 #include "interop/safetensors_header.hpp"
@@ -17,14 +19,17 @@ namespace {
 using namespace detail;
 namespace fs = std::filesystem;
 
-struct Source {
-  std::string name;
-  TensorInfo info;
-  FileRange range;
+// Each takes up to two descriptors, and a process may have only a thousand.
+constexpr std::size_t most_open_shards = 16;
+
+struct Shard {
+  fs::path path;
+  std::optional<File> file;  // only the first few stay open once their headers are read
+  std::vector<std::pair<std::string, StoredTensor>> chosen;  // in the order of their bytes
 };
 
 struct Checkpoint {
-  std::vector<Source> sources;  // file by file, each in the order of its bytes
+  std::vector<Shard> shards;
   TensorMetadata metadata;
 };
 
@@ -45,18 +50,27 @@ std::vector<std::string> chosen_names(const std::map<std::string, Value, std::le
   return chosen;
 }
 
-void add_sources(Checkpoint& checkpoint, const File& file, TensorMap<StoredTensor> stored,
-                 std::vector<std::string> names) {
-  std::vector<Source>& sources = checkpoint.sources;
-  const auto first = std::ssize(sources);
-  for (std::string& name : names) {
-    StoredTensor& tensor = stored.at(name);
-    FileRange range = file.range(tensor.offset, tensor.info.size_bytes);
-    sources.push_back({std::move(name), std::move(tensor.info), std::move(range)});
-  }
-  std::ranges::sort(sources.begin() + first, sources.end(), {},
-                    [](const Source& source) { return source.range.offset(); });
+void add_shard(Checkpoint& checkpoint, const File& file, TensorMap<StoredTensor> stored,
+               const std::vector<std::string>& names) {
+  Shard& shard = checkpoint.shards.emplace_back();
+  shard.path = file.path();
+  if (checkpoint.shards.size() <= most_open_shards) shard.file = file;
+  for (const std::string& name : names) shard.chosen.emplace_back(name, std::move(stored.at(name)));
+  std::ranges::sort(shard.chosen, {}, [](const auto& tensor) { return tensor.second.offset; });
   checkpoint.metadata.merge(stored.metadata);
+}
+
+// The path may name another file by now.
+File take_file(Shard& shard, const LoadOptions& options) {
+  if (shard.file) return *std::exchange(shard.file, std::nullopt);
+  File file = File::open(shard.path, {options.io_mode});
+  const TensorMap<StoredTensor> now = read_header(file);
+  for (const auto& [name, tensor] : shard.chosen) {
+    if (const auto found = now.find(name); found != now.end() && found->second == tensor) continue;
+    throw std::runtime_error(formatted("gpubuf: tensor '{}' of '{}' changed while it was loaded",
+                                       excerpt(name), file.path()));
+  }
+  return file;
 }
 
 // A shard that has none of the chosen tensors is not opened.
@@ -76,7 +90,7 @@ Checkpoint open_shards(const fs::path& index, const LoadOptions& options) {
           formatted("gpubuf: '{}' puts tensor '{}' in '{}', which does not have it", index.native(),
                     excerpt(name), file.path()));
     }
-    add_sources(checkpoint, file, std::move(stored), std::move(names));
+    add_shard(checkpoint, file, std::move(stored), names);
   }
   return checkpoint;
 }
@@ -85,20 +99,20 @@ Checkpoint open_checkpoint(const fs::path& path, const LoadOptions& options) {
   if (is_index(path)) return open_shards(path, options);
   const File file = File::open(path, {options.io_mode});
   TensorMap<StoredTensor> stored = read_header(file);
-  std::vector<std::string> names = chosen_names(stored, options, path);
+  const std::vector<std::string> names = chosen_names(stored, options, path);
   Checkpoint checkpoint;
-  add_sources(checkpoint, file, std::move(stored), std::move(names));
+  add_shard(checkpoint, file, std::move(stored), names);
   return checkpoint;
 }
 
 // Makes one count of those that the ranges report, each for itself.
 class TotalProgress {
 public:
-  explicit TotalProgress(const ProgressCallback& report) noexcept : report_(report) {}
+  TotalProgress(const ProgressCallback& report, std::size_t total) noexcept
+      : report_(report), total_(total) {}
 
   [[nodiscard]] FileRange watch(const FileRange& range) {
     if (!report_) return range;
-    total_ += range.size_bytes();
     return range.with_progress(
         [this, seen = std::size_t{0}](std::size_t done, std::size_t) mutable {
           if (done == seen) return;
@@ -111,7 +125,7 @@ public:
 private:
   const ProgressCallback& report_;
   std::size_t done_ = 0;
-  std::size_t total_ = 0;
+  const std::size_t total_;
 };
 
 }  // namespace
@@ -120,8 +134,10 @@ TensorInfos list_safetensors(const fs::path& path) {
   Checkpoint checkpoint = open_checkpoint(path, {});
   TensorInfos infos;
   infos.metadata = std::move(checkpoint.metadata);
-  for (Source& source : checkpoint.sources)
-    infos.emplace(std::move(source.name), std::move(source.info));
+  for (Shard& shard : checkpoint.shards) {
+    for (auto& [name, tensor] : shard.chosen)
+      infos.emplace(std::move(name), std::move(tensor.info));
+  }
   return infos;
 }
 
@@ -131,15 +147,29 @@ Tensors load_safetensors(const fs::path& path, const Stream& stream, const LoadO
 
   Tensors tensors;
   tensors.metadata = std::move(checkpoint.metadata);
-  TotalProgress progress(options.progress);
-  CopyBatch batch;
-  for (auto& [name, info, range] : checkpoint.sources) {
-    SharedBuffer<std::byte> data =
-        DeviceBuffer<std::byte>(info.size_bytes, stream, options.pool).share();
-    batch.add(progress.watch(range), data);
-    tensors.emplace(std::move(name), Tensor{info.dtype, std::move(info.shape), std::move(data)});
+  std::size_t total = 0;
+  for (const Shard& shard : checkpoint.shards) {
+    for (const auto& [name, tensor] : shard.chosen) {
+      const TensorInfo& info = tensor.info;
+      DeviceBuffer<std::byte> data(info.size_bytes, stream, options.pool);
+      tensors.emplace(name, Tensor{info.dtype, info.shape, std::move(data).share()});
+      total += info.size_bytes;
+    }
   }
-  batch.submit(stream);
+
+  TotalProgress progress(options.progress, total);
+  for (std::span<Shard> rest(checkpoint.shards); !rest.empty();) {
+    const std::size_t count = std::min(rest.size(), most_open_shards);
+    CopyBatch batch;
+    for (Shard& shard : std::exchange(rest, rest.subspan(count)).first(count)) {
+      const File file = take_file(shard, options);
+      for (const auto& [name, tensor] : shard.chosen) {
+        batch.add(progress.watch(file.range(tensor.offset, tensor.info.size_bytes)),
+                  tensors.at(name).data);
+      }
+    }
+    batch.submit(stream);
+  }
   return tensors;
 }
 

@@ -287,6 +287,38 @@ TEST_CASE_METHOD(Scratch, "an index loads its shards through links, and opens on
   CHECK(pool.stats().peak_reserved_bytes == 0);
 }
 
+TEST_CASE_METHOD(Scratch, "more shards load than there are descriptors, unless one changes",
+                 "[safetensors]") {
+  const auto write_shard = [&](const std::string& name, const char* dtype) {
+    write(name, file_of("{" + entry(name, dtype, "[3]", "[0,3]") + "}", name));
+  };
+  json map;
+  for (int i = 100; i < 300; ++i) {
+    write_shard(std::to_string(i), "U8");
+    map[std::to_string(i)] = std::to_string(i);
+  }
+  const fs::path index = write("index.json", json{{"weight_map", map}}.dump());
+  rlimit usual{};
+  getrlimit(RLIMIT_NOFILE, &usual);
+  const std::shared_ptr<rlimit> restores(&usual,
+                                         [](rlimit* old) { setrlimit(RLIMIT_NOFILE, old); });
+  const auto in_use = std::distance(fs::directory_iterator("/proc/self/fd"), {});
+  const rlimit tight{static_cast<rlim_t>(in_use) + 100, usual.rlim_max};
+  REQUIRE(setrlimit(RLIMIT_NOFILE, &tight) == 0);
+
+  CHECK(list_safetensors(index).size() == 200);
+  std::size_t last = 0;
+  const auto note = [&](std::size_t done, std::size_t total) { last = total == 600 ? done : 0; };
+  const Tensors tensors =
+      load_safetensors(index, stream, {.io_mode = IoMode::direct, .progress = note});
+  CHECK((tensors.size() == 200 && last == 600));
+  for (const auto& [name, got] : tensors) CHECK(text_of(got, stream) == name);
+
+  const auto change = [&](std::size_t, std::size_t) { write_shard("299", "I8"); };
+  CHECK_REFUSED(std::runtime_error, Mentions("'299'", "changed"),
+                load_safetensors(index, stream, {.progress = change}));
+}
+
 TEST_CASE_METHOD(Scratch, "a bad index is refused before any allocation", "[safetensors]") {
   const std::string good =
       write("good", file_of("{" + entry("a", "U8", "[1]", "[0,1]") + "}", "a"));
