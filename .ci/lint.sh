@@ -11,12 +11,8 @@ check_format() { sources "$@" | xargs -rd '\n' clang-format --dry-run --Werror; 
 # Takes the .cpp files that the build compiles; a header is checked through those that include it.
 # CUDA files are left out, since clang 14 cannot parse them against CUDA 13.
 check_tidy() {
-  sources "$@" | grep '\.cpp$' |
-    grep -Fxf <(sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' "$(build_dir)/compile_commands.json") |
-    xargs -rd '\n' -n 1 -P "$jobs" clang-tidy --quiet -p "$(build_dir)" \
-      --header-filter="^$root/(include|lib|test|bench|docs)/" 2>&1 |
-    grep -Ev '^[0-9]+ warnings? generated\.$'
-  return "${PIPESTATUS[3]}"
+  sources "$@" | grep '\.cpp$' | "$root/.ci/tidy" "$(build_dir)" "$jobs"
+  return "${PIPESTATUS[2]}"
 }
 
 # python_sources [PATH...]: the Python files there, less those that have no type annotations.

@@ -6,6 +6,9 @@ add_library(gpubuf-bench-harness OBJECT ${sources} allocators/workload.cpp)
 target_compile_features(gpubuf-bench-harness PUBLIC cxx_std_20)
 target_link_libraries(gpubuf-bench-harness
   PUBLIC fmt::fmt-header-only nlohmann_json::nlohmann_json PRIVATE CLI11::CLI11)
+# These only read the command line and print.
+set_source_files_properties(harness/json.cpp harness/options.cpp harness/table.cpp
+  harness/targets.cpp harness/trace.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 gpubuf_glob(sources *.cpp groups/*.cpp load/*.cpp support/*.cpp support/*.cu)
 add_executable(gpubuf-bench ${sources}
@@ -15,6 +18,10 @@ add_executable(gpubuf-bench ${sources}
   allocators/driver_pools.cpp allocators/gpubuf_pools.cpp)
 target_include_directories(gpubuf-bench PRIVATE ../docs/examples)
 target_link_libraries(gpubuf-bench PRIVATE gpubuf-bench-harness gpubuf::gpubuf)
+foreach(header algorithm atomic chrono filesystem functional map memory random ranges span string
+    thread vector fmt/format.h gpubuf/gpubuf.hpp)
+  target_precompile_headers(gpubuf-bench PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<${header}$<ANGLE-R>>")
+endforeach()
 
 include(peers.cmake)
 
@@ -27,7 +34,7 @@ gpubuf_add_test("a short soak" sim gpubuf-soak-sim 3)
 gpubuf_glob_tests(sources "${PROJECT_SOURCE_DIR}/test/bench/*_test.cpp")
 if(sources)
   add_executable(gpubuf-bench-tests ${sources} ../test/cmake/standard_streams.cpp)
-  target_compile_options(gpubuf-bench-tests PRIVATE -O0)
+  gpubuf_compile_quickly(gpubuf-bench-tests)
   target_link_libraries(gpubuf-bench-tests PRIVATE gpubuf-bench-harness Catch2::Catch2WithMain)
   add_dependencies(all-sim gpubuf-bench-tests)
   gpubuf_add_test("the benchmark's harness" sim gpubuf-bench-tests)

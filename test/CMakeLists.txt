@@ -1,6 +1,14 @@
 set(GPUBUF_TEST_FILES "" CACHE STRING "Build only the test files whose path matches this regex")
 
 include_directories(. ../lib)
+
+# Only the standard library: a program may set a macro before it includes CUDA.
+gpubuf_add_objects(gpubuf-program-headers cmake/nothing.cpp)
+target_link_libraries(gpubuf-program-headers PRIVATE gpubuf_interop_dependencies)
+target_precompile_headers(gpubuf-program-headers PRIVATE <algorithm> <atomic> <chrono> <filesystem>
+  <fstream> <functional> <map> <memory> <ranges> <span> <string> <thread> <vector>)
+target_compile_options(gpubuf-program-headers PRIVATE -O0)
+
 # Optimising Catch2's macros takes longer than running them.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
 
@@ -37,6 +45,7 @@ endif()
 gpubuf_glob_tests(sources client/*.cpp)
 if(sources)
   gpubuf_add_program(client ${sources})
+  gpubuf_compile_quickly(client-objects)
   gpubuf_add_test("the client program runs" sim client-sim)
   gpubuf_add_test("the client program runs" gpu client-gpu)
 

@@ -32,6 +32,16 @@ function(gpubuf_link_runtimes name)
   add_dependencies(all-sim ${name}-sim)
 endfunction()
 
+# gpubuf_compile_quickly(TARGET...): for programs whose speed nobody measures. They share one
+# precompiled header, which test/CMakeLists.txt makes.
+function(gpubuf_compile_quickly)
+  foreach(target IN LISTS ARGN)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+    target_link_libraries(${target} PRIVATE gpubuf_interop_dependencies)
+    target_precompile_headers(${target} REUSE_FROM gpubuf-program-headers)
+  endforeach()
+endfunction()
+
 # gpubuf_add_test(NAME sim|gpu TARGET|PROGRAM [ARGUMENT...]): exit code 77 means skipped.
 function(gpubuf_add_test name runtime program)
   if(TARGET ${program})

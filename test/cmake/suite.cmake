@@ -35,13 +35,16 @@ add_executable(gpubuf-checked-gpu "${gpubuf_any_header}" $<TARGET_OBJECTS:gpubuf
 target_link_libraries(gpubuf-checked-gpu PRIVATE CUDA::cudart)
 add_dependencies(all-sim gpubuf-checked-sim)
 
-# None of our own headers is precompiled, so that editing one rebuilds only its users.
+# Of our own headers, only what nearly every test includes is precompiled.
 foreach(suite gpubuf-tests gpubuf-checked)
   target_precompile_headers(${suite}-objects PRIVATE
     <algorithm> <atomic> <chrono> <functional> <future> <map> <memory> <mutex> <numeric> <random>
-    <span> <string> <thread> <vector> <catch2/catch_template_test_macros.hpp>
+    <filesystem> <ranges> <span> <string> <thread> <vector> <gpubuf/gpubuf.hpp>
+    <catch2/catch_template_test_macros.hpp>
     <catch2/catch_test_macros.hpp> <catch2/generators/catch_generators.hpp>
     <catch2/matchers/catch_matchers_string.hpp>)
+  # An exception in a CHECK then ends its case, as in a REQUIRE.
+  target_compile_definitions(${suite}-objects PUBLIC CATCH_CONFIG_FAST_COMPILE)
   target_precompile_headers(${suite}-sim REUSE_FROM ${suite}-objects)
 endforeach()
 

@@ -17,9 +17,13 @@ function(gpubuf_add_python_example name)
 endfunction()
 
 add_custom_target(interop-examples)
+# Optimising fmt, RMM and Thrust takes far longer than these run. PyTorch's allocator is timed.
+set_source_files_properties(cuda_buffer.cpp dlpack_module.cpp ipc.cpp nccl_all_reduce.cpp rmm.cpp
+  rmm_spill.cpp share.cpp thrust_sort.cu PROPERTIES COMPILE_OPTIONS -O0)
 
 foreach(name debugging format)
   gpubuf_add_program(example-${name} ${name}.cpp)
+  gpubuf_compile_quickly(example-${name}-objects)
   gpubuf_add_test("example ${name}" sim example-${name}-sim)
   gpubuf_add_test("example ${name}" gpu example-${name}-gpu)
   add_dependencies(interop-examples example-${name}-gpu)

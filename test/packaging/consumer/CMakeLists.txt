@@ -19,7 +19,7 @@ elseif(VIA STREQUAL "FetchContent")
   FetchContent_Declare(gpubuf GIT_REPOSITORY "${FROM}" GIT_TAG main)
   FetchContent_MakeAvailable(gpubuf)
 else()
-  add_subdirectory("${FROM}" gpubuf)
+  add_subdirectory("${FROM}" _deps/gpubuf-build)  # where FetchContent builds, to share its objects
 endif()
 
 foreach(library gpubuf sim)
