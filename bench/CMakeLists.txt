@@ -27,6 +27,7 @@ include(peers.cmake)
 
 gpubuf_add_program(gpubuf-soak soak/main.cpp soak/steps.cpp soak/tally.cpp soak/worker.cpp
   support/budget.cpp support/cuda.cpp support/footprint.cpp)
+set_source_files_properties(soak/main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # it only reports
 target_sources(gpubuf-soak-sim PRIVATE soak/runtime_sim.cpp)
 target_sources(gpubuf-soak-gpu PRIVATE soak/runtime_gpu.cu support/spin.cu)
 gpubuf_add_test("a short soak" sim gpubuf-soak-sim 3)
@@ -35,12 +36,12 @@ gpubuf_glob_tests(sources "${PROJECT_SOURCE_DIR}/test/bench/*_test.cpp")
 if(sources)
   add_executable(gpubuf-bench-tests ${sources} ../test/cmake/standard_streams.cpp)
   gpubuf_compile_quickly(gpubuf-bench-tests)
+  gpubuf_compile_in_groups(gpubuf-bench-tests ${sources})
   target_link_libraries(gpubuf-bench-tests PRIVATE gpubuf-bench-harness Catch2::Catch2WithMain)
   add_dependencies(all-sim gpubuf-bench-tests)
   gpubuf_add_test("the benchmark's harness" sim gpubuf-bench-tests)
 endif()
 
-find_program(GPUBUF_PYTHON python3)
 if(GPUBUF_PYTHON)
   add_test(NAME "sim: the benchmark's chart"
     COMMAND "${GPUBUF_PYTHON}" "${PROJECT_SOURCE_DIR}/test/bench/chart_test.py")

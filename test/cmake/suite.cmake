@@ -48,6 +48,32 @@ foreach(suite gpubuf-tests gpubuf-checked)
   target_precompile_headers(${suite}-sim REUSE_FROM ${suite}-objects)
 endforeach()
 
+# gpubuf_compile_in_groups(TARGET SOURCE...). Not under GPUBUF_TEST_FILES, which is for quick edits.
+find_program(GPUBUF_PYTHON python3)
+function(gpubuf_compile_in_groups target)
+  if(NOT GPUBUF_UNITY OR GPUBUF_TEST_FILES OR NOT GPUBUF_PYTHON OR NOT CMAKE_GENERATOR STREQUAL "Ninja")
+    return()
+  endif()
+  execute_process(COMMAND "${GPUBUF_PYTHON}" "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/groups.py" ${ARGN}
+    OUTPUT_VARIABLE groups OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  string(REPLACE "\n" ";" groups "${groups}")
+  list(FILTER groups INCLUDE REGEX "[|]")
+  set(number 0)
+  foreach(group IN LISTS groups)
+    string(REPLACE "|" ";" files "${group}")
+    math(EXPR number "${number} + 1")
+    set_source_files_properties(${files} PROPERTIES UNITY_GROUP ${number})
+  endforeach()
+  set(launcher "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/compile-group" ${CMAKE_CXX_COMPILER_LAUNCHER})
+  set_target_properties(${target} PROPERTIES
+    UNITY_BUILD ON UNITY_BUILD_MODE GROUP CXX_COMPILER_LAUNCHER "${launcher}")
+endfunction()
+
+gpubuf_compile_in_groups(gpubuf-tests-objects ${everywhere})
+gpubuf_compile_in_groups(gpubuf-tests-sim ${on_sim})
+gpubuf_compile_in_groups(gpubuf-checked-objects ${checked_everywhere})
+gpubuf_compile_in_groups(gpubuf-checked-sim ${checked_on_sim})
+
 foreach(runtime sim gpu)
   target_link_libraries(gpubuf-checked-${runtime} PRIVATE gpubuf-checked-objects gpubuf_checked_core)
   foreach(suite gpubuf-tests gpubuf-checked)

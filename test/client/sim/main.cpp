@@ -106,9 +106,9 @@ int main() {
   use_machine();
   use_kernels(Stream::create());
   use_violations();
-  use_failures();
   use_features();
   use_lasting_failures();
   use_conditional_body();
   use_other_context();
+  use_failures();  // last, since it poisons the device
 }

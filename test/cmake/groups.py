@@ -1,0 +1,52 @@
+"""groups.py FILE...: prints a line for each group of sources that can probably be one file.
+
+Most of a compiler's time goes into templates that all of them instantiate. The grouping is a
+guess, so whoever uses it falls back on single files.
+"""
+
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+LARGEST_GROUP = 10
+# What a line at namespace scope declares, roughly.
+DECLARED = re.compile(
+    r"^(?:(?:class|struct|enum class|enum|concept|using|#define) (?!namespace)(?:\w+::)*(\w+)"
+    r"|(?![A-Z_]+\(|static_assert|namespace|template|using|#|//|\s|})"
+    r".*?(?<![:\w])(\w+)(?: =|[({;]))",
+    re.M,
+)
+SCOPES = re.compile(r"^(?:using )?namespace [\w:]+(?= {|;)", re.M)
+# Such a macro changes what is included after it.
+SETTING = re.compile(r"^#define .*\n#include", re.M)
+
+
+class Source:
+    def __init__(self, path: Path) -> None:
+        text = path.read_text()
+        self.path = path
+        self.names = {a or b for a, b in DECLARED.findall(text)}
+        self.types_used = set(re.findall(r"\b[A-Z]\w+", text))
+        self.kind = path if SETTING.search(text) else set(SCOPES.findall(text))
+
+    def can_follow(self, earlier: "Source") -> bool:
+        """An earlier file's name may clash with one of this file's, or hide a header's."""
+        return self.kind == earlier.kind and not earlier.names & (self.names | self.types_used)
+
+
+def groups_of(paths: Iterable[Path]) -> list[list[Path]]:
+    groups: list[list[Source]] = []
+    for source in map(Source, paths):
+        for group in groups:
+            if len(group) < LARGEST_GROUP and all(map(source.can_follow, group)):
+                group.append(source)
+                break
+        else:
+            groups.append([source])
+    return [[source.path for source in group] for group in groups]
+
+
+if __name__ == "__main__":
+    for group in groups_of(map(Path, sys.argv[1:])):
+        print(*group, sep="|")
