@@ -2,6 +2,7 @@
 // not timed. GPUBUF_BENCH_SAFETENSORS names a file to take in place of a made-up one.
 #include <sys/mman.h>
 #include <unistd.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cmath>

@@ -2,6 +2,7 @@
 #include <fstream>
 #include <stdexcept>
 
+#include <nlohmann/json.hpp>
 #include "groups/groups.hpp"
 #include "load/trial.hpp"
 #include "server/server.hpp"
