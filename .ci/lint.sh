@@ -18,7 +18,7 @@ check_tidy() {
 # python_sources [PATH...]: the Python files there, less those that have no type annotations.
 python_sources() {
   local untyped='bench/chart|test/bench/chart_test'
-  untyped+='|docs/examples/interop/(dlpack_round_trip|torch_training)'
+  untyped+='|docs/examples/interop/dlpack_round_trip'
   (($#)) || set -- "$root"
   find "$@" \( -name .git -o -name .deps -o -name build -o -path "$builds" \) -prune -o \
     -type f \( -name '*.py' -o -name '*.pyi' \) \

@@ -41,6 +41,16 @@ if(BUILD_SHARED_LIBS)
     "${CMAKE_CURRENT_SOURCE_DIR}/structure/exports" $<TARGET_FILE:gpubuf::checked_sim>)
 endif()
 
+# The state of PyTorch's allocator lasts as long as its process, so its tests are a program.
+add_executable(torch-hooks python/hooks/hooks_test.cpp ../lib/python/torch_allocator.cpp
+  ../lib/python/streams.cpp support/sim/hold.cpp cmake/standard_streams.cpp
+  $<TARGET_OBJECTS:gpubuf_simulator>)
+target_include_directories(torch-hooks PRIVATE . ../lib)
+target_compile_options(torch-hooks PRIVATE -O0)
+target_link_libraries(torch-hooks PRIVATE gpubuf_checked_core Catch2::Catch2WithMain ${CMAKE_DL_LIBS})
+add_dependencies(all-sim torch-hooks)
+gpubuf_add_test("the allocator for PyTorch keeps its tensors' data" sim torch-hooks)
+
 # One program uses every documented name, and one those of <gpubuf/sim.hpp>.
 gpubuf_glob_tests(sources client/*.cpp)
 if(sources)

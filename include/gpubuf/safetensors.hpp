@@ -1,7 +1,8 @@
 // Loading and saving safetensors files.
 //
-// A path that ends in .json is an index, which spreads its tensors over the files beside it. An I/O
-// error is a std::system_error, and a file that breaks the format a std::runtime_error.
+// A path that ends in .json is an index, which spreads its tensors over the files beside it. A
+// folder stands for the index or the file in it. An I/O error is a std::system_error, and a file
+// that breaks the format a std::runtime_error.
 #pragma once
 
 #include <filesystem>

@@ -23,8 +23,16 @@ std::align_val_t alignment_for(std::size_t bytes, std::size_t alignment) noexcep
 
 void* allocate_host(std::size_t bytes, std::size_t alignment) {
   void* const data = ::operator new(bytes, alignment_for(bytes, alignment));
-  if (bytes >= huge_from) madvise(data, bytes - bytes % huge_page_bytes, MADV_HUGEPAGE);  // a hint
+  ask_for_huge_pages(data, bytes);
   return data;
+}
+
+bool ask_for_huge_pages(void* data, std::size_t bytes) noexcept {
+  if (bytes < huge_from) return false;
+  const std::uintptr_t start = round_up(to_address(data), huge_page_bytes);
+  madvise(to_pointer(start), round_down(to_address(data) + bytes, huge_page_bytes) - start,
+          MADV_HUGEPAGE);
+  return true;
 }
 
 void free_host(void* data, std::size_t bytes, std::size_t alignment) noexcept {

@@ -9,6 +9,9 @@ namespace gpubuf::detail {
 void* allocate_host(std::size_t bytes, std::size_t alignment);
 void free_host(void* data, std::size_t bytes, std::size_t alignment) noexcept;
 
+/// A hint for the pages that do not exist yet. False if the range is too short to gain.
+bool ask_for_huge_pages(void* data, std::size_t bytes) noexcept;
+
 /// Makes the pages exist, on several threads. What they held is lost.
 void touch_pages(void* data, std::size_t bytes) noexcept;
 

@@ -8,6 +8,7 @@
 #include "cuda/errors.hpp"
 #include "cuda/pointers.hpp"
 #include "lifetime/retirement.hpp"
+#include "lifetime/sleepers.hpp"
 #include "order/stream_table.hpp"
 
 namespace gpubuf::detail {
@@ -69,6 +70,7 @@ int locate(const void* data, std::size_t count, std::size_t element_bytes, std::
   if (device != current_device || count == 0) return device;
   const PointerInfo info = pointer_info(data);
   if (info.kind == PointerKind::pageable) {
+    if (Sleeper::any()) Sleeper::refuse(data);
     // Such a device reaches all host memory.
     if (const int here = current_device_number(); traits_of(here).uses_host_page_tables)
       return here;

@@ -49,6 +49,8 @@ private:
           formatted("it has {} bytes, and the header's length alone takes {}", size, length_bytes));
     std::uint64_t length = 0;
     file().read(0, std::as_writable_bytes(std::span(&length, 1)));
+    if (std::memcmp(&length, "version ", length_bytes) == 0)
+      refuse("it is a Git LFS pointer, which `git lfs pull` replaces with the file itself");
     if (length > max_safetensors_header) {
       refuse(formatted("its first bytes give a header of {} bytes, and the limit is {}", length,
                        max_safetensors_header));

@@ -37,12 +37,27 @@ void bind_allocators(nb::module_& module) {
            "nbytes"_a, "stream"_a, "stream_owner"_a)
       .def_prop_ro("address", &Block::address);
 
-  nb::class_<TorchAllocator>(module, "TorchAllocator")
+  const auto address = [](auto* function) { return std::bit_cast<std::uintptr_t>(function); };
+  nb::class_<SegmentSource>(module, "SegmentSource")
       .def(nb::init<const DevicePool&>(), "pool"_a)
-      .def_prop_ro("functions", [](const TorchAllocator& self) {
-        return nb::make_tuple(std::bit_cast<std::uintptr_t>(self.allocate_function()),
-                              std::bit_cast<std::uintptr_t>(&TorchAllocator::free));
+      .def_prop_ro("functions",
+                   [=](const SegmentSource& self) {
+                     return nb::make_tuple(address(self.allocate_function()), address(&torch_free));
+                   })
+      .def_static("take_refusal", [] {
+        const std::string text = SegmentSource::take_refusal();
+        return nb::bytes(text.data(), text.size()).attr("decode")("utf-8", "backslashreplace");
       });
+
+  module.attr("torch_functions") = nb::make_tuple(address(&torch_allocate), address(&torch_free));
+  nb::dict hooks;  // by PyTorch's setter
+  hooks["set_record_stream_fn"] = address(&torch_record_stream);
+  hooks["set_reset_fn"] = address(&torch_empty_cache);
+  hooks["set_begin_allocate_to_pool"] = address(&torch_begin_capture);
+  hooks["set_end_allocate_to_pool_fn"] = address(&torch_end_capture);
+  module.attr("torch_hooks") = hooks;
+  module.def("install_for_torch", install_for_torch, "pool"_a, nb::call_guard<WithoutGil>());
+  module.def("installed_pool", installed_pool, "device"_a, nb::call_guard<WithoutGil>());
 }
 
 }  // namespace gpubuf::python

@@ -10,6 +10,7 @@ namespace nb = nanobind;
 void bind_errors(nb::module_& module);
 void bind_pool(nb::module_& module);
 void bind_arrays(nb::module_& module);
+void bind_copies(nb::module_& module);
 void bind_allocators(nb::module_& module);
 void bind_tensor_files(nb::module_& module);
 

@@ -39,6 +39,8 @@ void translate(const std::exception_ptr& thrown, void*) {
     set_error(raised);
   } catch (const std::system_error& error) {
     set_error(nb::handle(PyExc_OSError)(error.code().value(), message_of(error)));
+  } catch (const std::runtime_error& error) {
+    set_error(nb::handle(PyExc_RuntimeError)(message_of(error)));
   }
 }
 

@@ -16,6 +16,7 @@ NB_MODULE(_core, module) {
   bind_errors(module);
   bind_pool(module);
   bind_arrays(module);
+  bind_copies(module);
   bind_allocators(module);
   bind_tensor_files(module);
   module.def("drain", &drain, nb::call_guard<WithoutGil>(),

@@ -1,7 +1,9 @@
 // DevicePool, with its statistics, snapshots and labels.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <gpubuf/device_pool.hpp>
 #include <gpubuf/snapshot.hpp>
 
@@ -71,12 +73,22 @@ void bind_snapshot(nb::module_& module) {
 }
 
 void construct(DevicePool* self, Bytes max_bytes, std::size_t initial_bytes, Bytes max_idle_bytes,
-               std::optional<int> device, bool peer_access) {
+               int device, bool peer_access) {
   new (self) DevicePool({.max_bytes = max_bytes.value_or(unlimited),
                          .initial_bytes = initial_bytes,
                          .max_idle_bytes = max_idle_bytes.value_or(unlimited),
-                         .device = device.value_or(current_device),
+                         .device = device,
                          .peer_access = peer_access});
+}
+
+std::vector<std::uintptr_t> held_among(const DevicePool& pool,
+                                       std::vector<std::uintptr_t> addresses) {
+  const std::vector<Snapshot::Block> blocks = snapshot(pool).blocks;
+  std::erase_if(addresses, [&](std::uintptr_t address) {
+    const auto next = std::ranges::upper_bound(blocks, address, {}, &Snapshot::Block::address);
+    return next == blocks.begin() || address - next[-1].address >= next[-1].size;
+  });
+  return addresses;
 }
 
 }  // namespace
@@ -85,28 +97,21 @@ void bind_pool(nb::module_& module) {
   using Self = const DevicePool&;
   bind_stats(module);
   bind_snapshot(module);
-  nb::class_<DevicePool>(module, "DevicePool", "Device memory with one limit, which can sleep.")
-      .def("__init__", construct, nb::kw_only(), "max_bytes"_a = nb::none(), "initial_bytes"_a = 0,
-           "max_idle_bytes"_a = nb::none(), "device"_a = nb::none(), "peer_access"_a = false,
-           Unlocked())
-      .def_static(
-          "default_pool",
-          [](std::optional<int> device) {
-            return DevicePool::default_pool(device.value_or(current_device));
-          },
-          "device"_a = nb::none(), Unlocked(), "The pool that to_device uses if it is given none.")
+  nb::class_<DevicePool>(module, "DevicePool")
+      .def("__init__", construct, "max_bytes"_a.none(), "initial_bytes"_a,
+           "max_idle_bytes"_a.none(), "device"_a, "peer_access"_a, Unlocked())
+      .def(nb::init<Self>())
+      .def_static("default_pool", &DevicePool::default_pool, Unlocked())
       .def_prop_ro("device", &DevicePool::device)
       .def_prop_ro("asleep", &DevicePool::asleep)
       .def("stats", &DevicePool::stats, Unlocked())
       .def("reset_peaks", &DevicePool::reset_peaks, Unlocked())
-      .def("trim", &DevicePool::trim, "keep_bytes"_a = 0, Unlocked(),
-           "Gives idle memory back to the driver, until at most `keep_bytes` are reserved.")
+      .def("trim", &DevicePool::trim, Unlocked())
       .def(
           "sleep", [](Self self, bool keep_contents) { self.sleep({keep_contents}); },
-          nb::kw_only(), "keep_contents"_a = true, Unlocked(),
-          "Waits for the device, and gives all memory back. Every address stays.")
-      .def("wake", &DevicePool::wake, Unlocked(),
-           "Brings the memory back. After OutOfMemory the pool sleeps on, and has lost nothing.")
+          nb::kw_only(), "keep_contents"_a, Unlocked())
+      .def("wake", &DevicePool::wake, Unlocked())
+      .def("_held_among", held_among, Unlocked())
       .def(
           "snapshot", [](Self self) { return snapshot(self); }, Unlocked())
       .def(

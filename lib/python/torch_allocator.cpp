@@ -1,16 +1,29 @@
+// A freed block takes one of four ways back:
+//
+// - A segment, after a wait for the device, as with cudaFree.
+// - Most tensors, in the order of the stream that they were allocated on, their home.
+// - One with recorded streams, on a joining stream, which waits for those and for the home. No
+//   stream of PyTorch's is made to wait.
+// - One whose uses cannot be waited for, because a graph capture is involved, is parked until
+//   empty_cache or a lack of memory, and goes back after a wait for the devices.
 #include "python/torch_allocator.hpp"
 
+#include <algorithm>
 #include <array>
 #include <gpubuf/error.hpp>
+#include <gpubuf/event.hpp>
 #include <map>
 #include <mutex>
-#include <optional>
+#include <set>
 #include <stdexcept>
-#include <utility>
+#include <thread>
+#include <unordered_map>
+#include <vector>
 
 #include "base/process.hpp"
 #include "base/report.hpp"
 #include "base/text.hpp"
+#include "cuda/context.hpp"
 #include "cuda/errors.hpp"
 #include "python/streams.hpp"
 
@@ -21,59 +34,84 @@ using namespace detail;
 
 constexpr std::size_t torch_alignment = 512;
 
-struct Segment {
+/// A hook may run with any device current, so stream 0 is bound here.
+struct Device {
   DevicePool pool;
-  Stream stream;
-  std::size_t bytes;
+  Stream default_stream = stream_numbered(0, pool.device());
+  Stream joining_stream = Stream::create({.device = pool.device()});
+
+  [[nodiscard]] Stream stream(cudaStream_t raw) const {
+    return raw == nullptr ? default_stream : Stream(raw);
+  }
+};
+
+struct Block {
+  DevicePool pool;
+  void* data = nullptr;
+  std::size_t bytes = 0;
+  const Device* device = nullptr;  // null for a segment
+  std::uint64_t capture = 0;       // that it was allocated in
+  std::vector<Stream> recorded{};
+
+  void free_on(const Stream& stream) const { pool.deallocate(data, bytes, stream); }
 };
 
 struct Registry {
-  std::mutex mutex;  // guards the rest, and is never held while a pool is called or released
-  std::array<std::optional<DevicePool>, TorchAllocator::max_count> pools;
+  // Guards the rest, and keeps a capture from beginning under a free. It is not held while a pool
+  // allocates: that may wait for a deferred release, such as a DLPack deleter, which frees a
+  // tensor.
+  std::mutex mutex;
+  std::array<std::optional<DevicePool>, SegmentSource::max_count> sources;
   std::size_t next_slot = 0;  // they take turns, so that a stale function is likely to find no pool
-  std::map<void*, Segment> segments;
+  std::map<int, Device> devices;  // only added to
+  std::unordered_map<void*, Block> live;
+  std::vector<Block> parked;
+  std::set<std::thread::id> capturing_threads;
 };
 
 // PyTorch frees memory until the process ends.
 Registry& registry() { return immortal<Registry>(); }
 
-DevicePool pool_in(std::size_t slot) {
-  const std::lock_guard lock(registry().mutex);
-  const std::optional<DevicePool>& pool = registry().pools[slot];
-  if (!pool) throw std::invalid_argument("gpubuf: this MemPool has been dropped");
-  return *pool;
-}
+thread_local std::string refusal;
 
-void* allocate_from(std::size_t slot, std::size_t bytes, int device) try {
-  refuse_if_forked();
-  const DevicePool pool = pool_in(slot);
-  if (device != pool.device()) {
-    throw std::invalid_argument(
-        formatted("gpubuf: PyTorch wants {} bytes on device {} from a pool on device {}", bytes,
-                  device, pool.device()));
-  }
-  // Not PyTorch's stream, which may be in a capture: the segment outlives any graph.
-  const Stream stream = own_stream(device);
-  void* const data = pool.allocate(bytes, stream, torch_alignment);
-  if (data == nullptr) return nullptr;
+void* allocate(Block block, const Stream& stream) {
+  block.data = block.pool.allocate(block.bytes, stream, torch_alignment);
+  if (block.data == nullptr) return nullptr;
   try {
-    stream.synchronize();
+    if (block.device == nullptr) stream.synchronize();
     const std::lock_guard lock(registry().mutex);
-    registry().segments.emplace(data, Segment{pool, stream, bytes});
+    registry().live.emplace(block.data, block);
   } catch (...) {
-    pool.deallocate(data, bytes, stream);
+    block.free_on(stream);
     throw;
   }
-  return data;
-} catch (const OutOfMemory&) {
+  return block.data;
+}
+
+void* allocate_segment(std::size_t slot, std::size_t bytes, int device) try {
+  refuse_if_forked();
+  refusal.clear();
+  std::unique_lock lock(registry().mutex);
+  const std::optional<DevicePool> pool = registry().sources[slot];
+  lock.unlock();
+  if (!pool) throw std::invalid_argument("gpubuf: this MemPool has been dropped");
+  if (device != pool->device()) {
+    throw std::invalid_argument(
+        formatted("gpubuf: PyTorch wants {} bytes on device {} from a pool on device {}", bytes,
+                  device, pool->device()));
+  }
+  // Not PyTorch's stream, which may be in a capture: the segment outlives any graph.
+  return allocate({.pool = *pool, .bytes = bytes}, own_stream(device));
+} catch (const OutOfMemory& error) {
+  refusal = error.what();
   return nullptr;
 }
 
 template <std::size_t... Slots>
 constexpr auto functions_for(std::index_sequence<Slots...>) {
-  return std::array<TorchAllocator::Allocate, sizeof...(Slots)>{
+  return std::array<SegmentSource::Allocate, sizeof...(Slots)>{
       [](std::size_t bytes, int device, cudaStream_t) {
-        return allocate_from(Slots, bytes, device);
+        return allocate_segment(Slots, bytes, device);
       }...};
 }
 
@@ -81,43 +119,168 @@ std::size_t take_slot(const DevicePool& pool) {
   refuse_if_forked();
   Registry& all = registry();
   const std::lock_guard lock(all.mutex);
-  for (std::size_t tried = 0; tried < all.pools.size(); ++tried) {
-    const std::size_t slot = all.next_slot++ % all.pools.size();
-    if (all.pools[slot]) continue;
-    all.pools[slot] = pool;
+  for (std::size_t tried = 0; tried < all.sources.size(); ++tried) {
+    const std::size_t slot = all.next_slot++ % all.sources.size();
+    if (all.sources[slot]) continue;
+    all.sources[slot] = pool;
     return slot;
   }
   throw std::runtime_error(
-      formatted("gpubuf: at most {} MemPools can exist at once", all.pools.size()));
+      formatted("gpubuf: at most {} MemPools can exist at once", all.sources.size()));
+}
+
+// With the lock. PyTorch enables peer access as for cudaMalloc, which does not cover a pool.
+const Device& device_numbered(int index) {
+  std::map<int, Device>& devices = registry().devices;
+  if (const auto found = devices.find(index); found != devices.end()) return found->second;
+  int count = 0;
+  check(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
+  const DevicePool pool = count > 1 ? DevicePool({.device = index, .peer_access = true})
+                                    : DevicePool::default_pool(index);
+  return devices.emplace(index, Device{pool}).first->second;
+}
+
+// 0 if the stream is not being captured.
+std::uint64_t capture_on(cudaStream_t stream) {
+  if (stream == nullptr) return 0;
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  unsigned long long id = 0;
+  check(cudaStreamGetCaptureInfo(stream, &status, &id), "cudaStreamGetCaptureInfo");
+  return status == cudaStreamCaptureStatusNone ? 0 : id + 1;
+}
+
+// With the lock.
+bool try_free_tensor(const Block& block, cudaStream_t raw) try {
+  if (block.capture != 0) {
+    // Once its capture is over, it is used by replays and their readers, on unknown streams.
+    if (block.capture != capture_on(raw) || !block.recorded.empty()) return false;
+  } else if (!registry().capturing_threads.empty()) {
+    return false;  // the graph may read it, so the graph's temporaries must not take its place
+  }
+  const Stream home = block.device->stream(raw);
+  if (block.recorded.empty()) {
+    block.free_on(home);
+    return true;
+  }
+  const Stream& joining = block.device->joining_stream;
+  const auto join = [&](const Stream& stream) {
+    const Event event = stream.record();
+    if (!event.ready()) joining.wait(event);  // ready() throws for a stream in a capture
+  };
+  join(home);
+  std::ranges::for_each(block.recorded, join);
+  block.free_on(joining);
+  return true;
+} catch (const std::exception&) {
+  return false;
 }
 
 }  // namespace
 
-TorchAllocator::TorchAllocator(const DevicePool& pool) : slot_(take_slot(pool)) {}
+SegmentSource::SegmentSource(const DevicePool& pool) : slot_(take_slot(pool)) {}
 
-TorchAllocator::~TorchAllocator() {
+SegmentSource::~SegmentSource() {
   if (!running()) return;
   std::optional<DevicePool> released_after_the_lock;
   const std::lock_guard lock(registry().mutex);
-  released_after_the_lock.swap(registry().pools[slot_]);
+  released_after_the_lock.swap(registry().sources[slot_]);
 }
 
-TorchAllocator::Allocate TorchAllocator::allocate_function() const noexcept {
+SegmentSource::Allocate SegmentSource::allocate_function() const noexcept {
   static constexpr auto functions = functions_for(std::make_index_sequence<max_count>());
   return functions[slot_];
 }
 
-void TorchAllocator::free(void* data, std::size_t, int, cudaStream_t) noexcept {
+std::string SegmentSource::take_refusal() noexcept { return std::exchange(refusal, {}); }
+
+void install_for_torch(const DevicePool& pool) {
+  Device device{pool};
+  const std::lock_guard lock(registry().mutex);
+  registry().devices.insert_or_assign(pool.device(), std::move(device));
+}
+
+DevicePool installed_pool(int device) {
+  const int index = Context::of(device).device();
+  const std::lock_guard lock(registry().mutex);
+  return device_numbered(index).pool;
+}
+
+void* torch_allocate(std::size_t bytes, int device, cudaStream_t stream) {
+  if (bytes == 0) return nullptr;
+  refuse_if_forked();
+  const std::uint64_t capture = capture_on(stream);
+  std::unique_lock lock(registry().mutex);
+  // PyTorch does not report the end of a capture that failed.
+  if (capture == 0) registry().capturing_threads.erase(std::this_thread::get_id());
+  const Device& place = device_numbered(device);
+  lock.unlock();
+  const auto attempt = [&] {
+    return allocate({place.pool, nullptr, bytes, &place, capture}, place.stream(stream));
+  };
+  try {
+    return attempt();
+  } catch (const OutOfMemory&) {
+    if (capture != 0) throw;
+  }
+  torch_empty_cache();
+  return attempt();
+}
+
+void torch_record_stream(void* data, cudaStream_t stream) {
+  const std::lock_guard lock(registry().mutex);
+  const auto found = registry().live.find(data);
+  if (found == registry().live.end()) return;  // empty, or another library's memory
+  const auto record = [&recorded = found->second.recorded](const Stream& other) {
+    if (std::ranges::find(recorded, other) == recorded.end()) recorded.push_back(other);
+  };
+  if (stream != nullptr) return record(stream);
+  // PyTorch does not say whose default stream it means: the tensor's device's, or a peer's.
+  for (const auto& [index, device] : registry().devices) record(device.default_stream);
+}
+
+void torch_free(void* data, std::size_t, int, cudaStream_t stream) noexcept {
   if (!running()) return;
   std::unique_lock lock(registry().mutex);
-  const auto entry = registry().segments.extract(data);
-  lock.unlock();
+  const auto entry = registry().live.extract(data);
   if (!entry) return;
-  const Segment& segment = entry.mapped();
+  const Block& block = entry.mapped();
+  if (block.device != nullptr) {
+    if (!try_free_tensor(block, stream)) run_or_report([&] { registry().parked.push_back(block); });
+    return;
+  }
+  lock.unlock();
   retry_or_report([&] {
-    wait_for_device(segment.pool.device());
-    segment.pool.deallocate(data, segment.bytes, segment.stream);
+    wait_for_device(block.pool.device());
+    block.free_on(own_stream(block.pool.device()));
   });
+}
+
+void torch_empty_cache() noexcept {
+  if (!running()) return;
+  run_or_report([] {
+    Registry& all = registry();
+    std::unique_lock lock(all.mutex);
+    if (!all.capturing_threads.empty()) return;
+    const std::vector<Block> parked = std::exchange(all.parked, {});
+    const std::map<int, Device> devices = all.devices;
+    lock.unlock();
+    for (const auto& [index, device] : devices) wait_for_device(index);
+    for (const Block& block : parked) block.free_on(block.device->joining_stream);
+    for (const auto& [index, device] : devices) {
+      device.joining_stream.synchronize();
+      device.pool.trim();
+    }
+  });
+}
+
+void torch_begin_capture(int, TorchPoolId, std::function<bool(cudaStream_t)>) noexcept {
+  const std::lock_guard lock(registry().mutex);
+  run_or_report([] { registry().capturing_threads.insert(std::this_thread::get_id()); });
+}
+
+void torch_end_capture(int, TorchPoolId) noexcept {
+  const std::lock_guard lock(registry().mutex);
+  registry().capturing_threads.erase(std::this_thread::get_id());
 }
 
 }  // namespace gpubuf::python

@@ -1,35 +1,64 @@
-// A pool as the pair of C functions that PyTorch's cache gets its segments from.
+// Pools behind the C functions that PyTorch takes as an allocator. None needs the GIL.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <functional>
 #include <gpubuf/device_pool.hpp>
+#include <optional>
+#include <string>
+#include <utility>
 
 namespace gpubuf::python {
 
-/// The functions act like cudaMalloc and cudaFree, which PyTorch counts on: new memory is ready on
-/// every stream, and a free waits for the device. Neither needs the GIL.
-class TorchAllocator {
+/// Serves a MemPool, in which PyTorch's cache cuts tensors from the blocks, its segments. As after
+/// cudaMalloc, a new one is ready on every stream.
+class SegmentSource {
 public:
   /// Null if there is no room, for PyTorch to raise its own error. Anything else is thrown.
   using Allocate = void* (*)(std::size_t bytes, int device, cudaStream_t stream);
 
-  /// PyTorch passes no context, so each living allocator takes one of this many functions.
+  /// PyTorch passes no context, so each living source takes one of this many functions.
   static constexpr std::size_t max_count = 256;
 
-  explicit TorchAllocator(const DevicePool& pool);
-  TorchAllocator(const TorchAllocator&) = delete;
-  TorchAllocator& operator=(const TorchAllocator&) = delete;
-  ~TorchAllocator();
+  explicit SegmentSource(const DevicePool& pool);
+  SegmentSource(const SegmentSource&) = delete;
+  SegmentSource& operator=(const SegmentSource&) = delete;
+  ~SegmentSource();
 
   [[nodiscard]] Allocate allocate_function() const noexcept;
 
-  /// For the memory of any allocator, even one that is gone.
-  static void free(void* data, std::size_t bytes, int device, cudaStream_t stream) noexcept;
+  /// Why this thread's last segment was null, once. Empty if it was not.
+  [[nodiscard]] static std::string take_refusal() noexcept;
 
 private:
   std::size_t slot_;
 };
+
+/// Makes `pool` serve its device in torch_allocate, which must not have been called.
+void install_for_torch(const DevicePool& pool);
+/// The pool in which torch_allocate puts a device's tensors.
+[[nodiscard]] DevicePool installed_pool(int device);
+
+// The hooks of PyTorch's whole allocator, where each block is a tensor.
+
+using TorchPoolId = std::pair<unsigned long long, unsigned long long>;  // c10::MempoolId_t
+
+/// These two throw, which Python sees as an exception: PyTorch does not look for a null result, and
+/// a stream that went unrecorded would read wrong data. The others may run in a destructor.
+void* torch_allocate(std::size_t bytes, int device, cudaStream_t stream);
+void torch_record_stream(void* data, cudaStream_t stream);
+
+/// For a tensor, and for the segment of any source, even one that is gone.
+void torch_free(void* data, std::size_t bytes, int device, cudaStream_t stream) noexcept;
+
+/// Waits for the devices in use. Does nothing during a capture.
+void torch_empty_cache() noexcept;
+
+/// Called just before a graph capture begins, and just after it has ended.
+void torch_begin_capture(int device, TorchPoolId pool,
+                         std::function<bool(cudaStream_t)> is_captured) noexcept;
+void torch_end_capture(int device, TorchPoolId pool) noexcept;
 
 }  // namespace gpubuf::python

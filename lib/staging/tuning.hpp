@@ -56,6 +56,8 @@ inline constexpr FileShape direct_write{64 * mib, 16, 4 * mib, 16};
 // MiB was a fifth slower than this one, which stays in the cache.
 inline constexpr FileShape cached_write{2 * mib, 4, 4 * mib, 0};
 inline constexpr std::size_t smallest_file_piece = 128 * kib;
+// Reading this much that nobody wants costs about as much as another system call.
+inline constexpr std::size_t widest_read_gap = 4 * kib;
 
 // Queued copies, on an H200. A ring of four runs of 8 MiB carried 1 GiB at 50 GB/s.
 inline constexpr std::size_t queued_ring = 32 * mib;

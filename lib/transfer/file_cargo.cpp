@@ -9,13 +9,12 @@
 #include "base/system.hpp"
 #include "cuda/errors.hpp"
 #include "staging/ring_shape.hpp"
+#include "staging/tuning.hpp"
 #include "transfer/open_file.hpp"
 
 namespace gpubuf::detail {
 namespace {
 
-// Reading this much that nobody wants costs about as much as another system call.
-constexpr std::size_t widest_gap = 4 * kib;
 // A shorter read gains more from the kernel's read-ahead than it loses to the page cache.
 constexpr std::size_t shortest_direct_read = 4 * mib;
 // A shorter write is a piece or two, and gains nothing from having its blocks beforehand.
@@ -31,7 +30,7 @@ constexpr std::size_t fewest_by_kernel = 16;
 bool follows(const FileCopy& next, const FileCopy& last) noexcept {
   return next.file() == last.file() && next.range.io_mode() == last.range.io_mode() &&
          next.offset() >= last.end() &&
-         next.offset() - last.end() <= (next.reads_file ? widest_gap : 0);
+         next.offset() - last.end() <= (next.reads_file ? tuning::widest_read_gap : 0);
 }
 
 bool is_long_and_uncached(const FileCopy& first, std::size_t bytes) noexcept {

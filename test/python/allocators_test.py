@@ -23,13 +23,16 @@ def functions_of(allocator):
 
 def test_each_allocator_serves_its_own_pool_up_to_the_limit(device):
     pools = [gpubuf.DevicePool(max_bytes=8 * MIB) for _ in range(2)]
-    allocators = [_core.TorchAllocator(pool) for pool in pools]
+    allocators = [_core.SegmentSource(pool) for pool in pools]
     (first, free), (second, _) = map(functions_of, allocators)
     odd = gpubuf.to_device(b"x", pool=pools[0])
     a, b = first(2 * MIB, 0, None), second(6 * MIB, 0, None)
     assert a % 512 == 0
     assert [pool.stats().live_bytes for pool in pools] == [2 * MIB + 1, 6 * MIB]
+    assert _core.SegmentSource.take_refusal() == ""
     assert second(4 * MIB, 0, None) is None
+    assert "out of memory" in _core.SegmentSource.take_refusal()
+    assert _core.SegmentSource.take_refusal() == ""
     del allocators, odd
     free(a, 2 * MIB, 0, None)
     free(b, 6 * MIB, 0, None)
@@ -50,7 +53,7 @@ extern "C" void why(void* (*allocate)(size_t, int, void*), int device, char* tex
 def test_a_request_that_cannot_be_served_throws_into_its_caller(pool, tmp_path):
     command = ["c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", tmp_path / "catcher.so"]
     subprocess.run(command, input=CATCHER, check=True)
-    allocator = _core.TorchAllocator(pool)
+    allocator = _core.SegmentSource(pool)
     allocate = c_void_p(allocator.functions[0])
 
     def why(device):
@@ -71,16 +74,16 @@ def test_allocators_are_limited_only_while_they_live(pool):
     living = []
     with pytest.raises(RuntimeError, match="at most 256"):
         for _ in range(257):
-            living.append(_core.TorchAllocator(pool))
+            living.append(_core.SegmentSource(pool))
     living.pop()
-    living.append(_core.TorchAllocator(pool))
+    living.append(_core.SegmentSource(pool))
     assert len({allocator.functions for allocator in living}) == len(living)
     living.clear()
 
 
 def test_a_segment_is_freed_only_after_the_work_on_any_stream(cuda):
     pool = gpubuf.DevicePool(max_bytes=4 * MIB)
-    allocate, free = functions_of(allocator := _core.TorchAllocator(pool))
+    allocate, free = functions_of(allocator := _core.SegmentSource(pool))
     segment = allocate(4 * MIB, 0, None)
     cuda.fill(segment, 1, 4 * MIB, cuda.stream())
     free(segment, 4 * MIB, 0, None)
@@ -92,7 +95,7 @@ def test_a_segment_is_freed_only_after_the_work_on_any_stream(cuda):
 def test_a_new_segment_is_ready_on_any_stream(cuda):
     code = """
         import allocators_test, gpubuf, support
-        allocator, cuda = gpubuf._core.TorchAllocator(gpubuf.DevicePool()), support.Cuda()
+        allocator, cuda = gpubuf._core.SegmentSource(gpubuf.DevicePool()), support.Cuda()
         segment, stream = allocators_test.functions_of(allocator)[0](1000, 0, None), cuda.stream()
         cuda.fill(segment, 2, 1000, stream)
         cuda.call("cudaStreamSynchronize", support.c_void_p(stream))
@@ -103,7 +106,7 @@ def test_a_new_segment_is_ready_on_any_stream(cuda):
 
 
 def test_a_segment_from_a_capture_sleeps_wakes_and_serves_the_graph(cuda, pool):
-    allocate, free = functions_of(allocator := _core.TorchAllocator(pool))
+    allocate, free = functions_of(allocator := _core.SegmentSource(pool))
     weights = gpubuf.to_device(np.full(MIB, 6, np.uint8), pool=pool)
     stream, graph, ready = cuda.stream(), c_void_p(), c_void_p()
     cuda.call("cudaStreamBeginCapture", c_void_p(stream), 0)

@@ -1,3 +1,5 @@
+import importlib
+
 import pytest
 import support
 
@@ -49,3 +51,15 @@ def torch_on_gpu(gpu, torch):
 @pytest.fixture(scope="session")
 def cupy(gpu):
     return pytest.importorskip("cupy", reason="needs CuPy")
+
+
+@pytest.fixture
+def theirs(torch):
+    return importlib.import_module("safetensors.torch")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def where(request, torch):
+    if request.param == "cuda":
+        request.getfixturevalue("torch_on_gpu")
+    return request.param

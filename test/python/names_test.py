@@ -45,6 +45,8 @@ def test_the_calls_keep_their_keywords(device):
 
 def test_the_module_for_pytorch_keeps_its_names(torch):
     assert not missing(gpubuf.torch, "load_file mem_pool save_file")
+    assert not missing(gpubuf.torch, "install installed_pool move_to_pool to_device to_host")
+    assert not missing(gpubuf.torch, "load_model safe_open save_model")
 
 
 def test_the_module_for_cupy_keeps_its_names(cupy):

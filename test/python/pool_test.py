@@ -51,6 +51,13 @@ def test_a_bad_option_is_a_type_error(options):
         gpubuf.DevicePool(**options)
 
 
+def test_a_number_of_bytes_may_be_a_float():
+    pool = gpubuf.DevicePool(max_bytes=8e9, initial_bytes=0.3 * MIB, device="cuda")
+    assert 8e9 - 2 * MIB < pool.stats().max_bytes <= 8e9
+    pool.trim(0.0)
+    assert pool.stats().reserved_bytes == 0
+
+
 def test_sleep_frees_the_device_and_keeps_addresses_and_contents(pool):
     source = np.arange(MIB)
     x = gpubuf.to_device(source, pool=pool)
@@ -85,6 +92,21 @@ def test_a_wake_that_finds_the_device_full_loses_nothing(cuda):
         print(set(gpubuf.to_host(x).tobytes()))
     """
     assert run_python(code, GPUBUF_SIM="memory_limit=64M") == "True\n{120}"
+
+
+def test_a_wake_that_finds_the_device_full_empties_pytorchs_cache(cuda):
+    code = """
+        import gpubuf, sys, types
+        pool = gpubuf.DevicePool()
+        x = gpubuf.to_device(b"x" * (40 << 20), pool=pool)
+        pool.sleep()
+        cache = [gpubuf.to_device(bytes(40 << 20))]
+        cuda = types.SimpleNamespace(is_initialized=lambda: True, empty_cache=cache.clear)
+        sys.modules["torch"] = types.SimpleNamespace(cuda=cuda)
+        pool.wake()
+        print(pool.asleep, cache)
+    """
+    assert run_python(code, GPUBUF_SIM="memory_limit=64M") == "False []"
 
 
 def test_a_snapshot_names_the_holders(pool):

@@ -8,6 +8,7 @@ import textwrap
 from ctypes import POINTER, byref, c_int32, c_int64, c_size_t, c_uint8, c_uint64, c_void_p
 
 import numpy as np
+import pytest
 
 from gpubuf import _core
 
@@ -26,8 +27,17 @@ def run_python(code, **environment):
         text=True,
         timeout=120,
     )
-    assert (child.returncode, child.stderr) == (0, "")
+    assert (child.returncode, child.stderr) == (0, ""), child.stdout + child.stderr
     return child.stdout.strip()
+
+
+def bytes_read():
+    """By this process so far."""
+    lines = open("/proc/self/io") if os.path.exists("/proc/self/io") else []
+    counts = dict(line.split(":") for line in lines)
+    if not int(counts.get("rchar", 0)):
+        pytest.skip("needs a kernel that counts what a process reads")
+    return int(counts["rchar"])
 
 
 class Cuda:
@@ -44,6 +54,12 @@ class Cuda:
 
     def synchronize(self):
         self.call("cudaDeviceSynchronize")
+
+    def pinned(self, size):
+        address = c_void_p()
+        self.call("cudaMallocHost", byref(address), c_size_t(size))
+        ctypes.memset(address, 0, size)
+        return np.frombuffer((c_uint8 * size).from_address(address.value), np.uint8)
 
     def fill(self, address, value, size, stream):
         self.call("cudaMemsetAsync", c_void_p(address), value, c_size_t(size), c_void_p(stream))

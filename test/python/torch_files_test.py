@@ -1,22 +1,11 @@
-"""gpubuf.torch's load_file and save_file, beside those of safetensors."""
+"""gpubuf.torch's load_file, save_file and safe_open, beside those of safetensors."""
 
-import importlib
+import json
 
 import pytest
+from support import MIB, bytes_read
 
 import gpubuf
-
-
-@pytest.fixture
-def theirs(torch):
-    return importlib.import_module("safetensors.torch")
-
-
-@pytest.fixture(params=["cpu", "cuda"])
-def where(request, torch):
-    if request.param == "cuda":
-        request.getfixturevalue("torch_on_gpu")
-    return request.param
 
 
 @pytest.fixture
@@ -97,3 +86,85 @@ def test_save_file_follows_the_current_stream(torch_on_gpu, tmp_path):
         x += 1
         gpubuf.torch.save_file({"x": x, "host": torch.ones(3)}, tmp_path / "file")
     assert all(each.eq(1).all() for each in gpubuf.torch.load_file(tmp_path / "file", 0).values())
+
+
+@pytest.fixture
+def sharded(torch, theirs, tmp_path):
+    weights = {name: torch.randn(30, 20) for name in "abc"}
+    theirs.save_file({"a": weights["a"]}, tmp_path / "1.safetensors", {"format": "pt"})
+    theirs.save_file({name: weights[name] for name in "bc"}, tmp_path / "2.safetensors")
+    shards = {"a": "1.safetensors", "b": "2.safetensors", "c": "2.safetensors"}
+    (tmp_path / "x.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    return weights
+
+
+@pytest.mark.parametrize("name", ["", "x.safetensors.index.json"])
+@pytest.mark.parametrize("io_mode", ["automatic", "cached", "direct"])
+def test_an_index_or_its_folder_loads_as_one_file(torch, sharded, where, tmp_path, name, io_mode):
+    reports = []
+    loaded = gpubuf.torch.load_file(
+        tmp_path / name, where, io_mode=io_mode, progress=lambda *r: reports.append(r)
+    )
+    assert_same(torch, loaded, {name: x.to(where) for name, x in sharded.items()})
+    assert reports == sorted(reports) and reports[-1] == (7200, 7200)
+
+
+def test_what_is_no_checkpoint_is_named(torch, tmp_path):
+    with pytest.raises(FileNotFoundError, match="has no safetensors file"):
+        gpubuf.torch.load_file(tmp_path)
+    pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n"
+    (tmp_path / "a.safetensors").write_text(pointer)
+    with pytest.raises(RuntimeError, match="a.safetensors.* Git LFS pointer"):
+        gpubuf.torch.load_file(tmp_path)
+    (tmp_path / "b.safetensors").write_text(pointer)
+    with pytest.raises(RuntimeError, match="2 files that end in .safetensors"):
+        gpubuf.torch.load_file(tmp_path)
+    with pytest.raises(ValueError, match="not 'fast'"):
+        gpubuf.torch.load_file(tmp_path, io_mode="fast")
+
+
+def test_safe_open_answers_as_safetensors_does(torch, theirs, tensors, where, tmp_path):
+    theirs.save_file(tensors, tmp_path / "file", {"step": "3"})
+    with (
+        gpubuf.torch.safe_open(tmp_path / "file", framework="pt", device=where) as ours,
+        theirs.safe_open(tmp_path / "file", framework="pt") as file,
+    ):
+        assert (ours.keys(), ours.metadata()) == (file.keys(), file.metadata())
+        full = [name for name in file.offset_keys() if name != "empty"]
+        assert [name for name in ours.offset_keys() if name != "empty"] == full
+        assert_same(torch, {name: ours.get_tensor(name) for name in tensors}, tensors)
+        assert_same(torch, {name: ours.get_slice(name)[...] for name in tensors}, tensors)
+        for name in tensors:
+            a, b = ours.get_slice(name), file.get_slice(name)
+            assert (a.get_shape(), a.get_dtype()) == (b.get_shape(), b.get_dtype())
+        with pytest.raises(KeyError, match="no tensor 'absent'"):
+            ours.get_slice("absent")
+    with pytest.raises(ValueError, match="closed"):
+        ours.get_tensor("big")
+
+
+def test_a_slice_is_indexed_as_a_tensor_is(torch, where, tmp_path):
+    class Indices:
+        def __getitem__(self, index):
+            return index
+
+    x, at = torch.randn(12, 50, 2000, device=where), Indices()
+    gpubuf.torch.save_file({"x": x}, tmp_path / "file")
+    part = gpubuf.torch.safe_open(tmp_path / "file", "pt", where).get_slice("x")
+    for index in at[3], at[-1, 2, 5], at[2:5], at[:, 10:20], at[..., -250:], at[::5, None, :, ::8]:
+        assert_same(torch, {"x": part[index]}, {"x": x[index]})
+    for index in at[4:4], at[:, 60:], at[:99, -1], at[[3, 1], 4], at[()]:
+        assert_same(torch, {"x": part[index]}, {"x": x[index]})
+    for index in at[12], at[0, 0, 0, 0]:
+        with pytest.raises(IndexError):
+            part[index]
+
+
+def test_a_slice_reads_only_its_own_bytes(torch, where, tmp_path):
+    gpubuf.torch.save_file({"x": torch.ones(512, 8192)}, tmp_path / "file")
+    part = gpubuf.torch.safe_open(tmp_path / "file", "pt", where).get_slice("x")
+    part[:]
+    for index in slice(64), (..., slice(1024, 2048)):
+        before = bytes_read()
+        assert part[index].nbytes == 2 * MIB
+        assert 2 * MIB <= bytes_read() - before < 2.1 * MIB

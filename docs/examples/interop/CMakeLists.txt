@@ -34,8 +34,6 @@ gpubuf_add_interop_example(sanitizer.cu)
 gpubuf_add_interop_example(share.cpp)
 gpubuf_add_interop_example(thrust_sort.cu)
 
-gpubuf_add_python_example(torch_allocator)
-add_subdirectory("${gpubuf_SOURCE_DIR}/test/interop/torch" torch-tests)
 if(GPUBUF_DLPACK_INCLUDE_DIR)
   gpubuf_add_python_example(dlpack_module gpubuf_interop_dependencies)
 endif()

@@ -35,7 +35,7 @@ def main() -> None:
 
     stream, graphs, outputs = torch.cuda.Stream(), [], []
     torch.cuda.synchronize()
-    with torch.cuda.stream(stream):  # outside the pool, where cuBLAS then has its workspace
+    with torch.cuda.stream(stream):
         expected = [plain(images).cpu() for images in batches]
     for images in batches:
         graphs.append(torch.cuda.CUDAGraph())

@@ -12,7 +12,6 @@ from . import _core
 from ._core import (
     CudaError,
     DeviceArray,
-    DevicePool,
     OutOfMemory,
     PoolStats,
     Snapshot,
@@ -21,6 +20,7 @@ from ._core import (
     to_device,
     to_host,
 )
+from ._pool import DevicePool
 
 __all__ = [
     "CudaError",

@@ -2,13 +2,21 @@
 
 import contextlib
 import itertools
+import numbers
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from types import EllipsisType
+from typing import Any, Literal
 
 import torch
 from tqdm.auto import tqdm
 
 from . import _core
+from ._torch_copies import Device, as_device, is_plain, place_of
+
+Path = str | os.PathLike[str]
+IoMode = Literal["automatic", "cached", "direct"]
+Progress = bool | Callable[[int, int], object]  # a bar, or a function of bytes done and in all
 
 # PyTorch's name for each of the format's types.
 _TORCH_NAMES = {
@@ -34,42 +42,166 @@ _TORCH_NAMES = {
     "U64": "uint64",
 }
 _FILE_NAMES = {f"torch.{theirs}": ours for ours, theirs in _TORCH_NAMES.items()}
-_HOST = -1
+_EVENLY_SPACED = (slice, EllipsisType, type(None), numbers.Integral)
+
+
+class safe_open:
+    """Like safetensors.safe_open, for a file, an index or a folder. Threads may share it."""
+
+    def __init__(
+        self,
+        filename: Path,
+        framework: str = "pt",
+        device: Device | None = "cpu",
+        *,
+        backend: str = "mmap",
+        io_mode: IoMode = "automatic",
+        progress: Progress = False,
+    ) -> None:
+        if framework not in ("pt", "torch", "pytorch"):
+            raise ValueError(f"gpubuf: the framework is 'pt', not {framework!r}")
+        if backend not in ("mmap", "pread"):
+            raise ValueError(f"gpubuf: the backend is 'mmap' or 'pread', not {backend!r}")
+        self._path, self._progress = filename, progress
+        self._device = as_device("cpu" if device is None else device)
+        checkpoint = _core.Checkpoint(filename, io_mode)
+        self._checkpoint: _core.Checkpoint | None = checkpoint
+        self._stored = checkpoint.tensors()
+
+    def __enter__(self) -> "safe_open":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._checkpoint = None
+
+    def keys(self) -> list[str]:
+        return sorted(self.offset_keys())
+
+    def offset_keys(self) -> list[str]:
+        """In the order of their bytes, shard by shard."""
+        self._open()
+        return list(self._stored)
+
+    def metadata(self) -> dict[str, str] | None:
+        return self._open().metadata() or None
+
+    def get_tensor(self, name: str) -> torch.Tensor:
+        return self._load([name])[name]
+
+    def get_tensors(self) -> dict[str, torch.Tensor]:
+        return self._load(self.offset_keys())
+
+    def get_slice(self, name: str) -> "Slice":
+        return Slice(self, name)
+
+    def _open(self) -> _core.Checkpoint:
+        if self._checkpoint is None:
+            raise ValueError(f"gpubuf: {os.fspath(self._path)!r} has been closed")
+        return self._checkpoint
+
+    def _empty(self, name: str, device: Device) -> torch.Tensor:
+        if name not in self._stored:
+            raise KeyError(f"gpubuf: {os.fspath(self._path)!r} has no tensor {name!r}")
+        dtype, shape = self._stored[name]
+        torch_dtype = getattr(torch, _TORCH_NAMES.get(dtype, dtype), None)
+        if torch_dtype is None:
+            raise ValueError(f"gpubuf: tensor {name!r} is {dtype}, which this PyTorch lacks")
+        if dtype == "F4":  # PyTorch counts pairs
+            if shape[-1] % 2 != 0:
+                raise ValueError(f"gpubuf: F4 tensor {name!r} of shape {shape} ends in half a byte")
+            shape = [*shape[:-1], shape[-1] // 2]
+        return torch.empty(shape, dtype=torch_dtype, device=device)
+
+    def _load(self, names: list[str]) -> dict[str, torch.Tensor]:
+        tensors = {name: self._empty(name, self._device) for name in names}
+        self._fill(tensors)
+        return tensors
+
+    def _fill(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        """Each has the stored shape. One that cannot take the stored bytes gets them by a copy."""
+        checkpoint, done = self._open(), 0
+        direct: dict[torch.device, dict[str, torch.Tensor]] = {}
+        copied = {}
+        for name, tensor in tensors.items():
+            if _takes_bytes(tensor) and _FILE_NAMES.get(str(tensor.dtype)) == self._stored[name][0]:
+                direct.setdefault(tensor.device, {})[name] = tensor
+            elif not tensor.is_meta:
+                copied[name] = tensor
+        total = sum(tensor.nbytes for group in direct.values() for tensor in group.values())
+        total += sum(self._empty(name, "meta").nbytes for name in copied)
+
+        with _reporting(self._path, self._progress) as report:
+
+            def read(device: torch.device, group: Mapping[str, torch.Tensor]) -> None:
+                nonlocal done
+                reads = [(name, (x.data_ptr(), x.nbytes), 0, ()) for name, x in group.items()]
+                advance = report and (lambda more, _: report(done + more, total))
+                checkpoint.read(reads, place_of(device), advance)
+                done += sum(x.nbytes for x in group.values())
+
+            for device, group in direct.items():
+                read(device, group)
+            for name, tensor in copied.items():
+                stored = self._empty(name, _first_stop(tensor.device))
+                read(stored.device, {name: stored})
+                tensor.detach().copy_(stored)
+                del stored
+        for device in {tensor.device for tensor in copied.values() if tensor.is_cuda}:
+            torch.cuda.current_stream(device).synchronize()
+
+
+class Slice:
+    """A stored tensor, of which indexing reads only the part that it chooses."""
+
+    def __init__(self, file: safe_open, name: str) -> None:
+        self._file, self._name, self._checkpoint = file, name, file._open()
+        self._whole = file._empty(name, "meta")
+
+    def get_shape(self) -> list[int]:
+        return list(self._file._stored[self._name][1])
+
+    def get_dtype(self) -> str:
+        return self._file._stored[self._name][0]
+
+    def __getitem__(self, index: Any) -> torch.Tensor:  # noqa: ANN401
+        for part in index if isinstance(index, tuple) else (index,):
+            if not isinstance(part, _EVENLY_SPACED) or isinstance(part, bool):
+                return self[...][index]
+        view, device = self._whole[index], self._file._device
+        result = torch.empty(view.shape, dtype=view.dtype, device=_first_stop(device))
+        size = view.itemsize
+        axes = [(n, step * size) for n, step in zip(view.shape, view.stride(), strict=True)]
+        memory = result.data_ptr(), result.nbytes
+        read = self._name, memory, int(view.storage_offset()) * size, axes
+        with _reporting(self._file._path, self._file._progress) as report:
+            self._checkpoint.read([read], place_of(result.device), report)
+        return result if result.device.type == device.type else result.to(device)
 
 
 def load_file(
-    filename: str | os.PathLike[str],
-    device: str | int | torch.device = "cpu",
+    filename: Path,
+    device: Device = "cpu",
     *,
     backend: str = "mmap",
-    progress: bool = False,
+    io_mode: IoMode = "automatic",
+    progress: Progress = False,
 ) -> dict[str, torch.Tensor]:
-    """Like safetensors.torch.load_file, whose `backend` makes no difference here.
+    """Like safetensors.torch.load_file, for a file, an index or a folder.
 
     The tensors come from PyTorch's allocator, and are complete on return.
     """
-    if backend not in ("mmap", "pread"):
-        raise ValueError(f"gpubuf: the backend is 'mmap' or 'pread', not {backend!r}")
-    target = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
-    first_stop = target if target.type == "cuda" else torch.device("cpu")
-    file = _core.TensorFile(filename)
-    tensors = {
-        name: _empty(name, dtype, shape, first_stop)
-        for name, (dtype, shape) in file.tensors().items()
-    }
-    with _progress_bar(filename, progress) as report:
-        file.read(_memory_of(tensors), report)
-    if first_stop.type == target.type:
-        return tensors
-    return {name: tensor.to(target) for name, tensor in tensors.items()}
+    with safe_open(
+        filename, "pt", device, backend=backend, io_mode=io_mode, progress=progress
+    ) as file:
+        return file.get_tensors()
 
 
 def save_file(
     tensors: Mapping[str, torch.Tensor],
-    filename: str | os.PathLike[str],
+    filename: Path,
     metadata: Mapping[str, str] | None = None,
     *,
-    progress: bool = False,
+    progress: Progress = False,
 ) -> None:
     """Like safetensors.torch.save_file. If it fails, what was at `filename` is as it was."""
     if not isinstance(tensors, Mapping):
@@ -79,21 +211,21 @@ def save_file(
             raise TypeError(f"gpubuf: metadata maps str to str, not {key!r} to {text!r}")
     plain = {name: _plain(name, tensor) for name, tensor in tensors.items()}
     _refuse_overlaps(tensors)
-    memory = _memory_of(plain)
-    entries = {name: (_describe(name, tensor), memory[name]) for name, tensor in plain.items()}
-    with _progress_bar(filename, progress) as report:
+    entries = {
+        name: (_describe(name, x), (x.data_ptr(), x.nbytes), place_of(x.device))
+        for name, x in plain.items()
+    }
+    with _reporting(filename, progress) as report:
         _core.write_tensor_file(filename, entries, dict(metadata or {}), report)
 
 
-def _empty(name: str, dtype: str, shape: Sequence[int], device: torch.device) -> torch.Tensor:
-    torch_dtype = getattr(torch, _TORCH_NAMES.get(dtype, dtype), None)
-    if torch_dtype is None:
-        raise ValueError(f"gpubuf: tensor {name!r} is {dtype}, which this PyTorch has no type for")
-    if dtype == "F4":  # PyTorch counts pairs
-        if shape[-1] % 2 != 0:
-            raise ValueError(f"gpubuf: F4 tensor {name!r} of shape {shape} has an odd last extent")
-        shape = [*shape[:-1], shape[-1] // 2]
-    return torch.empty(shape, dtype=torch_dtype, device=device)
+def _first_stop(device: torch.device) -> torch.device:
+    return device if device.type == "cuda" else torch.device("cpu")
+
+
+def _takes_bytes(tensor: torch.Tensor) -> bool:
+    in_reach = (tensor.is_cuda or tensor.is_cpu) and is_plain(tensor)
+    return in_reach and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 
 
 def _describe(name: str, tensor: torch.Tensor) -> tuple[str, list[int]]:
@@ -115,6 +247,8 @@ def _plain(name: object, tensor: object) -> torch.Tensor:
         raise ValueError(f"gpubuf: tensor {name!r} is sparse: call to_dense() first")
     if not tensor.is_contiguous():
         raise ValueError(f"gpubuf: tensor {name!r} is not contiguous: call contiguous() first")
+    if is_plain(tensor):
+        _core.refuse_sleeping(tensor.data_ptr())
     plain = (tensor if tensor.is_cuda else tensor.cpu()).resolve_conj().resolve_neg()
     if plain.data_ptr() == 0 and plain.numel() != 0:
         raise ValueError(f"gpubuf: tensor {name!r} has no memory of its own")
@@ -135,27 +269,12 @@ def _refuse_overlaps(tensors: Mapping[str, torch.Tensor]) -> None:
             )
 
 
-def _memory_of(tensors: Mapping[str, torch.Tensor]) -> dict[str, tuple[int, int, int, int]]:
-    places = {
-        device: (device.index, torch.cuda.current_stream(device).cuda_stream)
-        if device.type == "cuda"
-        else (_HOST, 0)
-        for device in {tensor.device for tensor in tensors.values()}
-    }
-    return {
-        name: (tensor.data_ptr(), tensor.nbytes, *places[tensor.device])
-        for name, tensor in tensors.items()
-    }
-
-
 @contextlib.contextmanager
-def _progress_bar(
-    filename: str | os.PathLike[str], wanted: bool
-) -> Iterator[Callable[[int, int], None] | None]:
-    if not wanted:
-        yield None
+def _reporting(filename: Path, progress: Progress) -> Iterator[Callable[[int, int], object] | None]:
+    if callable(progress) or not progress:
+        yield progress or None
         return
-    with tqdm(desc=os.path.basename(filename), unit="B", unit_scale=True) as bar:
+    with tqdm(desc=os.path.basename(os.path.abspath(filename)), unit="B", unit_scale=True) as bar:
 
         def report(done: int, total: int) -> None:
             bar.total = total

@@ -1,6 +1,20 @@
-"""gpubuf for PyTorch: safetensors files, and PyTorch's cache on a gpubuf pool."""
+"""gpubuf for PyTorch: copies, safetensors files, and tensors in a gpubuf pool."""
 
-from ._torch_files import load_file, save_file
-from ._torch_pool import mem_pool
+from ._torch_copies import to_device, to_host
+from ._torch_files import load_file, safe_open, save_file
+from ._torch_models import load_model, save_model
+from ._torch_pool import install, installed_pool, mem_pool, move_to_pool
 
-__all__ = ["load_file", "mem_pool", "save_file"]
+__all__ = [
+    "install",
+    "installed_pool",
+    "load_file",
+    "load_model",
+    "mem_pool",
+    "move_to_pool",
+    "safe_open",
+    "save_file",
+    "save_model",
+    "to_device",
+    "to_host",
+]

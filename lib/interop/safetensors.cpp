@@ -1,9 +1,9 @@
-// From tensors on the device to a file.
 #include <gpubuf/copy_batch.hpp>
 #include <gpubuf/safetensors.hpp>
 #include <stdexcept>
 
 #include "base/text.hpp"
+#include "interop/checkpoint.hpp"
 #include "interop/replacement.hpp"
 #include "interop/safetensors_header.hpp"
 #include "interop/safetensors_index.hpp"
@@ -12,6 +12,32 @@
 namespace gpubuf {
 
 using namespace detail;
+
+TensorInfos list_safetensors(const std::filesystem::path& path) {
+  const Checkpoint checkpoint(path, {});
+  TensorInfos infos;
+  infos.metadata = checkpoint.tensors().metadata;
+  for (const auto& [name, entry] : checkpoint.tensors()) infos.emplace(name, entry.stored.info);
+  return infos;
+}
+
+Tensors load_safetensors(const std::filesystem::path& path, const Stream& stream,
+                         const LoadOptions& options) {
+  const Checkpoint checkpoint(path, options);
+  StreamScope(stream).stream().require_live("load_safetensors");
+  Tensors tensors;
+  tensors.metadata = checkpoint.tensors().metadata;
+  std::vector<TensorRead> reads;
+  for (const auto& [name, entry] : checkpoint.tensors()) {
+    const TensorInfo& info = entry.stored.info;
+    Tensor& tensor =
+        tensors[name] = {info.dtype, info.shape,
+                         DeviceBuffer<std::byte>(info.size_bytes, stream, options.pool).share()};
+    reads.push_back({name, operand(tensor.data)});
+  }
+  checkpoint.read(reads, stream, options.progress);
+  return tensors;
+}
 
 void save_safetensors(const std::filesystem::path& path, const TensorViews& tensors,
                       const Stream& stream) {

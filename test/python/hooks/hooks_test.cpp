@@ -1,4 +1,4 @@
-// The example allocator on the simulator, called as PyTorch calls it.
+// The allocator of gpubuf.torch.install on the simulator, called as PyTorch calls it.
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <chrono>
@@ -10,25 +10,29 @@
 #include <utility>
 #include <vector>
 
+#include "python/torch_allocator.hpp"
 #include "support/hold.hpp"
 #include "support/runtime.hpp"
-#include "torch_allocator.hpp"
 
 namespace gpubuf::test {
 namespace {
 
+using namespace python;
+
 constexpr std::size_t bytes = 2 * mib;
+
+std::size_t reserved(int device) { return installed_pool(device).stats().reserved_bytes; }
 
 class Tensor {
 public:
   explicit Tensor(cudaStream_t home, int device = 0)
-      : data_(gpubuf_torch_allocate(bytes, device, home)), device_(device), home_(home) {}
+      : data_(torch_allocate(bytes, device, home)), device_(device), home_(home) {}
   Tensor(const Tensor&) = delete;
   Tensor& operator=(const Tensor&) = delete;
   ~Tensor() { drop(); }
 
-  void drop() { gpubuf_torch_free(std::exchange(data_, nullptr), bytes, device_, home_); }
-  void record(cudaStream_t stream) const { gpubuf_torch_record_stream(data_, stream); }
+  void drop() { torch_free(std::exchange(data_, nullptr), bytes, device_, home_); }
+  void record(cudaStream_t stream) const { torch_record_stream(data_, stream); }
   void fill(int value, cudaStream_t stream) const {
     check_cuda(cudaMemsetAsync(data_, value, bytes, stream));
   }
@@ -54,9 +58,9 @@ void overwrite_free_memory(cudaStream_t stream, int device = 0) {
 
 template <std::invocable Body>
 std::unique_ptr<Graph> capture(cudaStream_t stream, Body body) {
-  gpubuf_torch_begin_capture(0, {}, {});
+  torch_begin_capture(0, {}, {});
   auto graph = std::make_unique<Graph>(stream, body);
-  gpubuf_torch_end_capture(0, {});
+  torch_end_capture(0, {});
   return graph;
 }
 
@@ -65,8 +69,8 @@ struct Torch {
   Torch() { sim::set_device_count(2); }
   ~Torch() {
     CHECK(eventually([] {
-      gpubuf_torch_empty_cache();
-      return gpubuf_torch_reserved(0) + gpubuf_torch_reserved(1) == 0;
+      torch_empty_cache();
+      return reserved(0) + reserved(1) == 0;
     }));
   }
 
@@ -119,14 +123,14 @@ TEST_CASE_METHOD(Torch, "a default stream is waited for whichever device is curr
 
 TEST_CASE_METHOD(Torch, "one empty_cache gives back memory that queued work was using") {
   overwrite_free_memory(main.get());
-  CHECK(gpubuf_torch_reserved(0) >= 8 * bytes);
-  gpubuf_torch_empty_cache();
-  CHECK(gpubuf_torch_reserved(0) == 0);
-  CHECK(gpubuf_torch_peak_reserved(0) >= 8 * bytes);
+  CHECK(reserved(0) >= 8 * bytes);
+  torch_empty_cache();
+  CHECK(reserved(0) == 0);
+  CHECK(installed_pool(0).stats().peak_reserved_bytes >= 8 * bytes);
 }
 
 TEST_CASE_METHOD(Torch, "the temporaries of a graph reuse memory") {
-  const std::size_t before = gpubuf_torch_reserved(0);
+  const std::size_t before = reserved(0);
   int seen = 0;
   const auto graph = capture(main.get(), [&] {
     for (int i = 1; i <= 100; ++i) {
@@ -135,7 +139,7 @@ TEST_CASE_METHOD(Torch, "the temporaries of a graph reuse memory") {
       temporary.read(seen, main.get());
     }
   });
-  CHECK(gpubuf_torch_reserved(0) <= before + bytes);
+  CHECK(reserved(0) <= before + bytes);
   graph->launch(main.get());
   REQUIRE_CUDA(cudaStreamSynchronize(main.get()));
   CHECK(seen == 100);
@@ -148,7 +152,7 @@ TEST_CASE_METHOD(Torch, "a tensor that a graph reads can be dropped during the c
   const auto graph = capture(main.get(), [&] {
     x.read(result, main.get());
     x.drop();
-    gpubuf_torch_empty_cache();
+    torch_empty_cache();
     overwrite_free_memory(main.get());
   });
   for (int replay = 0; replay < 2; ++replay) {
@@ -171,7 +175,7 @@ TEST_CASE_METHOD(Torch, "a tensor can be recorded on a side stream inside a capt
     overwrite_free_memory(main.get());
     Stream(main).wait(side);
   });
-  gpubuf_torch_empty_cache();
+  torch_empty_cache();
   graph->launch(nullptr);
   REQUIRE_CUDA(cudaDeviceSynchronize());
   sim::set_race_detection(false);
@@ -206,19 +210,19 @@ TEST_CASE_METHOD(Torch, "a graph's output outlasts its readers when it is droppe
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
     hold.release();
   });
-  gpubuf_torch_empty_cache();
+  torch_empty_cache();
   CHECK(result == 7);
 }
 
 TEST_CASE_METHOD(Torch, "after a capture that failed, parked memory serves a full device") {
   sim::set_memory_limit(0, 64 * mib);
-  void* const parked = gpubuf_torch_allocate(40 * mib, 0, nullptr);
-  gpubuf_torch_begin_capture(0, {}, {});
-  gpubuf_torch_free(parked, 40 * mib, 0, nullptr);
+  void* const parked = torch_allocate(40 * mib, 0, nullptr);
+  torch_begin_capture(0, {}, {});
+  torch_free(parked, 40 * mib, 0, nullptr);
 
-  void* const second = gpubuf_torch_allocate(40 * mib, 0, nullptr);
-  CHECK_THROWS_AS(gpubuf_torch_allocate(40 * mib, 0, nullptr), OutOfMemory);
-  gpubuf_torch_free(second, 40 * mib, 0, nullptr);
+  void* const second = torch_allocate(40 * mib, 0, nullptr);
+  CHECK_THROWS_AS(torch_allocate(40 * mib, 0, nullptr), OutOfMemory);
+  torch_free(second, 40 * mib, 0, nullptr);
   sim::set_memory_limit(0, sim::default_memory_limit);
 }
 
