@@ -1,4 +1,5 @@
 #include <gpubuf/gpubuf.hpp>
+#include <gpubuf/pitched.hpp>
 #include <memory>
 #include <span>
 #include <vector>
@@ -167,6 +168,27 @@ void use_views_and_shared_buffers(const Stream& stream) {
   EXPECT(tail.slice(1, 2).reinterpret_as<const char>().size() == 8);
 }
 
+void use_capacity(const Stream& stream) {
+  auto x = DeviceBuffer<int>::filled(2, 7, stream);
+  x.reserve(8);
+  append(x, DeviceBuffer<int>::zeroed(1, stream), stream);
+  EXPECT(x.capacity() >= 8 && to_host(x, stream) == std::vector{7, 7, 0});
+  x.set_stream(Stream::create());
+  x.clear();
+  x.shrink_to_fit();
+  PinnedVector<int> pinned{1, 2};
+  EXPECT(x.empty() && mapped_view(pinned).size() == 2);
+  EXPECT(read_value(to_device_async(pinned, stream), 1, stream) == 2);
+}
+
+void use_pitched(const Stream& stream) {
+  PitchedBuffer<int, 2> image({3, 5}, stream);
+  EXPECT(image.extent(0) == 3 && image.pitch_bytes() == image.pitched_ptr().pitch);
+  const PitchedView<int, 2> tile = image.subview({1, 1}, {2, 2});
+  fill_async(tile, 4, stream);
+  EXPECT(to_host(tile, stream) == std::vector{4, 4, 4, 4});
+}
+
 void use_transfers(const Stream& stream) {
   const StagingOptions previous = staging_options();
   set_staging_options({.enabled = true, .max_bytes = 8 << 20, .max_threads = 2});
@@ -206,6 +228,8 @@ void client::use_core() {
   use_owner<Malloc>(stream);
   use_owner<OwnPolicy>(stream);
   use_views_and_shared_buffers(stream);
+  use_capacity(stream);
+  use_pitched(stream);
   use_transfers(stream);
   drain();
 }

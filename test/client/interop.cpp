@@ -46,6 +46,7 @@ void use_resources(const Stream& stream) {
 void use_thrust(const Stream& stream) {
   const DevicePool pool;
   static_cast<void>(thrust_policy(stream));
+  static_cast<void>(thrust_policy_nosync(stream));
   static_cast<void>(thrust_policy(stream, pool));
   const ThrustAllocator<int> allocator(stream, pool);
   allocator.deallocate(allocator.allocate(4), 4);
