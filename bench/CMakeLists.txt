@@ -15,7 +15,7 @@ add_executable(gpubuf-bench ${sources}
   files/team.cpp files/test_file.cpp
   ../docs/examples/server/layer_gpu.cu
   allocators/cub.cu allocators/gpubuf.cpp allocators/runtime.cpp
-  allocators/driver_pools.cpp allocators/gpubuf_pools.cpp)
+  allocators/driver_pools.cpp allocators/gpubuf_pools.cpp allocators/ways.cpp)
 target_include_directories(gpubuf-bench PRIVATE ../docs/examples)
 target_link_libraries(gpubuf-bench PRIVATE gpubuf-bench-harness gpubuf::gpubuf)
 foreach(header algorithm atomic chrono filesystem functional map memory random ranges span string
@@ -41,6 +41,18 @@ if(sources)
   add_dependencies(all-sim gpubuf-bench-tests)
   gpubuf_add_test("the benchmark's harness" sim gpubuf-bench-tests)
 endif()
+
+# Each bound is what the driver's pool reserves for that trace on an H100.
+add_executable(gpubuf-trace-memory ../test/bench/trace_memory.cpp
+  allocators/gpubuf_pools.cpp allocators/ways.cpp support/cuda.cpp)
+target_link_libraries(gpubuf-trace-memory PRIVATE gpubuf-bench-harness gpubuf::checked_sim)
+add_dependencies(all-sim gpubuf-trace-memory)
+foreach(bound gpt2_train=1.07 gpt2_serving=1.26 cupy_analytics=1.27 prefetch_train=1.19)
+  string(REPLACE "=" ";" bound ${bound})
+  list(POP_FRONT bound trace)
+  gpubuf_add_test("${trace}.trace takes no more memory than on the driver's pool" sim
+    gpubuf-trace-memory "${CMAKE_CURRENT_SOURCE_DIR}/traces/${trace}.trace" ${bound})
+endforeach()
 
 if(GPUBUF_PYTHON)
   add_test(NAME "sim: the benchmark's chart"

@@ -10,6 +10,8 @@ namespace bench {
 std::unique_ptr<Replay> gpubuf_created(const Workload& workload);
 std::unique_ptr<Replay> gpubuf_raw(const Workload& workload);
 std::unique_ptr<Replay> gpubuf_raw_anchored(const Workload& workload);
+std::unique_ptr<Replay> gpubuf_bare(const Workload& workload);
+std::unique_ptr<Replay> gpubuf_no_stream(const Workload& workload);
 
 std::unique_ptr<Replay> cuda_malloc(const Workload& workload);
 std::unique_ptr<Replay> driver_pool(const Workload& workload);

@@ -44,7 +44,8 @@ struct PinnedBlock final : Block {
 
 struct PinnedBuffers final : Pool {
   explicit PinnedBuffers(std::size_t limit)
-      : pool({.max_bytes = std::min(limit, gpubuf::default_pinned_limit())}) {}
+      : pool({.max_bytes = std::min(limit, gpubuf::default_pinned_limit()),
+              .all_uses_announced = true}) {}
 
   std::unique_ptr<Block> allocate(std::size_t bytes, const gpubuf::Stream&) override {
     return std::make_unique<PinnedBlock>(bytes, pool);

@@ -6,8 +6,10 @@
 #include <stdexcept>
 
 #include "allocators/contenders.hpp"
+#include "allocators/ways.hpp"
 #include "groups/groups.hpp"
 #include "harness/table.hpp"
+#include "load/trial.hpp"
 
 namespace bench {
 namespace {
@@ -27,7 +29,10 @@ constexpr Entry plain{.name = "cudaMalloc", .make = cuda_malloc, .appetite = 1.1
 /// Those with a target against the driver pool stand next to it, to share its heat.
 std::vector<Entry> field(const Workload& workload) {
   std::vector<Entry> entries{ours, driver, {"gpubuf raw", gpubuf_raw, ours.appetite}};
-  if (workload.slots == 1) entries.push_back({"gpubuf raw+alive", gpubuf_raw_anchored, 1.3});
+  if (workload.slots == 1) {
+    entries.push_back({"gpubuf raw+alive", gpubuf_raw_anchored, 1.3});
+    entries.push_back({"gpubuf bare", gpubuf_bare, 1.3});
+  }
 #ifdef GPUBUF_BENCH_RMM
   const bool crawls = workload.slots >= 100'000;  // these two search a list of their free blocks
   entries.push_back({"RMM pool", rmm_pool, 2.2, crawls});
@@ -157,6 +162,38 @@ std::vector<Result> grow(const Workload& workload) {
   return measure(contenders, {.rounds = 5});
 }
 
+/// cudaMalloc runs whole passes too, since the sizes differ from one part of a trace to the next.
+std::vector<Result> compare_without_streams(const Trace& trace) {
+  const Workload workload = trace_workload(trace);
+  const auto pass = [&workload](const Entry& entry) {
+    const auto replay = entry.make(workload);
+    if (!entry.slow) replay->play(0, workload.sample_steps);
+    const double start = now();
+    replay->play(0, workload.sample_steps);
+    load::Outcome outcome{load::seconds_each(start, workload.sample_steps)};
+    if (const auto reserved = replay->peak_reserved())
+      outcome.reserved_over_live = load::ratio(*reserved, workload.peak_bytes);
+    return outcome;
+  };
+  return load::compare({{ours.name,
+                         [&] {
+                           return pass({ours.name, gpubuf_no_stream, 2});
+                         }},
+                        {plain.name, [&] { return pass(plain); }}},
+                       1);
+}
+
+std::vector<Result> compare_in(const Way& way, const Trace& trace) {
+  const auto shape = [&](const load::PoolKind& kind) {
+    const Replayed replayed =
+        replay(trace, way, *kind.make(gpubuf::unlimited),
+               [](cudaStream_t stream) { launch_spin(stream, std::chrono::microseconds(10)); });
+    return load::Outcome{.seconds = replayed.seconds,
+                         .reserved_over_live = replayed.reserved_over_live};
+  };
+  return load::compare(load::on_each({load::our_pool, load::driver_pool}, shape), 1);
+}
+
 }  // namespace
 
 Traces read_traces(const std::vector<std::string>& paths) {
@@ -181,6 +218,9 @@ void run_alloc(Report& report, const Traces& traces) {
   row("100k", [] { return compare(churn_workload(100'000, 256, 256 * kib)); });
   for (const auto& trace : traces) {
     row("trace/" + trace.first, [&] { return compare(trace_workload(trace.second)); });
+    row("no-stream/" + trace.first, [&] { return compare_without_streams(trace.second); });
+    for (const Way& way : std::span(ways).subspan(1))
+      row(way.name + ('/' + trace.first), [&] { return compare_in(way, trace.second); });
   }
   row("scaling", scaling);
   row("small-program", [] { return compare(pair_workload(mib), {ours, driver}); });

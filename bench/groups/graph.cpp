@@ -24,7 +24,8 @@ constexpr std::size_t words = 4096;
 /// With a fork, these two of the eight are made on the second stream, beside the next two.
 constexpr std::size_t first_forked = 4;
 
-enum class Shape { small_first, large_first, forked };
+/// With `kept`, each graph's last buffer outlives its capture.
+enum class Shape { small_first, large_first, forked, kept };
 
 class Step {
 public:
@@ -59,6 +60,13 @@ public:
       x = std::move(y);
     }
     stream.wait(side);  // for the node that frees its last temporary
+    if constexpr (std::same_as<Policy, gpubuf::Pooled>) {
+      if (shape_ == Shape::kept && may_fork) {
+        auto& kept = kept_.emplace_back(2 * mib / sizeof(Word), stream, policy);
+        copy_async(x.subview(0, words), kept.subview(0, words), stream);
+        return copy_async(kept.subview(0, words), output_, stream);
+      }
+    }
     copy_async(x.subview(0, words), output_, stream);
   }
 
@@ -78,6 +86,7 @@ private:
   std::array<std::size_t, largest_batch> batches_{};
   gpubuf::DeviceBuffer<Word> one_{words, stream};
   gpubuf::DeviceBuffer<Word> output_{words, stream};
+  std::vector<gpubuf::DeviceBuffer<Word>> kept_;
 };
 
 std::vector<gpubuf::Graph> capture_with_gpubuf(Step& step, const gpubuf::DevicePool& pool) {
@@ -175,6 +184,8 @@ void run_graph(Report& report) {
   report.row("graph/capture/small-first", 0, [] { return compare_captures(Shape::small_first); });
   report.row("graph/capture/large-first", 0, [] { return compare_captures(Shape::large_first); });
   report.row("graph/capture/forked", 0, [] { return compare_captures(Shape::forked); });
+  report.row("graph/capture/kept", 0, [] { return compare_captures(Shape::kept); });
+  report.row("graph/replay/kept", 0, [] { return compare_replays(Shape::kept); });
   report.row("graph/replay/one-stream", 0, [] { return compare_replays(Shape::large_first); });
   report.row("graph/replay/forked", 0, [] { return compare_replays(Shape::forked); });
 }

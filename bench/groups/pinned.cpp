@@ -1,8 +1,11 @@
 // Getting pinned memory, from the system and from a warm pool.
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <stdexcept>
 #include "groups/groups.hpp"
 #include "harness/table.hpp"
+#include "support/spin.hpp"
 
 namespace bench {
 namespace {
@@ -50,6 +53,7 @@ std::vector<Result> warm(std::size_t bytes, unsigned threads) {
   std::vector<RawStream> streams(threads);
   for (RawStream& stream : streams) stream = make_stream();
   DriverPool pool;
+  const gpubuf::PinnedPool announced({.all_uses_announced = true});
 
   const auto contender = [&](const char* name, auto operation) {
     return Contender{name, [&crew, operation](std::size_t count) {
@@ -60,6 +64,8 @@ std::vector<Result> warm(std::size_t bytes, unsigned threads) {
   };
   std::vector<Contender> contenders{
       contender("gpubuf", [=](unsigned) { const auto buffer = Pinned::uninitialized(bytes); }),
+      contender("gpubuf announced",
+                [&](unsigned) { const auto buffer = Pinned::uninitialized(bytes, announced); }),
       contender("driver host pool", [&](unsigned member) {
         cudaStream_t stream = streams[member].get();
         check(cudaFreeAsync(from_host_pool(bytes, pool.get(), stream), stream), "cudaFreeAsync");
@@ -74,9 +80,70 @@ std::vector<Result> warm(std::size_t bytes, unsigned threads) {
   return results;
 }
 
+/// Each batch is written on the host, uploaded with CUDA's own call, and worked on for 300 us.
+std::vector<Result> loop() {
+  constexpr std::size_t batches = 200;
+  constexpr std::size_t words = mib;
+  constexpr std::size_t bytes = words * sizeof(int);
+  const RawStream stream = make_stream();
+  const DeviceMemory device = malloc_device(batches * bytes);
+  const RawEvent copied = make_event();
+  const gpubuf::PinnedPool pool;
+  gpubuf::PinnedVector<int> reused(words, pool);
+  int first = 0;
+
+  const auto upload = [&](const int* host, std::size_t batch) {
+    copy_on(stream.get(), device.get() + batch * bytes, host, bytes);
+    check(cudaEventRecord(copied.get(), stream.get()), "cudaEventRecord");
+    launch_spin(stream.get(), std::chrono::microseconds(300));
+  };
+  const auto verify = [&] {
+    std::vector<int> seen(words);
+    for (std::size_t batch = 0; batch < batches; ++batch) {
+      copy_and_wait(seen.data(), device.get() + batch * bytes, bytes, cudaMemcpyDeviceToHost);
+      if (std::ranges::count(seen, first + static_cast<int>(batch)) != words)
+        throw std::runtime_error(fmt::format("batch {} arrived wrong", batch));
+    }
+  };
+  const auto contender = [&](const char* name, std::function<void(int, std::size_t)> step) {
+    const auto sample = [&, step](std::size_t) {
+      ++first;
+      Timing timing = timed([&] {
+        for (std::size_t i = 0; i < batches; ++i) step(first + static_cast<int>(i), i);
+        synchronize(stream.get());
+      });
+      verify();
+      return Timing{timing.wall / batches};
+    };
+    return Contender{.name = name, .sample = sample, .operations = 1};
+  };
+  std::vector<Contender> contenders{
+      contender("gpubuf",
+                [&](int value, std::size_t batch) {
+                  upload(gpubuf::PinnedVector<int>(words, value, pool).data(), batch);
+                }),
+      contender("one vector",
+                [&](int value, std::size_t batch) {
+                  check(cudaEventSynchronize(copied.get()), "cudaEventSynchronize");
+                  std::ranges::fill(reused, value);
+                  upload(reused.data(), batch);
+                }),
+      contender("cudaMallocHost", [&](int value, std::size_t batch) {
+        const PinnedMemory memory = malloc_pinned(bytes);
+        int* const host = reinterpret_cast<int*>(memory.get());
+        std::fill_n(host, words, value);
+        upload(host, batch);
+      })};
+  contenders[0].finish = [&](Result& result) {
+    result.host_bytes = static_cast<double>(pool.stats().peak_reserved_bytes - bytes);
+  };
+  return measure(contenders, {.rounds = 3});
+}
+
 }  // namespace
 
 void run_pinned(Report& report) {
+  report.row("pinned/loop", 4 * mib, loop);
   report.row("pinned/cold/1GiB", gib, [] { return cold(gib); });
   for (const unsigned threads : {1u, 8u}) {
     for (const std::size_t bytes : {4 * kib, mib}) {

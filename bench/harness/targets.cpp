@@ -56,7 +56,7 @@ constexpr const char* pageable = "gpubuf pageable";
 constexpr const char* raw = "gpubuf raw";
 constexpr const char* raw_alive = "gpubuf raw+alive";
 constexpr const char* driver = "driver pool";
-constexpr const char* mixed = "alloc/@(churn|4-streams|100k|trace/*)";
+constexpr const char* one_stream = "alloc/@(churn|100k|trace/@(gpt2_train|cupy_analytics))";
 constexpr double flat = 2;
 
 constexpr Target targets[] = {
@@ -91,7 +91,12 @@ constexpr Target targets[] = {
     // The default bound on staging memory.
     {"file/write/*", "gpubuf", nullptr, 128, host},
     {"pinned/cold/1GiB", "gpubuf", "cudaMallocHost", 7},
-    {"pinned/warm/*", "gpubuf", "driver host pool", 10},
+    {"pinned/warm/1-thread/4KiB", "gpubuf", "driver host pool", 5},
+    {"pinned/warm/*", "gpubuf announced", "driver host pool", 10},
+    {"pinned/loop", "gpubuf", "one vector", 1.1, cost},
+    {"pinned/loop", "gpubuf", "cudaMallocHost", 5},
+    // The quarantine's bound, and the one block that is live.
+    {"pinned/loop", "gpubuf", nullptr, 260, host},
     {"policy/*", "gpubuf Pooled", "cudaMallocAsync", 4},
     {"policy/*", "gpubuf MallocAsync", "cudaMallocAsync", 1.15, cost},
     {"policy/*", "gpubuf Malloc", "cudaMalloc", 1.15, cost},
@@ -102,16 +107,24 @@ constexpr Target targets[] = {
     {"alloc/pair", raw, driver, 2},
     {"alloc/8-threads", "gpubuf", driver, 100},
     {"alloc/8-threads", raw_alive, driver, 50},
-    {mixed, "gpubuf", driver, 10},
-    {mixed, raw, driver, 6},
+    {"alloc/pair", "gpubuf bare", "gpubuf", 1.3, cost},
+    {one_stream, "gpubuf", driver, 10},
+    {one_stream, raw, driver, 6},
+    {"alloc/@(4-streams|trace/*)", "gpubuf", driver, 5},
+    {"alloc/@(trace|legacy|threads|queued)/*", "gpubuf", driver, 1, memory},
+    {"alloc/queued/*", "gpubuf", driver, 1.1, cost},
+    {"alloc/no-stream/*", "gpubuf", "cudaMalloc", 20},
     {"alloc/@(pair|8-threads|churn|4-streams|100k|trace/*)", "gpubuf", "!(gpubuf*)", 1.5},
     {"alloc/@(churn|4-streams)", "gpubuf", "PyTorch expandable", 1, memory},
     {"alloc/100k", "gpubuf", "PyTorch expandable", 1.1, memory},
     {"alloc/trace/*", "gpubuf", "PyTorch expandable", 1.05, memory},
     {"alloc/small-program", "gpubuf", nullptr, 32, memory},
     {"alloc/grow/1x1GiB", "gpubuf", driver, 1},
+    {"alloc/grow/256x4MiB", "gpubuf", driver, 1.5, cost},
     {"alloc/scaling", "gpubuf 1M live", "gpubuf 100k live", 3, cost},
     {"graph/capture/*-first", "gpubuf", "eager", 1.1, memory},
+    // The eight outputs are 2 MiB each, beside some 160 MiB.
+    {"graph/capture/kept", "gpubuf", "eager", 1.2, memory},
     {"graph/capture/forked", "gpubuf", "eager", 1.5, memory},
     {"graph/*", "gpubuf", "MallocAsync nodes", 1, cost},
     {"buffer/lists", "gpubuf", "doubling by hand", 1},

@@ -54,7 +54,7 @@ std::vector<Result> small_block_in_large_region() {
 }
 
 std::vector<Result> pinned_threads() {
-  const auto pool = gpubuf::PinnedPool::default_pool();
+  const gpubuf::PinnedPool pool({.all_uses_announced = true});
   Crew one(1);
   Crew eight(8);
   return measure(

@@ -4,6 +4,10 @@
 #include <memory>
 #include <numeric>
 
+#include <gpubuf/growable.hpp>
+#include <gpubuf/managed.hpp>
+#include <gpubuf/snapshot.hpp>
+#include <gpubuf/transfer.hpp>
 #include "soak/worker.hpp"
 #include "support/cuda.hpp"
 
@@ -158,6 +162,86 @@ void Worker::run_graph() {
   for (int i = 0; i < 2; ++i)
     check(cudaGraphLaunch(executable.get(), captured_), "cudaGraphLaunch");
   captured_.synchronize();
+}
+
+// Its output lies where a temporary did, and outlives it.
+void Worker::run_own_graph() {
+  const std::size_t words = words_up_to(512 * kib);
+  const auto lease = lease_device(2 * words + mib);
+  Words output;
+  Mark mark;
+  gpubuf::Graph::capture(captured_, graph_memory_, [&] {
+    output = on_device(words, captured_);
+    static_cast<void>(write_mark(output, captured_));
+    output.reset();
+    output = on_device(words, captured_);
+    mark = write_mark(output, captured_);
+  }).launch(captured_);
+  check_mark(output, mark, captured_);
+  captured_.synchronize();
+}
+
+void Worker::upload_unannounced() {
+  const std::size_t words = usual_pinned_words();
+  const auto device_lease = lease_device(words);
+  const auto pinned_lease = lease_pinned(words);
+  Words buffer = on_device(words, home_);
+  PinnedWords source = pinned(words);
+  const Mark mark = new_mark(words);
+  std::ranges::fill(mark.in(source), mark.tag);
+  delay(home_);
+  copy_on(home_, mark.in(buffer).data(), mark.in(source).data(), mark.count * sizeof(Word));
+  source.reset();
+  check_mark(buffer, mark, home_);
+}
+
+void Worker::free_with_no_stream() {
+  const std::size_t words = usual_device_words();
+  const auto lease = lease_device(words);
+  const auto memory =
+      gpubuf::borrow<Word>(shared_.device_pool.allocate(words * sizeof(Word)), words, 0);
+  const Mark mark = write_mark(memory, side_);
+  delay(side_);
+  check_mark(memory, mark, side_);
+  shared_.device_pool.deallocate(memory.data());
+}
+
+void Worker::use_managed() {
+  gpubuf::DeviceBuffer<Word, gpubuf::Owning, gpubuf::Managed> buffer(64 * kib, home_);
+  const Mark mark = write_mark(buffer, home_);
+  side_.wait(home_);
+  delay(side_);
+  check_mark(buffer, mark, side_);
+}
+
+void Worker::resize() {
+  const std::size_t words = usual_device_words();
+  const auto lease = lease_device(3 * words + mib);
+  const auto grow = [&](auto buffer) {
+    const Mark mark = write_mark(buffer, home_);
+    buffer.resize(2 * words);
+    delay(home_);
+    check_mark(buffer, mark, home_);
+  };
+  if (between(0, 3) != 0) return grow(on_device(words, home_));
+  grow(gpubuf::DeviceBuffer<Word, gpubuf::Owning, gpubuf::Growable>(
+      words, home_, {.max_bytes = 2 * words * sizeof(Word), .pool = shared_.device_pool}));
+}
+
+void Worker::start_transfer() {
+  const std::size_t words = words_up_to(4 * mib);
+  const auto lease = lease_device(words);
+  Words buffer = on_device(words, home_);
+  const Mark mark = new_mark(words);
+  const gpubuf::Transfer transfer = start_copy(std::vector(words, mark.tag), buffer, home_);
+  check_mark(buffer, mark, home_);
+  transfer.wait();
+}
+
+void Worker::look() {
+  const gpubuf::Snapshot now = snapshot(shared_.device_pool);
+  if (now.split.live_bytes > now.stats.max_bytes)
+    shared_.tally.add_failure("a snapshot has more live bytes than the limit", "device");
 }
 
 void Worker::trim() {

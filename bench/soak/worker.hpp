@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <gpubuf/gpubuf.hpp>
+#include <gpubuf/graph.hpp>
 #include <random>
 #include <span>
 #include <vector>
@@ -51,6 +52,13 @@ private:
   void use_foreign_owner();
   void replace_kept();
   void run_graph();
+  void run_own_graph();
+  void upload_unannounced();
+  void free_with_no_stream();
+  void use_managed();
+  void resize();
+  void start_transfer();
+  void look();
   void trim();
   void ask_for_much();
   void ask_for_too_much();
@@ -85,6 +93,7 @@ private:
   gpubuf::Stream side_ = gpubuf::Stream::create();
   /// Not the home, on which a library thread may drop a foreign owner's buffer at any time.
   gpubuf::Stream captured_ = gpubuf::Stream::create();
+  gpubuf::GraphMemory graph_memory_;
   std::vector<gpubuf::Event> ended_streams_;
 
   // A small block that outlives many steps, and so keeps a page from going back.

@@ -37,7 +37,7 @@ using DriverPool = std::unique_ptr<CUmemPoolHandle_st, Deleter<cudaMemPoolDestro
 using DeviceMemory = std::unique_ptr<std::byte, Deleter<cudaFree>>;
 using PinnedMemory = std::unique_ptr<std::byte, Deleter<cudaFreeHost>>;
 
-/// Non-blocking, like a created gpubuf::Stream.
+/// Non-blocking.
 [[nodiscard]] RawStream make_stream();
 [[nodiscard]] RawEvent make_event();
 /// With the release threshold raised, so that it keeps its memory. A limit of 0 is none.

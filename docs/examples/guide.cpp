@@ -52,10 +52,10 @@ bool pinned(const Stream& stream, std::size_t n) {
   DeviceBuffer<float> x(n, stream);
   {
     PinnedVector<float> host(n, 1.0f);
-    copy_async(host, x, stream);
+    cudaMemcpyAsync(x.data(), host.data(), x.size_bytes(), cudaMemcpyDefault, stream);
   }  // safe: the block is not reused before the copy has run
   {
-    const PinnedPool pool({.max_bytes = 1 << 30});
+    const PinnedPool pool({.max_bytes = 1 << 30, .all_uses_announced = true});
     const auto zeros = PinnedBuffer<float>::zeroed(1, pool);
     use_on(zeros, stream);  // the pool cannot see the next line
     cudaMemcpyAsync(x.data(), zeros.data(), zeros.size_bytes(), cudaMemcpyDefault, stream);

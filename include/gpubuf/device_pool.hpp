@@ -55,13 +55,24 @@ public:
   /// a DeviceBuffer, and with none of its protection. Zero bytes is a null pointer.
   [[nodiscard]] void* allocate(std::size_t bytes, const Stream& stream,
                                std::size_t alignment = detail::device_alignment) const;
-  void deallocate(void* data, std::size_t bytes, const Stream& stream) const noexcept;
+  void deallocate(void* data, const Stream& stream) const noexcept;
+  void deallocate(void* data, std::size_t /*bytes*/, const Stream& stream) const noexcept {
+    deallocate(data, stream);
+  }
+
+  /// The same with the rules of cudaMalloc and cudaFree. The memory is ready for every stream, and
+  /// is used again only after all that was queued on any device at its free. The free never waits;
+  /// now and then an allocation does. Either free suits either allocation. A pointer that is not
+  /// live goes to the error handler, and changes nothing.
+  [[nodiscard]] void* allocate(std::size_t bytes) const;
+  void deallocate(void* data) const noexcept;
 
   [[nodiscard]] PoolStats stats() const;
   void reset_peaks() const;
 
   /// Gives idle memory back until at most `keep_bytes` are reserved. Memory that queued work may
-  /// still touch stays. Does not wait for the GPU, except that freeing a slab does.
+  /// still touch stays. It waits for the device only to free a slab, or if the pool cannot
+  /// otherwise tell whether some free memory is idle.
   void trim(std::size_t keep_bytes = 0) const;
 
   struct SleepOptions {

@@ -70,10 +70,11 @@ gpubuf_status gpubuf_drain(void);
 
 typedef struct gpubuf_stream_options {
   size_t struct_size;
-  int64_t priority;  ///< lower runs first; it is clamped to the device's range
+  int64_t priority;      ///< lower runs first; it is clamped to the device's range
+  int64_t non_blocking;  ///< if not 0, its work is not ordered against that of the legacy stream
 } gpubuf_stream_options;
 
-/// A non-blocking stream that lives until this handle and its last buffer are gone.
+/// Like cudaStreamCreate. The stream lives until this handle and its last buffer are gone.
 gpubuf_status gpubuf_stream_create(int device, const gpubuf_stream_options* options,
                                    gpubuf_stream** stream);
 /// Does not own `raw`, which must outlive the buffers made on it. 0 is the current device's legacy
@@ -144,6 +145,18 @@ gpubuf_status gpubuf_pool_sleep(gpubuf_pool* pool, const gpubuf_sleep_options* o
 gpubuf_status gpubuf_pool_wake(gpubuf_pool* pool);
 gpubuf_status gpubuf_pool_asleep(gpubuf_pool* pool, int* asleep);
 
+// Memory that is known by its address alone, in the shapes of other libraries' allocator hooks.
+// A null pool is the current device's default pool. Either free suits either malloc.
+
+/// As cudaMalloc: the memory is ready for any stream.
+gpubuf_status gpubuf_malloc(gpubuf_pool* pool, size_t bytes, void** data);
+/// As cudaFree, without the wait: the memory is reused only after all work that is queued now.
+gpubuf_status gpubuf_free(void* data);
+/// As cudaMallocAsync and cudaFreeAsync. `cuda_stream` is a cudaStream_t; 0 is the legacy stream.
+gpubuf_status gpubuf_malloc_async(gpubuf_pool* pool, size_t bytes, struct CUstream_st* cuda_stream,
+                                  void** data);
+gpubuf_status gpubuf_free_async(void* data, struct CUstream_st* cuda_stream);
+
 // Device buffers.
 
 /// Uninitialised bytes, made and freed in the order of `stream`, which is the buffer's home.
@@ -171,6 +184,9 @@ typedef struct gpubuf_pinned_pool_options {
   size_t struct_size;
   size_t max_bytes;        ///< 0 is half of the memory that this process may use
   int64_t hide_from_fork;  ///< if not 0, a child of fork must not touch the blocks
+  /// If not 0, you promise to announce all work of your own with gpubuf_pinned_buffer_use_on, and a
+  /// freed block waits for no other.
+  int64_t all_uses_announced;
 } gpubuf_pinned_pool_options;
 
 gpubuf_status gpubuf_pinned_pool_create(const gpubuf_pinned_pool_options* options,

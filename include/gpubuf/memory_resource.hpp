@@ -26,7 +26,7 @@
 namespace gpubuf {
 
 /// A DevicePool as a CCCL resource: a copyable handle that keeps the pool alive. The rules are
-/// those of DevicePool::allocate. Making one creates a stream, for the calls that take none.
+/// those of DevicePool::allocate.
 ///
 /// In a program that uses RMM, a size that cannot be had is an rmm::out_of_memory, and an alignment
 /// that is no power of two an rmm::bad_alloc. Each has gpubuf's own exception nested in it.
@@ -36,8 +36,7 @@ public:
   using default_queries = cuda::mr::properties_list<cuda::mr::device_accessible>;
 #endif
 
-  explicit PoolResource(const DevicePool& pool = DevicePool::default_pool())
-      : pool_(pool), own_stream_(Stream::create({.device = pool.device()})) {}
+  explicit PoolResource(const DevicePool& pool = DevicePool::default_pool()) : pool_(pool) {}
 
   /// A resource is never empty, so a move copies.
   PoolResource(const PoolResource&) noexcept = default;
@@ -46,7 +45,7 @@ public:
 
   [[nodiscard]] void* allocate(cuda::stream_ref stream, std::size_t bytes,
                                std::size_t alignment = detail::device_alignment) const {
-    return allocate_on(stream.get(), bytes, alignment);
+    return for_rmm(alignment, [&] { return pool_.allocate(bytes, stream.get(), alignment); });
   }
   void deallocate(cuda::stream_ref stream, void* data, std::size_t bytes,
                   std::size_t /*alignment*/ = detail::device_alignment) const noexcept {
@@ -56,19 +55,14 @@ public:
   /// The memory is ready for every stream on return.
   [[nodiscard]] void* allocate_sync(std::size_t bytes,
                                     std::size_t alignment = detail::device_alignment) const {
-    void* const data = allocate_on(own_stream_, bytes, alignment);
-    try {
-      own_stream_.synchronize();
-    } catch (...) {
-      deallocate_sync(data, bytes);
-      throw;
-    }
-    return data;
+    return for_rmm(alignment, [&] {
+      return detail::allocate_for_all_streams(pool_, bytes, alignment, nullptr);
+    });
   }
   /// As after cudaFree, the memory is used again only after the work that any stream has queued.
-  void deallocate_sync(void* data, std::size_t bytes,
+  void deallocate_sync(void* data, std::size_t /*bytes*/,
                        std::size_t /*alignment*/ = detail::device_alignment) const noexcept {
-    detail::deallocate_after_all_work(pool_, data, bytes, own_stream_);
+    pool_.deallocate(data);
   }
 
   // The same four, as CCCL 3.0 names them.
@@ -97,9 +91,10 @@ public:
   friend constexpr void get_property(const PoolResource&, cuda::mr::device_accessible) noexcept {}
 
 private:
-  void* allocate_on(const Stream& stream, std::size_t bytes, std::size_t alignment) const {
+  template <std::invocable Allocate>
+  static void* for_rmm(std::size_t alignment, Allocate allocate) {
     try {
-      return pool_.allocate(bytes, stream, alignment);
+      return allocate();
     } catch (OutOfMemory& error) {
       detail::rethrow_for_rmm(detail::RmmError::out_of_memory, error);
     } catch (std::length_error& error) {
@@ -111,7 +106,6 @@ private:
   }
 
   DevicePool pool_;
-  Stream own_stream_;
 };
 
 namespace detail {

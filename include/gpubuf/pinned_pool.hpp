@@ -22,6 +22,10 @@ struct PinnedPoolOptions {
   /// Whether a child of fork can read the live blocks, which fork then has to copy. If not, the
   /// child must not touch them.
   bool inherit_on_fork = true;
+  /// By default a freed block is used again only after all that was queued on any device at its
+  /// free, so an allocation now and then waits as cudaFreeHost does. With this it waits only for
+  /// the library's copies and for what you announce with use_on, which you promise is all.
+  bool all_uses_announced = false;
 };
 
 namespace detail {
@@ -48,14 +52,15 @@ public:
 
   /// Aligned to at least 256 bytes. Zero bytes is a null pointer. Keep a handle until it is freed.
   [[nodiscard]] void* allocate(std::size_t bytes, std::size_t alignment = 1) const;
-  /// Never waits: a block that known work may still touch is reused once that work is done.
+  /// Never waits: the block is used again only once the work that may touch it is done.
   void deallocate(void* data) const noexcept;
 
   [[nodiscard]] PoolStats stats() const;
   void reset_peaks() const;
 
   /// Gives unused regions back until at most `keep_bytes` are reserved, and also those that the
-  /// pool has set aside to be unpinned. If there is one to give back, this waits for the device.
+  /// pool has set aside to be unpinned. If there may be one to give back, this waits for the
+  /// device.
   void trim(std::size_t keep_bytes = 0) const;
 
   friend bool operator==(const PinnedPool&, const PinnedPool&) = default;
@@ -70,9 +75,10 @@ private:
   std::shared_ptr<detail::PinnedPoolState> state_;  // null for the default pool
 };
 
-/// Announces your own copy or kernel on memory from a PinnedPool: the block is not reused before
-/// all that is queued on `stream` by the time of its free, or of done_on, has run. A raw stream
-/// must live until then. Throws std::invalid_argument for any other memory.
+/// Announces your own copy or kernel on memory from a PinnedPool. Only a pool with
+/// `all_uses_announced` needs it, and a capture, whose graph then keeps the memory. The block is
+/// not reused before all that is queued on `stream` by the time of its free, or of done_on, has
+/// run. A raw stream must live until then. Throws std::invalid_argument for any other memory.
 template <detail::ContiguousRange R>
 void use_on(const R& range, const Stream& stream) {
   detail::use_pinned_on(detail::range_data(range), detail::range_bytes(range), stream);

@@ -80,6 +80,7 @@ enum class ViolationKind {
   call_after_fork,
   forbidden_call,   ///< see forbid_calls; also the launch of a kernel with no stand-in
   spoiled_capture,  ///< the only kind that the default handler ignores: CUDA defines the result
+  other_threads_stream,  ///< see confine_to_this_thread
 };
 
 struct Violation {
@@ -129,6 +130,16 @@ void enter_other_context(int device);
 /// Makes the capture on `stream` that of a conditional node's body. It cannot wait for an outside
 /// event, and while it is being captured it can be neither cloned nor instantiated.
 void make_conditional_body(cudaStream_t stream);
+
+enum class EarlyPort { launch_completion, programmatic };
+/// Like giving `event` to the last launch on a capturing stream, as its launch-completion or
+/// programmatic event. What waits for it is ordered after the start of that kernel, and not its
+/// end.
+void record_early_event(cudaEvent_t event, cudaStream_t stream, EarlyPort port);
+
+/// Makes it a violation for any other thread to record on the stream, make it wait or wait for it.
+/// CUDA can crash on that if this thread is beginning or ending a capture there.
+void confine_to_this_thread(cudaStream_t stream);
 
 // Observation. Runtime calls, driver calls and launches all count as calls, for fail_call too;
 // cudaGetLastError, cudaPeekAtLastError, cudaGetErrorName and cudaGetErrorString do not.

@@ -19,6 +19,8 @@ class Stream;
 struct StreamOptions {
   int device = current_device;
   int priority = 0;  ///< lower runs first; CUDA clamps it to the device's range
+  /// Like cudaStreamNonBlocking: its work is not ordered against that of the legacy stream.
+  bool non_blocking = false;
 };
 
 namespace detail {
@@ -65,7 +67,7 @@ public:
       : Stream(static_cast<cudaStream_t>(other.get()), zero) {}
   // NOLINTEND(bugprone-forwarding-reference-overload)
 
-  /// A non-blocking stream that lives until its last handle and its last buffer are gone.
+  /// Like cudaStreamCreate. The stream lives until its last handle and its last buffer are gone.
   [[nodiscard]] static Stream create(const StreamOptions& options = {});
   /// Takes `raw` over and counts it like a created stream. If this throws, `raw` is still yours.
   [[nodiscard]] static Stream adopt(cudaStream_t raw);

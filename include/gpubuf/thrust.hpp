@@ -84,22 +84,14 @@ public:
   ThrustAllocator(const ThrustAllocator<U>& other) noexcept
       : ThrustAllocator(other.stream(), other.pool()) {}
 
-  /// A vector fills and copies its elements on the default stream, so that one is made to wait.
+  /// With the rules of cudaMalloc and cudaFree, since a vector works on the default stream.
   [[nodiscard]] pointer allocate(std::size_t count) const {
-    const std::size_t bytes = detail::byte_size(count, sizeof(T));
-    void* const data = bytes_.allocate(bytes, std::max(alignof(T), detail::device_alignment));
-    try {
-      if (const Stream vector_stream = cudaStream_t{}; vector_stream != stream()) {
-        vector_stream.wait(stream());
-      }
-    } catch (...) {
-      bytes_.deallocate(data, bytes);
-      throw;
-    }
-    return pointer(static_cast<T*>(data));
+    return pointer(static_cast<T*>(detail::allocate_for_all_streams(
+        pool(), detail::byte_size(count, sizeof(T)), std::max(alignof(T), detail::device_alignment),
+        &stream())));
   }
-  void deallocate(pointer data, std::size_t count) const noexcept {
-    detail::deallocate_after_all_work(pool(), data.get(), count * sizeof(T), stream());
+  void deallocate(pointer data, std::size_t /*count*/) const noexcept {
+    detail::deallocate_after_all_work(pool(), data.get(), stream());
   }
 
   [[nodiscard]] const Stream& stream() const noexcept { return bytes_.stream(); }

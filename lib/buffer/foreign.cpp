@@ -26,14 +26,11 @@ void await_devices_at_exit() noexcept {
   if (live_buffers.load() == 0) return;
   run_or_report([] {
     const auto deadline = std::chrono::steady_clock::now() + exit_grace;
-    for (Context* const context : Context::all_living()) {
-      const FencePtr idle = Fence::barrier(*context);
-      for (Backoff backoff; hurry_deferred(Lane::blocking), !idle->known_reached();
-           backoff.pause()) {
-        if (std::chrono::steady_clock::now() > deadline) return;
-      }
-    }
-    was_idle_at_exit.store(true);
+    Prerequisites idle;
+    for (Context* const context : Context::all_living()) idle.barriers.push_back(context);
+    defer(std::move(idle), [] { was_idle_at_exit.store(true); });
+    for (Backoff backoff; !was_idle_at_exit.load() && std::chrono::steady_clock::now() < deadline;)
+      backoff.pause();
   });
 }
 

@@ -1,53 +1,115 @@
 #include "buffer/managed_cache.hpp"
 
+#include <mutex>
+
 #include "cuda/errors.hpp"
 #include "order/deferred.hpp"
+#include "pool/device_share.hpp"
 
 namespace gpubuf::detail {
+namespace {
 
-void* ManagedCache::take(Context& context, std::size_t bytes) {
-  const std::lock_guard lock(mutex_);
-  const auto block = blocks_.lower_bound({&context, bytes});
-  if (block == blocks_.end()) return nullptr;
-  const auto [owner, size] = block->first;
-  if (owner != &context || size - bytes > bytes / 4) return nullptr;
-  bytes_ -= size;
-  return blocks_.extract(block).mapped();
-}
-
-void ManagedCache::give(Context& context, void* data, std::size_t bytes) {
-  const std::lock_guard lock(mutex_);
-  GPUBUF_ASSERT(flush_is_deferred_ || blocks_.empty());
-  if (!flush_is_deferred_)
-    defer(
-        {}, [this] { flush(); }, Lane::blocking);
-  flush_is_deferred_ = true;
-  blocks_.emplace(std::pair(&context, bytes), data);
-  bytes_ += bytes;
-}
-
-std::size_t ManagedCache::bytes() {
-  const std::lock_guard lock(mutex_);
-  return bytes_;
-}
-
-void ManagedCache::flush() noexcept {
-  Blocks doomed;
-  {
-    const std::lock_guard lock(mutex_);
-    doomed.swap(blocks_);
-    bytes_ = 0;
-    flush_is_deferred_ = false;
+// Null if memory ran out. Of the arguments, only a size can be invalid.
+void* try_malloc_managed(std::size_t bytes) {
+  void* data = nullptr;
+  const cudaError_t code = consume_error(cudaMallocManaged(&data, bytes, cudaMemAttachGlobal));
+  if (code == cudaErrorNotSupported) {
+    throw CudaError(code, "cudaMallocManaged", "the device has no managed memory");
   }
-  for (const auto& block : doomed) {
-    Context& context = *block.first.first;
-    retry_or_report([&] {
-      unless_faulted([&] {
-        if (!context.alive()) return;
-        const CallScope scope(context);
-        check(cudaFree(block.second), "cudaFree", block.first.second);
-      });
+  return code != cudaErrorInvalidValue && check_allocation(code, "cudaMallocManaged", bytes)
+             ? data
+             : nullptr;
+}
+
+void free_managed(Context& context, std::uintptr_t address, std::size_t bytes) noexcept {
+  retry_or_report([&] {
+    unless_faulted([&] {
+      if (!context.alive()) return;
+      const CallScope scope(context);
+      check(cudaFree(to_pointer(address)), "cudaFree", bytes);
     });
+  });
+}
+
+}  // namespace
+
+// Only a block that is at most a quarter too large.
+void* ManagedCache::reuse(Context& context, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  const auto found = idle_.lower_bound({&context, bytes});
+  if (found == idle_.end()) return nullptr;
+  Block& block = *found->second;
+  if (block.context != &context || block.size - bytes > bytes / 4) return nullptr;
+  freed_bytes_ -= block.size;
+  block.counted = nullptr;
+  idle_.erase(found);
+  return to_pointer(block.address);
+}
+
+void* ManagedCache::allocate(Context& context, std::size_t bytes) {
+  if (void* const data = reuse(context, bytes)) return data;
+  if (quarantine_.is_due(bytes)) {
+    clear_quarantine();
+    if (void* const data = reuse(context, bytes)) return data;
+    release(excess(Quarantine::most_bytes, bytes));
+  }
+  Blocks one{{}};
+  Blocks::node_type node = one.extract(one.begin());
+  void* data = try_malloc_managed(bytes);
+  if (data == nullptr) {
+    release(0);
+    data = try_malloc_managed(bytes);
+  }
+  if (data == nullptr) return nullptr;
+  node.key() = {&context, to_address(data)};
+  node.mapped() = {{.address = to_address(data), .size = bytes}, &context};
+  const std::lock_guard lock(mutex_);
+  blocks_.erase(node.key());  // of a buffer that was released, and freed by its user
+  blocks_.insert(std::move(node));
+  return data;
+}
+
+void ManagedCache::free(Context& context, void* data, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  Block& block = blocks_[{&context, to_address(data)}];
+  // An entry of another size is stale: its memory was released, and this was adopted in its place.
+  if (block.size < bytes || block.size - bytes > bytes / 4)
+    block = {{.address = to_address(data), .size = bytes}, &context};
+  block.counted = DeviceShare::of(context).deferred().add(block.size);
+  const Job wanted = freed_bytes_ + block.size > Quarantine::most_bytes ? Job::waking : Job::quiet;
+  if (job_ < wanted) {
+    const auto job = [this] {
+      {
+        const std::lock_guard job_lock(mutex_);
+        job_ = Job::none;
+      }
+      release(0);
+    };
+    wanted == Job::quiet ? defer_quietly(job) : defer({}, job, Lane::blocking);
+    job_ = wanted;
+  }
+  freed_bytes_ += block.size;
+  quarantine_.add(block);
+}
+
+void ManagedCache::clear_quarantine() {
+  quarantine_.clear([this](heap::Block& node) {
+    auto& block = static_cast<Block&>(node);
+    const std::lock_guard lock(mutex_);
+    retry_or_report([&] { idle_.emplace(std::pair(block.context, block.size), &block); });
+  });
+}
+
+void ManagedCache::release(std::size_t keep_bytes) {
+  if (keep_bytes == 0) clear_quarantine();
+  while (true) {
+    std::unique_lock lock(mutex_);
+    if (freed_bytes_ <= keep_bytes || idle_.empty()) return;
+    const Block block = *idle_.extract(idle_.begin()).mapped();
+    blocks_.erase({block.context, block.address});
+    freed_bytes_ -= block.size;
+    lock.unlock();
+    free_managed(*block.context, block.address, block.size);
   }
 }
 

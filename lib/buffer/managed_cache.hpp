@@ -1,35 +1,51 @@
-// Freed managed memory, on its way back to the driver.
+// Managed memory from the driver, and the freed blocks that are on their way back to it.
 #pragma once
 
 #include <cstddef>
 #include <map>
+#include <memory>
 #include <utility>
 
 #include "base/mutex.hpp"
 #include "cuda/context.hpp"
+#include "order/quarantine.hpp"
 
 namespace gpubuf::detail {
 
-/// cudaFree waits for the whole device, so it is put off until a lull. Meanwhile the blocks can be
-/// used again. No work can touch any of them. Thread-safe, and never destroyed.
+/// A kernel on any stream may use managed memory, so a freed block goes through the quarantine.
+/// cudaFree holds up every thread until the device is idle, so blocks are then kept for reuse:
+/// until a drain or a shortage, or until there is too much of them. Thread-safe, and never
+/// destroyed.
 class ManagedCache {
 public:
-  /// Null if no block is large enough and not much larger.
-  [[nodiscard]] void* take(Context& context, std::size_t bytes);
-  /// The block has at least `bytes`. If this throws, it is still the caller's.
-  void give(Context& context, void* data, std::size_t bytes);
-
-  [[nodiscard]] std::size_t bytes();
-  /// Frees every block. Waits for their devices.
-  void flush() noexcept;
+  /// Null if memory ran out. Needs a CallScope.
+  [[nodiscard]] void* allocate(Context& context, std::size_t bytes);
+  /// Makes no CUDA call. A block that is not from allocate() is taken to have `bytes`.
+  void free(Context& context, void* data, std::size_t bytes);
 
 private:
-  using Blocks = std::multimap<std::pair<Context*, std::size_t>, void*>;
+  struct Block : heap::Block {
+    Context* context = nullptr;
+    std::shared_ptr<void> counted{};  // once freed, as bytes that a full device can ask for
+  };
+  // After a reset of its device, CUDA may hand out a block's address again.
+  using Blocks = std::map<std::pair<Context*, std::uintptr_t>, Block>;
+  using Idle = std::multimap<std::pair<Context*, std::size_t>, Block*>;
+  enum class Job { none, quiet, waking };
+
+  [[nodiscard]] void* reuse(Context& context, std::size_t bytes);
+  void clear_quarantine();
+  /// Frees the blocks that are not live, until at most `keep_bytes` are left. Waits for the
+  /// devices.
+  void release(std::size_t keep_bytes);
+
+  Quarantine quarantine_;
 
   Mutex<LockRank::managed_cache> mutex_;  // guards the rest
-  Blocks blocks_;
-  std::size_t bytes_ = 0;
-  bool flush_is_deferred_ = false;  // always, while there is a block
+  Blocks blocks_;                         // live ones too, which may be larger than their requests
+  Idle idle_;
+  std::size_t freed_bytes_ = 0;  // idle, or in the quarantine
+  Job job_ = Job::none;          // the most urgent that is queued
 };
 
 }  // namespace gpubuf::detail

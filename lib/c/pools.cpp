@@ -3,6 +3,7 @@
 
 #include "base/text.hpp"
 #include "c/handles.hpp"
+#include "pool/bare.hpp"
 
 using namespace gpubuf;
 using namespace gpubuf::detail;
@@ -28,7 +29,8 @@ DevicePoolOptions from_c(const gpubuf_pool_options& options, int device) {
 
 PinnedPoolOptions from_c(const gpubuf_pinned_pool_options& options) {
   return {.max_bytes = options.max_bytes != 0 ? options.max_bytes : default_pinned_limit(),
-          .inherit_on_fork = options.hide_from_fork == 0};
+          .inherit_on_fork = options.hide_from_fork == 0,
+          .all_uses_announced = options.all_uses_announced != 0};
 }
 
 gpubuf_pool_stats to_c(const PoolStats& stats) noexcept {
@@ -85,6 +87,32 @@ gpubuf_status gpubuf_pool_wake(gpubuf_pool* pool) {
 
 gpubuf_status gpubuf_pool_asleep(gpubuf_pool* pool, int* asleep) {
   return status_of([&] { required(asleep, "asleep") = object_of(pool, "pool").asleep(); });
+}
+
+gpubuf_status gpubuf_malloc(gpubuf_pool* pool, size_t bytes, void** data) {
+  return status_of([&] {
+    required(data, "data") = nullptr;
+    *data = pool != nullptr ? object_of(pool, "pool").allocate(bytes)
+                            : DevicePool::default_pool().allocate(bytes);
+  });
+}
+
+gpubuf_status gpubuf_free(void* data) {
+  return status_of([&] { free_bare(data); });
+}
+
+gpubuf_status gpubuf_malloc_async(gpubuf_pool* pool, size_t bytes, cudaStream_t cuda_stream,
+                                  void** data) {
+  return status_of([&] {
+    required(data, "data") = nullptr;
+    const Stream stream(cuda_stream);
+    *data = pool != nullptr ? object_of(pool, "pool").allocate(bytes, stream)
+                            : DevicePool::default_pool(stream.device()).allocate(bytes, stream);
+  });
+}
+
+gpubuf_status gpubuf_free_async(void* data, cudaStream_t cuda_stream) {
+  return status_of([&] { free_bare(data, Stream(cuda_stream)); });
 }
 
 // Pinned pools.

@@ -12,9 +12,9 @@ static_assert(GPUBUF_CURRENT_DEVICE == current_device);
 gpubuf_status gpubuf_stream_create(int device, const gpubuf_stream_options* options,
                                    gpubuf_stream** stream) {
   return make_handle(stream, "stream", [&] {
-    const auto priority =
-        std::clamp<std::int64_t>(read_options(options).priority, INT_MIN, INT_MAX);
-    return Stream::create({.device = device, .priority = static_cast<int>(priority)});
+    const gpubuf_stream_options known = read_options(options);
+    const auto priority = std::clamp<std::int64_t>(known.priority, INT_MIN, INT_MAX);
+    return Stream::create({device, static_cast<int>(priority), known.non_blocking != 0});
   });
 }
 

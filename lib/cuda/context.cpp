@@ -25,6 +25,14 @@ CUdevice driver_device(int device) {
   return result;
 }
 
+bool has_context(int device) {
+  unsigned flags = 0;
+  int active = 0;
+  check(driver().primary_state(driver_device(device), &flags, &active),
+        "cuDevicePrimaryCtxGetState");
+  return active != 0;
+}
+
 // Needs no device memory. False if the page cannot be registered.
 bool wait_by_unregistering() {
   alignas(small_page_bytes) static std::array<std::byte, small_page_bytes> page;
@@ -131,11 +139,7 @@ Context& Context::any() {
   CUcontext current = nullptr;
   check(driver().get_current(&current), "cuCtxGetCurrent");
   for (int device = 0, count = current == nullptr ? device_count() : 0; device < count; ++device) {
-    unsigned flags = 0;
-    int active = 0;
-    check(driver().primary_state(driver_device(device), &flags, &active),
-          "cuDevicePrimaryCtxGetState");
-    if (active != 0) return of(device);
+    if (has_context(device)) return of(device);
   }
   return of(current_device);
 }
@@ -186,19 +190,36 @@ void Context::give_event(cudaEvent_t event) noexcept {
   spare_events_.push_back(event);
 }
 
-cudaStream_t Context::service_stream() {
+cudaStream_t Context::own_stream(cudaStream_t& stream, unsigned flags) {
   const std::lock_guard lock(service_mutex_);
-  if (service_stream_ == nullptr) {
-    cudaStream_t stream = nullptr;
-    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
-    service_stream_ = stream;
+  if (stream == nullptr) {
+    cudaStream_t made = nullptr;
+    check(cudaStreamCreateWithFlags(&made, flags), "cudaStreamCreateWithFlags");
+    stream = made;
   }
-  return service_stream_;
+  return stream;
 }
+
+cudaStream_t Context::service_stream() {
+  return own_stream(service_stream_, cudaStreamNonBlocking);
+}
+
+cudaStream_t Context::legacy_follower() { return own_stream(legacy_follower_, cudaStreamDefault); }
 
 void Context::barrier() {
   // Either waits for every stream, destroyed ones too.
   if (traits_.uses_host_page_tables || !wait_by_unregistering()) wait_by_freeing();
+}
+
+void barrier_on_all_devices() {
+  for (int device = 0, count = device_count(); device < count; ++device) {
+    unless_faulted([&] {
+      if (!has_context(device)) return;
+      Context& context = Context::of(device);
+      const CallScope scope(context);
+      context.barrier();
+    });
+  }
 }
 
 void ContextScope::enter(CUcontext context) {

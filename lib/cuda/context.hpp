@@ -93,6 +93,9 @@ public:
   /// A stream of the library's own, which is never captured and never waits for another.
   cudaStream_t service_stream();
 
+  /// Another, whose events come after the legacy stream's work. Unlike an event on that stream,
+  /// they wait for no other, and spoil no capture.
+  cudaStream_t legacy_follower();
   /// Blocks until all that was queued on the device has run. Unlike cudaDeviceSynchronize, it is
   /// harmless to a capture in progress.
   void barrier();
@@ -100,6 +103,7 @@ public:
 private:
   Status status_after(CUresult result) noexcept;
   [[noreturn]] void throw_dead() const;
+  cudaStream_t own_stream(cudaStream_t& stream, unsigned flags);
 
   static std::array<std::atomic<Context*>, max_devices> contexts;  // the latest of each device
   static std::atomic<std::uint64_t> dead_count;
@@ -117,7 +121,12 @@ private:
 
   Mutex<LockRank::service_stream> service_mutex_;
   cudaStream_t service_stream_ = nullptr;
+  cudaStream_t legacy_follower_ = nullptr;
 };
+
+/// Context::barrier on every device that the process has used, through the library or not. Work on
+/// a device that has faulted counts as over.
+void barrier_on_all_devices();
 
 /// Makes a context current. It goes through the driver, because putting a fresh thread's device
 /// back with cudaSetDevice would create a context on device 0.

@@ -19,7 +19,7 @@ void GraphMemory::attach(const Stream& stream) const {
         formatted("gpubuf: stream {} is not capturing; call attach after cudaStreamBeginCapture",
                   printable(stream.get())));
   }
-  state_->attach(scope.stream(), nullptr);
+  state_->attach(scope.stream(), CaptureMemory::End::users);
 }
 
 Graph Graph::capture(const Stream& stream, const GraphMemory& memory, void* body,

@@ -66,9 +66,9 @@ void destroy(Context& context, cudaGraph_t graph, cudaGraphExec_t executable) no
 }  // namespace
 
 std::shared_ptr<CaptureMemory> GraphMemoryState::attach(const ActiveStream& stream,
-                                                        FencePtr before) {
+                                                        CaptureMemory::End end) {
   std::shared_ptr<CaptureMemory> memory = CaptureMemory::make_for(stream);
-  if (memory->attach(spaces_, std::move(before))) return memory;
+  if (memory->attach(spaces_, end)) return memory;
   throw std::invalid_argument(formatted("gpubuf: the capture on stream {} has another GraphMemory",
                                         printable(stream.handle())));
 }
@@ -88,9 +88,14 @@ void GraphMemoryState::launch(cudaGraphExec_t executable, GraphFence& graph,
   last_launch_ = std::move(after);
 }
 
-GraphState::~GraphState() { destroy(context_, graph_, executable_); }
+GraphState::~GraphState() {
+  if (gone_ && running()) run_or_report([&] { GraphFence::of(gone_).note_destroyed(); });
+  destroy(context_, graph_, executable_);
+}
 
-cudaError_t GraphState::end_capture(cudaStream_t stream) noexcept {
+cudaError_t GraphState::end_capture(const StreamState& state) noexcept {
+  cudaStream_t const stream = state.handle();
+  const auto lock = state.hold_off_records();
   cudaError_t result = cudaSuccess;
   retry_or_report([&] {
     result = consume_error(cudaStreamEndCapture(stream, &graph_));
@@ -112,22 +117,26 @@ void GraphState::capture(StreamState& stream, void* body, void (*call)(void* bod
     const ActiveStream live(stream);
     live.require_live("Graph::capture");
     ready_.push_back(live.record());
+    // The capture can then have what the same work has just freed, eagerly.
+    if (stream.life()->has_unmarked_frees()) stream.mark();
   }
   std::shared_ptr<CaptureMemory> memory;
   std::exception_ptr error;
   {
     // This thread's mistakes spoil the capture, and other threads' calls do not.
     const ContextScope scope(context_.handle());
+    auto lock = stream.hold_off_records();
     check(cudaStreamBeginCapture(handle, cudaStreamCaptureModeThreadLocal),
           "cudaStreamBeginCapture");
+    lock.unlock();
     try {
       const RelaxedCapture relaxed;
       const ActiveStream capturing(stream);
       gone_ = capturing.graph_fence();
       GraphFence::of(gone_).begin_noting();
-      memory = memory_->attach(capturing, ready_.front());
+      memory = memory_->attach(capturing, CaptureMemory::End::ours);
     } catch (...) {
-      static_cast<void>(end_capture(handle));
+      static_cast<void>(end_capture(stream));
       throw;
     }
   }
@@ -139,23 +148,36 @@ void GraphState::capture(StreamState& stream, void* body, void (*call)(void* bod
   const cudaError_t left_by_body = cudaPeekAtLastError();
   std::optional<ContextScope> entered;
   retry_or_report([&] { entered.emplace(context_.handle()); });
-  const cudaError_t result = end_capture(handle);
+  const cudaError_t result = end_capture(stream);
   memory->order().forget();
   GraphFence::Touches touches = GraphFence::of(gone_).end_noting();
+  // Also after a failure, since the body may have kept buffers all the same.
+  std::vector<KeptBuffer> overlapped;
+  try {
+    const RelaxedCapture relaxed;
+    overlapped = memory->settle();
+  } catch (...) {
+    if (!error && result == cudaSuccess) throw;
+  }
   if (error && (result == cudaSuccess || !is_follow_up(error))) std::rethrow_exception(error);
   if (result != cudaSuccess) throw_spoiled(result, left_by_body);
 
   const RelaxedCapture relaxed;
+  save_and_restore(graph_, std::move(overlapped));
   check(cudaGraphInstantiateWithFlags(&executable_, graph_, 0), "cudaGraphInstantiate");
-  await_homes(touches.homes, stream);
+  await_homes(touches, stream);
   touched_ = std::move(touches.memory);
   std::ranges::sort(touched_);
   touched_.erase(std::unique(touched_.begin(), touched_.end()), touched_.end());
   touched_.shrink_to_fit();
 }
 
-void GraphState::await_homes(const std::vector<LifePtr>& homes, const StreamState& origin) {
-  for (const LifePtr& life : homes) {
+void GraphState::await_homes(const GraphFence::Touches& touches, const StreamState& origin) {
+  for (Context* const context : touches.barriers) {
+    const CallScope scope(*context);
+    context->barrier();
+  }
+  for (const LifePtr& life : touches.homes) {
     if (life == origin.life()) continue;
     const CallScope scope(life->context());
     if (FencePtr fence = life->state().fence_life(*life)) {

@@ -6,16 +6,16 @@
 #include <memory>
 #include <vector>
 
+#include "graph/capture_memory.hpp"
 #include "order/graph_fence.hpp"
-#include "pool/capture_memory.hpp"
 
 namespace gpubuf::detail {
 
 /// Thread-safe.
 class GraphMemoryState {
 public:
-  /// For a capturing stream; `before` is as in CaptureMemory::attach. Needs a CallScope.
-  std::shared_ptr<CaptureMemory> attach(const ActiveStream& stream, FencePtr before);
+  /// For a capturing stream. Needs a CallScope.
+  std::shared_ptr<CaptureMemory> attach(const ActiveStream& stream, CaptureMemory::End end);
 
   /// Launches after the last launch. Needs a CallScope.
   void launch(cudaGraphExec_t executable, GraphFence& graph, const ActiveStream& stream);
@@ -43,8 +43,8 @@ public:
   [[nodiscard]] cudaGraphExec_t executable() const noexcept { return executable_; }
 
 private:
-  [[nodiscard]] cudaError_t end_capture(cudaStream_t stream) noexcept;
-  void await_homes(const std::vector<LifePtr>& homes, const StreamState& origin);
+  [[nodiscard]] cudaError_t end_capture(const StreamState& state) noexcept;
+  void await_homes(const GraphFence::Touches& touches, const StreamState& origin);
 
   Context& context_;
   const std::shared_ptr<GraphMemoryState> memory_;

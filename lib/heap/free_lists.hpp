@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "base/assert.hpp"
 
@@ -13,6 +14,8 @@ namespace gpubuf::heap {
 
 /// Every address and size is a multiple of this.
 inline constexpr std::size_t granule = 256;
+
+class FreeLists;
 
 /// A piece of the memory that a heap manages. The memory itself is never touched.
 struct Block {
@@ -22,7 +25,7 @@ struct Block {
   Block* above = nullptr;
   Block* previous_free = nullptr;  // means nothing in the head of a list
   Block* next_free = nullptr;
-  bool free = false;
+  FreeLists* lists = nullptr;  // those that it is in; null while it is allocated
 
   [[nodiscard]] std::uintptr_t end() const noexcept { return address + size; }
 };
@@ -31,7 +34,7 @@ class FreeLists {
 public:
   void insert(Block& block) noexcept {
     const unsigned bin = bin_of(block.size);
-    block.free = true;
+    block.lists = this;
     block.next_free = heads_[bin];
     if (block.next_free != nullptr) block.next_free->previous_free = &block;
     heads_[bin] = &block;
@@ -40,8 +43,8 @@ public:
   }
 
   void erase(Block& block) noexcept {
-    GPUBUF_ASSERT(block.free);
-    block.free = false;
+    GPUBUF_ASSERT(block.lists == this);
+    block.lists = nullptr;
     const unsigned bin = bin_of(block.size);
     if (heads_[bin] != &block) {
       block.previous_free->next_free = block.next_free;
@@ -104,6 +107,23 @@ public:
     }
   }
 
+  /// Hands `take` each block that `wanted` agrees to, after erasing it.
+  template <std::predicate<Block&> Wanted, std::invocable<Block&> Take>
+  void take_if(Wanted wanted, Take take) {
+    for (std::uint64_t rows = rows_; rows != 0; rows &= rows - 1) {
+      const auto row = static_cast<unsigned>(std::countr_zero(rows));
+      for (std::uint32_t columns = columns_[row]; columns != 0; columns &= columns - 1) {
+        Block* next = heads_[row * row_bins + static_cast<unsigned>(std::countr_zero(columns))];
+        while (next != nullptr) {
+          Block& block = *std::exchange(next, next->next_free);
+          if (wanted(block)) erase(block), take(block);
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] bool empty() const noexcept { return rows_ == 0; }
+
   /// Returns the number of blocks.
   [[nodiscard]] std::size_t validate() const noexcept {
     std::size_t count = 0;
@@ -111,7 +131,7 @@ public:
       GPUBUF_VERIFY((columns_[bin / row_bins] >> bin % row_bins & 1) == (heads_[bin] != nullptr));
       GPUBUF_VERIFY((rows_ >> bin / row_bins & 1) == (columns_[bin / row_bins] != 0));
       for (const Block* block = heads_[bin]; block != nullptr; block = block->next_free, ++count) {
-        GPUBUF_VERIFY(block->free && bin_of(block->size) == bin);
+        GPUBUF_VERIFY(block->lists == this && bin_of(block->size) == bin);
         GPUBUF_VERIFY(block->next_free == nullptr || block->next_free->previous_free == block);
       }
     }

@@ -51,11 +51,11 @@ Block& Heap::carve(Block& block, std::uintptr_t address, std::size_t size) noexc
 }
 
 bool Heap::try_resize(Block& block, std::size_t size) {
-  GPUBUF_ASSERT(!block.free && size != 0 && size % granule == 0);
+  GPUBUF_ASSERT(!is_free(block) && size != 0 && size % granule == 0);
   merge_delayed();
   stock(1);
   if (size > block.size) {
-    if (!block.above->free || block.size + block.above->size < size) return false;
+    if (!is_free(*block.above) || block.size + block.above->size < size) return false;
     free_bytes_ -= block.above->size;
     absorb(block, *block.above);
   }
@@ -63,19 +63,8 @@ bool Heap::try_resize(Block& block, std::size_t size) {
   return true;
 }
 
-Range Heap::room_above(const Block& block) noexcept {
-  merge_delayed();
-  return {block.end(), block.above->free ? block.above->size : 0,
-          std::prev(spans_.upper_bound(block.address))->second.region};
-}
-
 void Heap::add(Bundle&& space) noexcept {
   while (!space.empty()) free(add_first(space));
-}
-
-Block& Heap::add_allocated(Bundle&& space) noexcept {
-  GPUBUF_ASSERT(space.spans_.size() == 1);
-  return add_first(space);
 }
 
 Block& Heap::add_first(Bundle& space) noexcept {
@@ -87,7 +76,7 @@ Block& Heap::add_first(Bundle& space) noexcept {
   Block& block = *span.bottom.above;
   block.address = added->first;
   block.size = span.top.address - added->first;
-  block.free = false;
+  block.lists = nullptr;
   space.bytes_ -= block.size;
   size_ += block.size;
   link(span.bottom, block);
@@ -117,7 +106,7 @@ Range Heap::remove(Block& block, std::uintptr_t address, std::size_t size) {
 
 void Heap::extract(Block& block, std::uintptr_t address, std::size_t size, Bundle& into) {
   GPUBUF_ASSERT(block.address <= address && address + size <= block.end());
-  GPUBUF_ASSERT(block.free || size == block.size);
+  GPUBUF_ASSERT(is_free(block) || size == block.size);
   stock(2);
   Spans::node_type node = Bundle::make_node();
   const auto holder = std::prev(spans_.upper_bound(address));
@@ -126,7 +115,7 @@ void Heap::extract(Block& block, std::uintptr_t address, std::size_t size, Bundl
   Span* const high =
       range.end() != low.top.address ? &spans_.try_emplace(range.end()).first->second : nullptr;
 
-  Block& part = block.free ? carve(block, address, size) : block;
+  Block& part = is_free(block) ? carve(block, address, size) : block;
   if (high != nullptr) {
     high->region = low.region;
     high->top.address = low.top.address;
@@ -147,14 +136,14 @@ Block* Heap::free_block_over(std::uintptr_t address, std::size_t size) noexcept 
   if (address + size > span.top.address) return nullptr;
   Block* block = span.bottom.above;
   while (block->end() <= address) block = block->above;
-  return block->free && block->end() >= address + size ? block : nullptr;
+  return is_free(*block) && block->end() >= address + size ? block : nullptr;
 }
 
-std::size_t Heap::free_below(std::uintptr_t end) const noexcept {
+Block* Heap::last_below(std::uintptr_t end) const noexcept {
   const auto after = spans_.lower_bound(end);
-  if (after == spans_.begin()) return 0;
+  if (after == spans_.begin()) return nullptr;
   const Span& span = std::prev(after)->second;
-  return span.top.address == end && span.top.below->free ? span.top.below->size : 0;
+  return span.top.address == end ? span.top.below : nullptr;
 }
 
 void Heap::validate() const noexcept {
@@ -168,12 +157,12 @@ void Heap::validate() const noexcept {
     for (const Block* block = span.bottom.above; block != &span.top; block = block->above) {
       GPUBUF_VERIFY(block->address == reached && block->size != 0 && block->size % granule == 0);
       GPUBUF_VERIFY(block->below->above == block && block->above->below == block);
-      GPUBUF_VERIFY(!block->free || !block->above->free);
+      GPUBUF_VERIFY(!is_free(*block) || !is_free(*block->above));
       const bool is_delayed = block == last_ || block == waiting_[0] || block == waiting_[1];
       reached = block->end();
       bytes += block->size;
-      free += block->free || is_delayed ? block->size : 0;
-      free_blocks += block->free;
+      free += is_free(*block) || is_delayed ? block->size : 0;
+      free_blocks += is_free(*block);
     }
     GPUBUF_VERIFY(reached == span.top.address);
   }

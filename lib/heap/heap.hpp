@@ -1,6 +1,7 @@
 // Free-space bookkeeping over any set of address ranges: constant-time fit, split and merge.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -86,8 +87,6 @@ public:
   /// Changes the size of an allocated block, and not its address. False if what lies above is not
   /// free.
   [[nodiscard]] bool try_resize(Block& block, std::size_t size);
-  /// The free range above an allocated block, which may be empty, with its region.
-  [[nodiscard]] Range room_above(const Block& block) noexcept;
 
   /// A node that stands for no memory, to be given back to drop().
   Block& placeholder() {
@@ -107,14 +106,40 @@ public:
   /// Takes over ranges, as free space.
   void add(Bundle&& space) noexcept;
   void add(const Range& range) { add(Bundle(range, source_)); }
-  /// Takes over one range, as an allocated block.
-  Block& add_allocated(Bundle&& space) noexcept;
+  /// Takes over the first range, as an allocated block.
+  Block& add_first(Bundle& space) noexcept;
   /// Gives up a whole block, free or allocated, or part of a free one.
   void extract(Block& block, Bundle& into) { extract(block, block.address, block.size, into); }
   void extract(Block& block, std::uintptr_t address, std::size_t size, Bundle& into);
   /// The same, for space that goes to no other heap.
   Range remove(Block& block) { return remove(block, block.address, block.size); }
   Range remove(Block& block, std::uintptr_t address, std::size_t size);
+
+  // For a user that keeps some free blocks in lists of its own. To the heap they are allocated.
+
+  [[nodiscard]] bool is_free(const Block& block) const noexcept { return block.lists == &lists_; }
+  /// Allocates all of a free block.
+  void take(Block& block) noexcept {
+    lists_.erase(block);
+    free_bytes_ -= block.size;
+  }
+  /// Lets the next two cuts succeed.
+  void prepare_cuts() { stock(2); }
+  /// Keeps `size` bytes in a block that is in no list, and returns the rest as another.
+  Block& cut(Block& block, std::size_t size) noexcept { return split(block, size); }
+  /// Adds a neighbour to a block. Neither is in a list.
+  void fuse(Block& block, Block& neighbour) noexcept {
+    block.address = std::min(block.address, neighbour.address);
+    block.size += neighbour.size;
+    link(*neighbour.below, *neighbour.above);
+    drop(neighbour);
+  }
+  /// The last block of the span that ends at `end`, or null.
+  [[nodiscard]] Block* last_below(std::uintptr_t end) const noexcept;
+  [[nodiscard]] std::uintptr_t region_of(const Block& block) const noexcept {
+    return std::prev(spans_.upper_bound(block.address))->second.region;
+  }
+  [[nodiscard]] const FreeLists& free_lists() const noexcept { return lists_; }
 
   /// Whether nothing else of this heap touches the block.
   [[nodiscard]] static bool stands_alone(const Block& block) noexcept {
@@ -141,9 +166,6 @@ public:
 
   /// The free block that covers all of a range, or null. Linear in the blocks of its span.
   [[nodiscard]] Block* free_block_over(std::uintptr_t address, std::size_t size) noexcept;
-  /// The free bytes just below `end`, if one of this heap's spans ends there.
-  [[nodiscard]] std::size_t free_below(std::uintptr_t end) const noexcept;
-
   [[nodiscard]] Block* find(std::size_t size) const noexcept {
     return lists_.find(size, static_cast<std::size_t>(Search::thorough));
   }
@@ -184,7 +206,7 @@ private:
     Block& rest = pop_spare();
     rest.address = block.address + size;
     rest.size = block.size - size;
-    rest.free = false;
+    rest.lists = nullptr;
     block.size = size;
     link(rest, *block.above);
     link(block, rest);
@@ -192,32 +214,26 @@ private:
   }
 
   static void prefetch_links(const Block& block) noexcept {
-    if (!block.free) return;
+    if (block.lists == nullptr) return;
     for (const Block* link : {block.below, block.above, block.previous_free, block.next_free}) {
       __builtin_prefetch(link, 1);
     }
   }
 
   void merge(Block& block) noexcept {
-    GPUBUF_ASSERT(!block.free && block.size != 0);
-    if (block.above->free) absorb(block, *block.above);
-    if (block.below->free) {
-      block.address = block.below->address;
-      absorb(block, *block.below);
-    }
+    GPUBUF_ASSERT(!is_free(block) && block.size != 0);
+    if (is_free(*block.above)) absorb(block, *block.above);
+    if (is_free(*block.below)) absorb(block, *block.below);
     lists_.insert(block);
   }
 
   void absorb(Block& block, Block& neighbour) noexcept {
     lists_.erase(neighbour);
-    block.size += neighbour.size;
-    link(*neighbour.below, *neighbour.above);
-    drop(neighbour);
+    fuse(block, neighbour);
   }
 
   Block* allocate_slow(std::size_t size, std::size_t alignment, Search search);
   Block& carve(Block& block, std::uintptr_t address, std::size_t size) noexcept;
-  Block& add_first(Bundle& space) noexcept;
   void join(Spans::iterator lower, Spans::iterator upper) noexcept;
 
   Block* spares_ = nullptr;

@@ -3,6 +3,7 @@
 #include "base/process.hpp"
 #include "cuda/errors.hpp"
 #include "order/stream_table.hpp"
+#include "pool/bare.hpp"
 #include "pool/device_pool_state.hpp"
 
 namespace gpubuf::detail {
@@ -17,17 +18,20 @@ void deallocate_on_handle(const DevicePool& pool, void* data, std::size_t bytes,
   });
 }
 
-void deallocate_after_all_work(const DevicePool& pool, void* data, std::size_t bytes,
-                               const Stream& stream) noexcept {
-  Context& context = DevicePoolState::of(pool).context();
-  // A callback cannot wait, but there the pool puts a free with no stream behind a barrier.
-  if (data == nullptr || !running() || context.status() != Context::Status::usable)
-    return pool.deallocate(data, bytes, Stream());
+void* allocate_for_all_streams(const DevicePool& pool, std::size_t bytes, std::size_t alignment,
+                               const Stream* stream) {
+  if (stream != nullptr && resolve(*stream)->capture_status() == CaptureStatus::active)
+    return pool.allocate(bytes, *stream, alignment);
+  check_request(bytes, alignment);
+  return bytes == 0 ? nullptr : allocate_bare(DevicePoolState::of(pool), bytes, alignment, {});
+}
+
+void deallocate_after_all_work(const DevicePool& pool, void* data, const Stream& stream) noexcept {
   retry_or_report([&] {
-    const CallScope scope(context);
-    if (resolve(stream)->capture_status() != CaptureStatus::active)
-      unless_faulted([&] { context.barrier(); });
-    pool.deallocate(data, bytes, stream);
+    const bool is_captured =
+        running() && DevicePoolState::of(pool).context().status() == Context::Status::usable &&
+        resolve(stream)->capture_status() == CaptureStatus::active;
+    is_captured ? pool.deallocate(data, stream) : pool.deallocate(data);
   });
 }
 

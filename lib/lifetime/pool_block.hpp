@@ -11,10 +11,18 @@ namespace gpubuf::detail {
 
 class Arena;
 
+/// What a block goes back to.
+struct BlockOwner {
+  enum class Kind { arena, shared_range, holder, pinned_heap };
+  const Kind kind;
+};
+
 /// Two cache lines that the CPU fetches together. Merging with a neighbour touches only its first.
 struct alignas(128) PoolBlock : heap::Block, AllocationRecord {
-  Arena* arena = nullptr;       // means nothing in a pinned pool
-  heap::Heap* owner = nullptr;  // the heap that it goes back to
+  Arena* arena = nullptr;  // the one that counts it; means nothing in a pinned pool
+  BlockOwner* owner = nullptr;
+
+  [[nodiscard]] bool is_of(BlockOwner::Kind kind) const noexcept { return owner->kind == kind; }
 };
 static_assert(sizeof(PoolBlock) == 128);
 

@@ -38,9 +38,14 @@ void StreamCall::touch_in_graph(const AllocationRecord& record, UseSet& uses) {
   uses.add_graph(graph_);
   GraphFence& graph = GraphFence::of(graph_);
   if (record.capture == graph.of_capture()) return graph.note_touch(record.data, nullptr);
-  const bool home_is_captured =
-      record.home != nullptr && record.home->capture_status() != CaptureStatus::none;
-  graph.note_touch(record.data, home_is_captured ? record.home->life() : nullptr);
+  if (record.home == nullptr || record.home->capture_status() == CaptureStatus::none)
+    return graph.note_touch(record.data, nullptr);
+  const ContextScope scope(record.home->context().handle());
+  if (ActiveStream(*record.home).capture_id() == graph.of_capture())
+    return graph.note_touch(record.data, record.home->life());
+  graph.note_touch(record.data, nullptr);
+  if (!record.home->life()->has_completed(record.ready_stamp))
+    graph.note_out_of_reach(record.home->context());
 }
 
 void StreamCall::leave_fence() noexcept {

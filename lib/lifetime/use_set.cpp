@@ -43,6 +43,7 @@ void UseSet::begin_call(const AllocationRecord& record, const ActiveStream& stre
   Use& use = use_of(stream.state());
   if (record.home != nullptr && !use.saw_ready) await_ready(record, stream, use);
   ++use.calls;
+  was_used_live_ |= stream.is_live();
 }
 
 // The home is fenced only now, so that allocating needs no event. That waits for more than the
@@ -85,10 +86,8 @@ void UseSet::end_call(const ActiveStream& stream, const FencePtr& fence) noexcep
 
 void UseSet::lose_track_of(StreamState& stream) {
   const std::lock_guard lock(mutex_);
-  LateStream late = LateStream::of(stream);
-  // One barrier serves them all.
-  if (late.stream || late_.empty() || late_.back().stream || late_.back().context != late.context)
-    late_.push_back(std::move(late));
+  if (std::ranges::find(barriers_, &stream.context()) == barriers_.end())
+    barriers_.push_back(&stream.context());
 }
 
 void UseSet::open(const ActiveStream& stream) {
@@ -105,7 +104,7 @@ void UseSet::close(const ActiveStream& stream) {
   Use& use = use_of(stream.state());
   // An event in the capture says nothing of the work that was announced before it.
   if (use.open && capture != 0 && use.opened_in != capture) {
-    late_.push_back(LateStream::of(stream.state()));
+    barriers_.push_back(&stream.context());
   }
   use.open = {};
 }
@@ -141,31 +140,22 @@ bool UseSet::wait_for_streams(const ActiveStream& home) {
   return complete;
 }
 
-bool UseSet::wait_for_late(const ActiveStream& home) {
-  for (; !late_.empty(); late_.pop_back()) {
-    const LateStream& late = late_.back();
-    if (!late.context->alive()) continue;
-    if (!late.stream) {
-      const CallScope scope(*late.context);
-      late.context->barrier();
-      continue;
-    }
-    const FencePtr fence = late.stream->try_record();
-    if (!fence) return false;
-    use_of(*late.stream).fence = fence;
-    home.wait(fence);
+void UseSet::pass_barriers() {
+  for (; !barriers_.empty(); barriers_.pop_back()) {
+    if (!barriers_.back()->alive()) continue;
+    const CallScope scope(*barriers_.back());
+    barriers_.back()->barrier();
   }
-  return true;
 }
 
 bool UseSet::try_order_before(const ActiveStream& home) {
   const std::lock_guard lock(mutex_);
-  return late_.empty() && wait_for_streams(home);
+  return barriers_.empty() && wait_for_streams(home);
 }
 
 void UseSet::order_before(const ActiveStream& home, const char* what) {
   const std::lock_guard lock(mutex_);
-  if (wait_for_streams(home) && wait_for_late(home)) return;
+  if (wait_for_streams(home)) return pass_barriers();
   throw std::invalid_argument(
       formatted("gpubuf: {} cannot wait for the work that use_on announced on another stream, "
                 "because a graph capture is in the way of that stream; call done_on before the "
@@ -185,17 +175,22 @@ bool UseSet::is_in_graph(const FencePtr& except) {
       graphs_, [&](const FencePtr& graph) { return graph == except || graph->reached(); });
 }
 
+bool UseSet::has_live_use() {
+  const std::lock_guard lock(mutex_);
+  return was_used_live_;
+}
+
 bool UseSet::add_nodes(std::uint64_t capture, std::vector<cudaGraphNode_t>& nodes) {
   const std::lock_guard lock(mutex_);
   const auto is_no_obstacle = [&](const FencePtr& graph) {
     return GraphFence::of(graph).of_capture() == capture || graph->known_reached();
   };
-  if (!late_.empty() || !std::ranges::all_of(graphs_, is_no_obstacle)) return false;
+  if (was_used_live_ || !barriers_.empty() || !std::ranges::all_of(graphs_, is_no_obstacle))
+    return false;
   const auto add = [&](const std::vector<cudaGraphNode_t>& more) {
     nodes.insert(nodes.end(), more.begin(), more.end());
   };
   for (const auto& [life, use] : uses_) {
-    if (use.fence && !use.fence->reached()) return false;
     if (use.captured && use.captured->capture() != capture) return false;
     if (use.captured) add(use.captured->nodes());
     if (!use.open) continue;
@@ -208,7 +203,7 @@ bool UseSet::add_nodes(std::uint64_t capture, std::vector<cudaGraphNode_t>& node
 void UseSet::add_to(Prerequisites& all, std::uint64_t capture) {
   const std::lock_guard lock(mutex_);
   all.fences.insert(all.fences.end(), graphs_.begin(), graphs_.end());
-  all.late.insert(all.late.end(), late_.begin(), late_.end());
+  all.barriers.insert(all.barriers.end(), barriers_.begin(), barriers_.end());
   for (const auto& [life, use] : uses_) {
     if (use.fence) all.fences.push_back(use.fence);
     if (use.open) add_work_of(*use.open, use.opened_in != 0 ? use.opened_in : capture, all);
@@ -218,7 +213,7 @@ void UseSet::add_to(Prerequisites& all, std::uint64_t capture) {
 void add_work_of(StreamState& stream, std::uint64_t only_in, Prerequisites& all) {
   const Context::Status status = stream.context().status();
   if (status == Context::Status::dead) return;
-  if (status == Context::Status::in_callback) return all.late.push_back(LateStream::of(stream));
+  if (status == Context::Status::in_callback) return all.barriers.push_back(&stream.context());
   unless_faulted([&] {
     const CallScope scope(stream.context());
     const ActiveStream active(stream);
@@ -228,7 +223,7 @@ void add_work_of(StreamState& stream, std::uint64_t only_in, Prerequisites& all)
     } else if (FencePtr fence = active.is_live() ? stream.try_record() : nullptr) {
       return all.fences.push_back(std::move(fence));
     }
-    all.late.push_back(LateStream::of(stream));
+    all.barriers.push_back(&stream.context());
   });
 }
 

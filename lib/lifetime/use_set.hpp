@@ -44,6 +44,8 @@ public:
   /// Whether a graph other than `except`, which may be null, still holds the memory.
   [[nodiscard]] bool is_in_graph(const FencePtr& except = nullptr);
 
+  /// Whether a stream has used it outside a capture.
+  [[nodiscard]] bool has_live_use();
   /// Adds nodes of a capture that all the uses come before. False if there is a use outside it.
   [[nodiscard]] bool add_nodes(std::uint64_t capture, std::vector<cudaGraphNode_t>& nodes);
 
@@ -66,14 +68,15 @@ private:
   Use& use_of(const StreamState& stream);
   void await_ready(const AllocationRecord& record, const ActiveStream& stream, Use& use);
   [[nodiscard]] bool wait_for_streams(const ActiveStream& home);
-  [[nodiscard]] bool wait_for_late(const ActiveStream& home);
+  void pass_barriers();
 
   Mutex<LockRank::use_set> mutex_;
   FencePtr ready_;  // recorded on the home stream when another first needed the memory
   std::map<std::uint64_t, Use> uses_;  // by StreamLife::serial
   std::size_t prune_at_ = 8;
+  bool was_used_live_ = false;
   std::vector<FencePtr> graphs_;
-  std::vector<LateStream> late_;
+  std::vector<Context*> barriers_;  // the devices of work that has no event
 };
 
 /// Adds what must be over for the work now on `stream` to have ended. If the stream is in the

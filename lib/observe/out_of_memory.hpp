@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <concepts>
+#include <functional>
 #include <gpubuf/error.hpp>
 #include <gpubuf/snapshot_data.hpp>
 #include <memory>
@@ -14,14 +15,20 @@ namespace gpubuf::detail {
 
 /// Has been through a pool's hook already. So a pool whose attempt needs another pool's memory
 /// does not take that one's shortage for its own.
-class ExplainedOutOfMemory final : public OutOfMemory {
+class ExplainedOutOfMemory : public OutOfMemory {
 public:
   using OutOfMemory::OutOfMemory;
 };
 
-/// Throws `error` again with the snapshot's summary, and writes the `snapshot=FILE` file if this is
+/// What a pool can tell of itself: at once, and at a cost that grows with its blocks.
+struct PoolSurvey {
+  std::size_t live_blocks;
+  std::function<Snapshot()> take_snapshot;  // keeps the pool alive
+};
+
+/// Throws `error` again with a snapshot's summary, and writes the `snapshot=FILE` file if this is
 /// the first time.
-[[noreturn]] void throw_explained(const OutOfMemory& error, const Snapshot& snapshot);
+[[noreturn]] void throw_explained(const OutOfMemory& error, const PoolSurvey& pool);
 
 /// A pool owns one. It holds the user's handler, so destroy it outside every lock. Thread-safe.
 class OutOfMemoryHook {
@@ -36,8 +43,8 @@ public:
   /// through throw_explained. A failed attempt must have changed nothing. Call it outside a
   /// CallScope. Under a lock it only makes the attempt.
   template <std::invocable Attempt, std::invocable Look>
-  requires std::same_as<std::invoke_result_t<Look>, Snapshot>
-  decltype(auto) retrying(Attempt attempt, Look take_snapshot) {
+  requires std::same_as<std::invoke_result_t<Look>, PoolSurvey>
+  decltype(auto) retrying(Attempt attempt, Look survey) {
     for (bool has_looked_again = false;;) {
       const std::uint64_t rescues = rescues_.load();
       try {
@@ -52,14 +59,13 @@ public:
         if (rescues_.load() != rescues) continue;
         if (other_is_in_handler && !std::exchange(has_looked_again, true)) continue;
         refused_bytes_.store(error.requested_bytes());
-        Snapshot snapshot;
         try {
-          snapshot = take_snapshot();
+          throw_explained(error, survey());
+        } catch (const OutOfMemory&) {
+          throw;
         } catch (const std::bad_alloc&) {
           throw error;
         }
-        snapshot.refused_bytes = error.requested_bytes();  // not that of another thread
-        throw_explained(error, snapshot);
       }
     }
   }

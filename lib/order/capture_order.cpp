@@ -7,9 +7,8 @@
 namespace gpubuf::detail {
 namespace {
 
-// The edge of a programmatic launch counts as order, as it does on a stream: the later kernel waits
-// for the earlier one before it touches memory. CUDA tells of such an edge only to a call that can
-// take the edge's data. Those of 12.2 cannot, and may get this code, which 12.2 has no name for.
+// CUDA tells of an edge that is not one of completion only to a call that can take the edge's data.
+// Those of 12.2 cannot, and may get this code, which 12.2 has no name for.
 constexpr int lossy_query = 913;
 
 #if CUDART_VERSION >= 13000
@@ -26,35 +25,51 @@ bool check_query(cudaError_t result, const char* call) {
   return true;
 }
 
-// Leaving parents out only makes the graph look less ordered than it is.
-std::vector<cudaGraphNode_t> parents_of(cudaGraphNode_t node) {
-  std::size_t count = 0;
-  const auto ask = [&](cudaGraphNode_t* nodes) {
+enum class Port { completion, programmatic, other };
+
+struct Edge {
+  cudaGraphNode_t from;
+  Port port;
+};
+
 #if CUDART_VERSION >= 12030
-    std::vector<cudaGraphEdgeData> edges(count);
+Port port_of(const cudaGraphEdgeData& edge) noexcept {
+  if (edge.from_port == cudaGraphKernelNodePortDefault) return Port::completion;
+  return edge.from_port == cudaGraphKernelNodePortProgrammatic ? Port::programmatic : Port::other;
+}
+#endif
+
+std::optional<std::vector<Edge>> edges_into(cudaGraphNode_t node) {
+  std::vector<Edge> edges;
+  std::size_t count = 0;
+  const auto ask = [&] {
+    std::vector<cudaGraphNode_t> nodes(count);
+    cudaGraphNode_t* const into = count != 0 ? nodes.data() : nullptr;
+#if CUDART_VERSION >= 12030
+    std::vector<cudaGraphEdgeData> data(count);
     const cudaError_t result =
-        get_dependencies(node, nodes, count != 0 ? edges.data() : nullptr, &count);
+        get_dependencies(node, into, count != 0 ? data.data() : nullptr, &count);
+    for (std::size_t i = 0; i < nodes.size(); ++i) edges.push_back({nodes[i], port_of(data[i])});
 #else
-    const cudaError_t result = cudaGraphNodeGetDependencies(node, nodes, &count);
+    const cudaError_t result = cudaGraphNodeGetDependencies(node, into, &count);
+    for (cudaGraphNode_t const from : nodes) edges.push_back({from, Port::completion});
 #endif
     return check_query(result, "cudaGraphNodeGetDependencies");
   };
-  if (!ask(nullptr) || count == 0) return {};
-  std::vector<cudaGraphNode_t> parents(count);
-  parents.resize(ask(parents.data()) ? count : 0);
-  return parents;
+  if (!ask() || (count != 0 && !ask())) return std::nullopt;
+  return edges;
 }
 
 }  // namespace
 
-std::vector<cudaGraphNode_t> capture_tips(cudaStream_t stream) {
+std::vector<cudaGraphNode_t> capture_tips(cudaStream_t stream, [[maybe_unused]] Edges edges) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   const cudaGraphNode_t* nodes = nullptr;
   std::size_t count = 0;
 #if CUDART_VERSION >= 12030
-  const cudaGraphEdgeData* edges = nullptr;
+  const cudaGraphEdgeData* data = nullptr;
   const cudaError_t result =
-      get_capture_info(stream, &status, nullptr, nullptr, &nodes, &edges, &count);
+      get_capture_info(stream, &status, nullptr, nullptr, &nodes, &data, &count);
 #else
   const cudaError_t result =
       cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &count);
@@ -62,7 +77,22 @@ std::vector<cudaGraphNode_t> capture_tips(cudaStream_t stream) {
   if (!check_query(result, "cudaStreamGetCaptureInfo") || status != cudaStreamCaptureStatusActive) {
     return {nullptr};
   }
-  return {nodes, nodes + count};
+  std::vector<cudaGraphNode_t> tips;
+  for (std::size_t i = 0; i < count; ++i) {
+#if CUDART_VERSION >= 12030
+    if (edges != Edges::all && data != nullptr && port_of(data[i]) != Port::completion) continue;
+#endif
+    tips.push_back(nodes[i]);
+  }
+  return tips;
+}
+
+std::optional<std::vector<cudaGraphNode_t>> parents_of(cudaGraphNode_t node) {
+  const std::optional<std::vector<Edge>> edges = edges_into(node);
+  if (!edges) return std::nullopt;
+  std::vector<cudaGraphNode_t> parents;
+  for (const Edge& edge : *edges) parents.push_back(edge.from);
+  return parents;
 }
 
 bool Frontier::covers(const Frontier& other) const noexcept {
@@ -89,6 +119,22 @@ std::optional<Frontier> CaptureOrder::frontier_of(std::span<const cudaGraphNode_
   return frontier;
 }
 
+bool CaptureOrder::may_outlast_children(std::span<const cudaGraphNode_t> nodes) {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(
+      nodes, [&](cudaGraphNode_t node) { return with_programmatic_edge_.contains(node); });
+}
+
+// Leaving parents out only makes the graph look less ordered than it is.
+std::vector<cudaGraphNode_t> CaptureOrder::ordered_before(cudaGraphNode_t node) {
+  std::vector<cudaGraphNode_t> parents;
+  for (const Edge& edge : edges_into(node).value_or(std::vector<Edge>())) {
+    if (edge.port == Port::programmatic) with_programmatic_edge_.insert(edge.from);
+    if (edge.port != Port::other) parents.push_back(edge.from);
+  }
+  return parents;
+}
+
 void CaptureOrder::forget() noexcept {
   const std::lock_guard lock(mutex_);
   known_.clear();
@@ -102,7 +148,7 @@ const Frontier& CaptureOrder::learn(cudaGraphNode_t node) {
     std::size_t next = 0;
   };
   std::vector<Visit> path;
-  if (!known_.contains(node)) path.push_back({node, parents_of(node)});
+  if (!known_.contains(node)) path.push_back({node, ordered_before(node)});
   while (!path.empty()) {
     Visit& visit = path.back();
     if (visit.next == visit.parents.size()) {
@@ -110,7 +156,7 @@ const Frontier& CaptureOrder::learn(cudaGraphNode_t node) {
       path.pop_back();
     } else if (cudaGraphNode_t const parent = visit.parents[visit.next++];
                !known_.contains(parent)) {
-      path.push_back({parent, parents_of(parent)});
+      path.push_back({parent, ordered_before(parent)});
     }
   }
   return known_.at(node);

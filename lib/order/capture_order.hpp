@@ -7,15 +7,22 @@
 #include <optional>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "base/mutex.hpp"
 
 namespace gpubuf::detail {
 
+/// An edge from a kernel's launch-completion or programmatic port does not wait for its end.
+enum class Edges : bool { all, of_completion };
+
 /// The nodes that the next one on a capturing stream will depend on. A null node stands for some
 /// that CUDA would not tell. Needs a CallScope.
-[[nodiscard]] std::vector<cudaGraphNode_t> capture_tips(cudaStream_t stream);
+[[nodiscard]] std::vector<cudaGraphNode_t> capture_tips(cudaStream_t stream,
+                                                        Edges edges = Edges::all);
+/// By edges of every kind. Nothing if CUDA would not tell.
+[[nodiscard]] std::optional<std::vector<cudaGraphNode_t>> parents_of(cudaGraphNode_t node);
 
 /// Some nodes of one graph and all their ancestors. The graph's nodes are dealt into *chains*, in
 /// which each is a descendant of the one before, so this is a count for each chain: a vector clock.
@@ -37,17 +44,23 @@ class CaptureOrder {
 public:
   /// Nothing if one of the nodes is null.
   [[nodiscard]] std::optional<Frontier> frontier_of(std::span<const cudaGraphNode_t> nodes);
+  /// A frontier goes on across a programmatic edge, since a stream's next kernel comes after all of
+  /// its earlier ones. For any other stream, the kernel that such an edge leaves may still be
+  /// running.
+  [[nodiscard]] bool may_outlast_children(std::span<const cudaGraphNode_t> nodes);
   /// For when the capture is over.
   void forget() noexcept;
 
 private:
   // These need mutex_.
+  [[nodiscard]] std::vector<cudaGraphNode_t> ordered_before(cudaGraphNode_t node);
   const Frontier& learn(cudaGraphNode_t node);
   void add_node(cudaGraphNode_t node, std::span<const cudaGraphNode_t> parents);
 
   Mutex<LockRank::capture_order> mutex_;
   std::unordered_map<cudaGraphNode_t, Frontier> known_;  // each includes the node itself
   std::vector<std::uint32_t> chain_lengths_;
+  std::unordered_set<cudaGraphNode_t> with_programmatic_edge_;
 };
 
 }  // namespace gpubuf::detail

@@ -8,6 +8,8 @@
 
 #include "base/process.hpp"
 #include "cuda/errors.hpp"
+#include "order/budget.hpp"
+#include "order/quarantine.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -17,8 +19,6 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::microseconds shortest_pause = 50us;
 constexpr std::chrono::microseconds longest_pause = 2ms;
-// CUDA can report the end of a graph from another thread, a little after the call that ended it.
-constexpr auto graph_grace = 20ms;
 
 std::atomic<std::uint64_t> last_serial{0};
 std::atomic<std::uint64_t> jobs_from_jobs{0};
@@ -89,7 +89,7 @@ void finish_users_jobs() noexcept {
 }  // namespace
 
 void defer(Prerequisites&& prerequisites, std::function<void()> job, Lane lane) {
-  if (prerequisites.needs_barrier()) lane = Lane::blocking;
+  if (!prerequisites.barriers.empty()) lane = Lane::blocking;
   add_job(queue_of(lane), std::move(prerequisites), std::move(job), DeferredQueue::Arrival::waking);
 }
 
@@ -106,6 +106,18 @@ std::function<void()> as_users_code(std::function<void()> job) {
     };
     add_job(immortal<Lanes>().users, {}, run, DeferredQueue::Arrival::waking);
   };
+}
+
+void defer_barrier(std::size_t bytes, std::function<void()> job) {
+  static constinit std::atomic<std::size_t> waiting{0};
+  const bool piles_up = (waiting += bytes) > Quarantine::most_bytes;
+  const std::shared_ptr<void> counted(&waiting, [bytes](void*) { waiting -= bytes; });
+  const auto after_barrier = [counted, job = std::move(job)] {
+    barrier_on_all_devices();
+    job();
+  };
+  add_job(queue_of(Lane::blocking), {}, after_barrier,
+          piles_up ? DeferredQueue::Arrival::waking : DeferredQueue::Arrival::quiet);
 }
 
 void signal_graph_gone(Fence& graph) noexcept {
@@ -126,14 +138,19 @@ bool hurry_deferred() noexcept {
 
 std::shared_ptr<void> DeferredBytes::add(std::size_t bytes) {
   *bytes_ += bytes;
-  return {bytes_.get(), [total = bytes_, bytes](void*) { *total -= bytes; }};
+  return {bytes_.get(), [total = bytes_, bytes](void*) {
+            *total -= bytes;
+            Budget::wake_waiters();
+          }};
 }
 
 std::size_t DeferredBytes::hurry() const noexcept {
-  return bytes_->load() != 0 && hurry_deferred() ? bytes_->load() : 0;
+  // The blocking lane has quiet jobs, which would stall other threads for nothing.
+  for (const Lane lane : {Lane::prompt, Lane::blocking}) {
+    if (bytes_->load() != 0 && hurry_deferred(lane)) return bytes_->load();
+  }
+  return 0;
 }
-
-void pause_at_limit() { std::this_thread::sleep_for(2 * shortest_pause); }
 
 }  // namespace gpubuf::detail
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <functional>
 #include <memory>
 
@@ -21,6 +22,13 @@ void defer_quietly(std::function<void()> job);
 /// Makes a job that hands `job` to a thread kept for users' code, such as a deleter. That may
 /// block, and no free of ours may wait behind it. Exit waits for such a job, within `exit_grace`.
 [[nodiscard]] std::function<void()> as_users_code(std::function<void()> job);
+
+/// Runs `job`, which gives back `bytes` of memory, after a barrier on all devices. That holds up
+/// other threads, so it is a quiet job until more waits in this way than in a full quarantine.
+void defer_barrier(std::size_t bytes, std::function<void()> job);
+
+/// CUDA can report the end of a graph from another thread, a little after the call that ended it.
+inline constexpr std::chrono::milliseconds graph_grace{20};
 
 /// Signals a graph's fence, and lets the jobs behind it go on. Makes no CUDA call.
 void signal_graph_gone(Fence& graph) noexcept;
@@ -43,8 +51,5 @@ private:
   // Shared, since a job can outlive the pool that it frees into.
   std::shared_ptr<std::atomic<std::size_t>> bytes_ = std::make_shared<std::atomic<std::size_t>>();
 };
-
-/// Between two looks at a limit.
-void pause_at_limit();
 
 }  // namespace gpubuf::detail

@@ -21,21 +21,16 @@ constexpr auto hurry_limit = 50ms;
 
 thread_local std::uint64_t serial_of_running_job = 0;
 
-// False if the stream is still in a capture.
-[[nodiscard]] bool fence_late(LateStream& late, std::vector<FencePtr>& fences) noexcept {
-  bool fenced = true;
-  const auto record = [&] {
-    if (!late.context->alive()) return;
-    fences.reserve(fences.size() + 1);
-    const CallScope scope(*late.context);
-    FencePtr fence = late.stream->try_record();
-    fenced = fence != nullptr;
-    if (fenced) fences.push_back(std::move(fence));
-  };
-  // If CUDA keeps failing, waiting for the device is the other way to know.
-  retry_or_report([&] { unless_faulted(record); }) ||
-      retry_or_report([&] { fences.push_back(Fence::barrier(*late.context)); });
-  return fenced;
+// Asking does no harm to a capture. If CUDA keeps failing to say, the job will report that.
+[[nodiscard]] bool is_in_capture(const StreamRef& stream) noexcept {
+  bool is_capturing = false;
+  retry_or_report([&] {
+    unless_faulted([&] {
+      is_capturing =
+          stream && stream->context().alive() && stream->capture_status() != CaptureStatus::none;
+    });
+  });
+  return is_capturing;
 }
 
 // A device that keeps failing to be waited for runs nothing more for this process. Only a lack of
@@ -69,9 +64,10 @@ DeferredQueue::FreshStart::~FreshStart() { serial_of_running_job = serial_; }
 
 void DeferredQueue::add(Prerequisites&& prerequisites, std::function<void()> run,
                         std::uint64_t serial, Arrival arrival) {
-  GPUBUF_ASSERT(serial != 0 && (lane_ == Lane::blocking || !prerequisites.needs_barrier()));
+  GPUBUF_ASSERT(serial != 0 && (lane_ == Lane::blocking || prerequisites.barriers.empty()));
   Node node = List::make_node();
-  node.mapped() = {{serial, std::move(prerequisites.late), std::move(run)},
+  node.mapped() = {{serial, std::move(prerequisites.barriers), std::move(prerequisites.capturing),
+                    std::move(run)},
                    std::move(prerequisites.fences)};
   // Graphs go last, to be waited for first: that costs no polling.
   std::vector<FencePtr>& fences = node.mapped().fences;
@@ -138,7 +134,7 @@ DeferredQueue::Remaining DeferredQueue::drain(std::uint64_t serial) noexcept {
 bool DeferredQueue::hurry() noexcept {
   if (running_serial() != 0) return false;
   std::unique_lock lock(mutex_);
-  if (last_wake_ == 0) return false;
+  if (last_wake_ == 0 && incoming_.empty()) return false;
   start();
   const std::uint64_t wanted = last_hurry_ = wake();
   if (thread_.exists()) {
@@ -169,17 +165,16 @@ bool DeferredQueue::run_pass(Pass pass, std::uint64_t serial, Remaining* remaini
   for (std::size_t tries = std::min(limit, behind_capture_.size()); tries != 0; --tries) {
     advance_or_keep(behind_capture_.extract(behind_capture_.begin()));
   }
-  if (!awaiting_lull_.empty() && may_go_on() && (pass == Pass::urgent || lull_has_come())) {
-    lull_.reset();
+  if (!awaiting_barrier_.empty() && may_go_on()) {
     for (Jobs jobs = pass_barriers(); !jobs.empty();) {
       Node node = jobs.extract(jobs.begin());
-      may_go_on() ? run(std::move(node)) : void(awaiting_lull_.insert(std::move(node)));
+      may_go_on() ? run(std::move(node)) : void(awaiting_barrier_.insert(std::move(node)));
     }
   }
 
   lock.lock();
   if (remaining != nullptr) *remaining = remaining_up_to(serial);
-  gpu_is_awaited_ = !on_gpu_.empty() || !awaiting_lull_.empty() || !incoming_.empty();
+  gpu_is_awaited_ = !on_gpu_.empty() || !awaiting_barrier_.empty() || !incoming_.empty();
   turn_taken_ = false;
   pass_ended_.notify_all();
   return gpu_is_awaited_ || !behind_capture_.empty();
@@ -195,41 +190,32 @@ DeferredQueue::Jobs DeferredQueue::take_incoming() noexcept {
 
 void DeferredQueue::advance(Node node) noexcept {
   std::vector<FencePtr>& fences = node.mapped().fences;
-  std::vector<LateStream>& late = node.mapped().item.late;
   node.key() = {};  // equal keys keep their order
-  while (true) {
-    if (!List::is_ready(node.mapped())) {
-      if (fences.back()->kind() != Fence::Kind::graph) return on_gpu_.add(std::move(node));
-      const std::lock_guard lock(mutex_);
-      if (fences.back()->known_reached()) continue;  // graph_is_gone has been, and found nothing
-      node.key() = {detail::to_address(fences.back().get()), no_work};
-      return void(behind_graph_.insert(std::move(node)));
-    }
-    const auto stream = std::ranges::find_if(late, [](auto& each) { return bool(each.stream); });
-    if (stream == late.end()) break;
-    if (!fence_late(*stream, fences)) return void(behind_capture_.insert(std::move(node)));
-    late.erase(stream);
+  while (!List::is_ready(node.mapped())) {
+    if (fences.back()->kind() != Fence::Kind::graph) return on_gpu_.add(std::move(node));
+    const std::lock_guard lock(mutex_);
+    if (fences.back()->known_reached()) continue;  // graph_is_gone has been, and found nothing
+    node.key() = {detail::to_address(fences.back().get()), no_work};
+    return void(behind_graph_.insert(std::move(node)));
   }
-  lane_ == Lane::prompt ? run(std::move(node)) : void(awaiting_lull_.insert(std::move(node)));
-}
-
-bool DeferredQueue::lull_has_come() noexcept {
-  return (lull_ ? *lull_ : lull_.emplace()).has_come();
+  if (is_in_capture(node.mapped().item.capturing))
+    return void(behind_capture_.insert(std::move(node)));
+  lane_ == Lane::prompt ? run(std::move(node)) : void(awaiting_barrier_.insert(std::move(node)));
 }
 
 // One barrier on a device serves all the jobs that were waiting when it began.
 DeferredQueue::Jobs DeferredQueue::pass_barriers() noexcept {
   std::bitset<max_devices> passed;
-  const auto is_over = [&](const LateStream& late) {
-    auto device = passed[static_cast<std::size_t>(late.context->device())];
-    if (!late.context->alive()) return true;
-    return bool(device = device || pass_barrier(*late.context));
+  const auto is_over = [&](Context* context) {
+    auto device = passed[static_cast<std::size_t>(context->device())];
+    if (!context->alive()) return true;
+    return bool(device = device || pass_barrier(*context));
   };
   Jobs ready;
-  for (auto job = awaiting_lull_.begin(); job != awaiting_lull_.end();) {
+  for (auto job = awaiting_barrier_.begin(); job != awaiting_barrier_.end();) {
     const auto each = job++;
-    if (std::ranges::all_of(each->second.item.late, is_over))
-      ready.insert(awaiting_lull_.extract(each));
+    if (std::ranges::all_of(each->second.item.barriers, is_over))
+      ready.insert(awaiting_barrier_.extract(each));
   }
   return ready;
 }
@@ -248,7 +234,7 @@ DeferredQueue::Remaining DeferredQueue::remaining_up_to(std::uint64_t serial) co
                                [&](const auto& job) { return job.second.item.serial <= serial; });
   };
   const bool waits_for_gpu =
-      has_any(on_gpu_.entries()) || has_any(awaiting_lull_) || has_any(incoming_);
+      has_any(on_gpu_.entries()) || has_any(awaiting_barrier_) || has_any(incoming_);
   return {waits_for_gpu || has_any(behind_capture_) || has_any(behind_graph_), waits_for_gpu};
 }
 

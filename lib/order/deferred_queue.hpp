@@ -6,14 +6,12 @@
 
 #include "base/mutex.hpp"
 #include "base/thread.hpp"
-#include "order/lull.hpp"
 #include "order/prerequisites.hpp"
 #include "order/wait_list.hpp"
 
 namespace gpubuf::detail {
 
 /// Each has a queue, so that a job which waits for the whole device holds up no ordinary one.
-/// Such a job also waits for a Lull, unless it is drained or hurried.
 enum class Lane : bool { prompt, blocking };
 
 /// One thread at a time runs jobs: the queue's own, or one that drains it. It holds no lock
@@ -63,7 +61,8 @@ public:
 private:
   struct Job {
     std::uint64_t serial = 0;
-    std::vector<LateStream> late;
+    std::vector<Context*> barriers;
+    StreamRef capturing;
     std::function<void()> run;
   };
   using List = WaitList<Job>;
@@ -85,7 +84,6 @@ private:
   [[nodiscard]] Jobs take_incoming() noexcept;
   /// Runs the job, or files it under what it waits for next.
   void advance(Node node) noexcept;
-  [[nodiscard]] bool lull_has_come() noexcept;
   [[nodiscard]] Jobs pass_barriers() noexcept;
   static void run(Node node) noexcept;
   [[nodiscard]] Remaining remaining_up_to(std::uint64_t serial) const noexcept;  // needs mutex_ too
@@ -95,8 +93,7 @@ private:
   // Owned by the thread that has the turn.
   List on_gpu_;
   Jobs behind_capture_;
-  Jobs awaiting_lull_;
-  std::optional<Lull> lull_;
+  Jobs awaiting_barrier_;
   std::uint64_t losses_seen_ = 0;
 
   Mutex<LockRank::deferred_queue> mutex_;  // guards the rest

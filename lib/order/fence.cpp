@@ -19,12 +19,6 @@ FencePtr Fence::event(Context& context) {
   return fence;
 }
 
-FencePtr Fence::barrier(Context& context) {
-  auto fence = std::make_shared<Fence>(Kind::barrier, context);
-  fence->signal_after_barrier();
-  return fence;
-}
-
 Fence::~Fence() {
   if (event_ != nullptr && !forked()) context_.give_event(event_);
 }
@@ -90,9 +84,7 @@ bool Fence::reached() noexcept {
 }
 
 void Fence::signal_after_barrier() {
-  Prerequisites device_idle;
-  device_idle.late.push_back({&context_, {}});
-  defer(std::move(device_idle), [self = shared_from_this()] { self->signal(); });
+  defer({{}, {&context_}}, [self = shared_from_this()] { self->signal(); });
 }
 
 }  // namespace gpubuf::detail

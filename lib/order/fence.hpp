@@ -1,4 +1,4 @@
-// Something that memory can wait for: an event, the end of a graph, or a device barrier.
+// Something that memory can wait for: an event, or the end of a graph.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -18,12 +18,10 @@ using FencePtr = std::shared_ptr<Fence>;
 
 class Fence : public std::enable_shared_from_this<Fence> {
 public:
-  enum class Kind { event, graph, barrier };
+  enum class Kind { event, graph };
 
   /// Not yet recorded. Needs a CallScope.
   static FencePtr event(Context& context);
-  /// Reached once the library's thread has seen the device finish all that is queued now.
-  static FencePtr barrier(Context& context);
 
   Fence(Kind kind, Context& context) noexcept : kind_(kind), context_(context) {}
   Fence(const Fence&) = delete;
@@ -54,10 +52,6 @@ public:
 
   [[nodiscard]] bool known_reached() const noexcept {
     return reached_.load() || (life_ && life_->has_completed(point_.tick - 1));
-  }
-  /// Whoever blocks on such a fence must call hurry_deferred, or it is reached only in a lull.
-  [[nodiscard]] bool needs_hurrying() const noexcept {
-    return (kind_ == Kind::barrier || unreadable_.load()) && !known_reached();
   }
   /// For an event. Throws what CUDA reports.
   [[nodiscard]] bool query();

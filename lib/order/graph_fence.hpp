@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -31,6 +32,8 @@ public:
     /// The homes of older buffers whose earlier work the graph itself could not be made to wait
     /// for, since they were in the capture.
     std::vector<LifePtr> homes;
+    /// The devices of homes that another capture kept out of reach.
+    std::vector<Context*> barriers;
   };
   /// Touches are noted only between these two.
   void begin_noting() noexcept {
@@ -49,6 +52,16 @@ public:
     if (home && std::ranges::count(touches_->homes, home) == 0) touches_->homes.push_back(home);
   }
 
+  void note_out_of_reach(Context& device) {
+    const std::lock_guard lock(mutex_);
+    if (touches_ && std::ranges::count(touches_->barriers, &device) == 0)
+      touches_->barriers.push_back(&device);
+  }
+
+  /// Call when the library has destroyed the graph. Until its launches have run, it is *ending*.
+  void note_destroyed();
+  [[nodiscard]] static bool any_ending() noexcept { return ending.load() != 0; }
+
   /// An event after every launch that the library has made, or null.
   [[nodiscard]] FencePtr launches() const noexcept {
     const std::lock_guard lock(mutex_);
@@ -60,6 +73,8 @@ public:
   }
 
 private:
+  static inline constinit std::atomic<std::size_t> ending{0};
+
   const std::uint64_t of_capture_;
   mutable Mutex<LockRank::graph_launches> mutex_;
   std::optional<Touches> touches_;

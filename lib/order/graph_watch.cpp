@@ -89,6 +89,14 @@ private:
 
 }  // namespace
 
+void GraphFence::note_destroyed() {
+  const FencePtr last = launches();
+  if (!last || last->known_reached()) return;
+  ++ending;
+  const std::shared_ptr<void> counted(this, [](void*) { --ending; });
+  defer({{last}, {}}, [counted] {});
+}
+
 Capture capture_on(cudaStream_t capturing_stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   unsigned long long id = 0;

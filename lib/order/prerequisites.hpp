@@ -9,20 +9,13 @@
 
 namespace gpubuf::detail {
 
-/// A stream whose earlier work could not be fenced, because of a capture or a CUDA callback.
-struct LateStream {
-  Context* context;
-  StreamRef stream;  // empty if its handle cannot be trusted later: a device barrier stands in
-
-  static LateStream of(StreamState& state) noexcept {
-    return {&state.context(),
-            state.kind() == StreamState::Kind::owned ? StreamRef(state) : StreamRef()};
-  }
-};
-
 struct Prerequisites {
   std::vector<FencePtr> fences;
-  std::vector<LateStream> late;  // fenced once `fences` are reached
+  /// The devices of streams that could not be given an event, because of a capture or a CUDA
+  /// callback. A barrier on each stands in, once `fences` are reached.
+  std::vector<Context*> barriers;
+  /// A stream that only the library still has. Its capture must have ended.
+  StreamRef capturing{};
 
   /// Such a wait can last as long as the program likes.
   [[nodiscard]] bool waits_for_graph() const noexcept {
@@ -30,11 +23,8 @@ struct Prerequisites {
       return fence->kind() == Fence::Kind::graph && !fence->known_reached();
     });
   }
-  [[nodiscard]] bool needs_barrier() const noexcept {
-    return std::ranges::any_of(late, [](const LateStream& each) { return !each.stream; });
-  }
   /// Then polling is all that it takes.
-  [[nodiscard]] bool only_events() const noexcept { return late.empty() && !waits_for_graph(); }
+  [[nodiscard]] bool only_events() const noexcept { return barriers.empty() && !waits_for_graph(); }
 };
 
 }  // namespace gpubuf::detail

@@ -45,7 +45,8 @@ Stream Stream::create(const StreamOptions& options) {
   Context& context = Context::of(options.device);
   const CallScope scope(context);
   cudaStream_t handle = nullptr;
-  check(cudaStreamCreateWithPriority(&handle, cudaStreamNonBlocking, options.priority),
+  const unsigned flags = options.non_blocking ? cudaStreamNonBlocking : cudaStreamDefault;
+  check(cudaStreamCreateWithPriority(&handle, flags, options.priority),
         "cudaStreamCreateWithPriority");
   try {
     return register_created(handle, context)->stream();

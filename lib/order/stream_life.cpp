@@ -1,4 +1,5 @@
 #include "order/stream_life.hpp"
+#include "order/fence.hpp"
 
 #include <algorithm>
 #include <mutex>
@@ -27,6 +28,49 @@ void StreamLife::complete(Stamp tick) noexcept {
   GPUBUF_ASSERT(tick <= now());
   for (Stamp seen = completed_.load(); seen < tick;) {
     if (completed_.compare_exchange_weak(seen, tick)) break;
+  }
+}
+
+void StreamLife::mark(cudaStream_t handle) {
+  const auto tick_of = [](const Mark& mark) { return mark.point.tick; };
+  Mark mark;
+  {
+    const std::lock_guard lock(lock_);
+    Mark& oldest = *std::ranges::min_element(marks_, {}, tick_of);
+    const bool is_spare = oldest.point.tick <= completed();
+    std::swap(mark, is_spare ? oldest : *std::ranges::max_element(marks_, {}, tick_of));
+    marked_.store(tick_of(*std::ranges::max_element(marks_, {}, tick_of)),
+                  std::memory_order_relaxed);
+  }
+  if (mark.fence.use_count() != 1) mark.fence = Fence::event(context_);
+  mark.point = tick();
+  mark.fence->record(handle);
+  const std::lock_guard lock(lock_);
+  marked_.store(std::max(marked_.load(), mark.point.tick), std::memory_order_relaxed);
+  std::swap(mark, *std::ranges::min_element(marks_, {}, tick_of));
+}
+
+StreamLife::Mark StreamLife::mark_after(Stamp stamp) const noexcept {
+  const std::lock_guard lock(lock_);
+  const Mark* first = nullptr;
+  for (const Mark& mark : marks_) {
+    if (mark.point.tick > stamp && (first == nullptr || mark.point.tick < first->point.tick))
+      first = &mark;
+  }
+  return first != nullptr ? *first : Mark();
+}
+
+// The latest first, which on a stream that has caught up is the only question.
+void StreamLife::poll() noexcept {
+  const auto passes = [this](Stamp after) {
+    const Mark mark = mark_after(after);
+    if (!mark.fence || !mark.fence->reached()) return false;
+    complete(mark.point.tick);
+    return true;
+  };
+  const Stamp latest = marked_.load();
+  if (latest <= completed() || passes(latest - 1)) return;
+  while (mark_after(completed()).point.tick < latest && passes(completed())) {
   }
 }
 

@@ -1,6 +1,7 @@
 // One stream from its creation to its destruction, and how far its work is known to have got.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -54,6 +55,7 @@ class StreamLife {
 public:
   StreamLife(StreamState& state, std::size_t index, cudaStream_t handle, Context& context) noexcept;
 
+  /// Whoever has only a life must not touch its stream, and may use this to find its arenas.
   [[nodiscard]] StreamState& state() const noexcept { return state_; }
   [[nodiscard]] Context& context() const noexcept { return context_; }
   /// Only to be shown: the stream may be gone.
@@ -64,8 +66,9 @@ public:
   [[nodiscard]] Stamp now() const noexcept { return clock_.load(); }
   /// Call when a block goes back to a cache in this stream's order. It makes no atomic update.
   [[nodiscard]] Stamp note_free() noexcept {
-    has_frees_.store(true, std::memory_order_relaxed);
-    return now();
+    const Stamp stamp = now();
+    last_free_.store(stamp, std::memory_order_relaxed);
+    return stamp;
   }
   /// Call before recording or waiting.
   [[nodiscard]] StreamPoint tick() noexcept { return {index_, serial_, ++clock_}; }
@@ -76,6 +79,28 @@ public:
   [[nodiscard]] Stamp completed() const noexcept { return completed_.load(); }
   /// Whether the host has seen the stream finish all that was queued at a stamp.
   [[nodiscard]] bool has_completed(Stamp stamp) const noexcept { return stamp < completed(); }
+
+  // A *mark* is an event that a call which was given the stream has left on it. Any thread may ask
+  // about one or wait for it, and so learn of the stream's work without touching the stream.
+
+  struct Mark {
+    StreamPoint point;
+    std::shared_ptr<Fence> fence;
+  };
+
+  /// Records one on a handle that reaches the stream, which is in no capture. Needs a ContextScope.
+  void mark(cudaStream_t handle);
+  /// Whether the work of a stamp has completed, or comes before a mark.
+  [[nodiscard]] bool has_marked(Stamp stamp) const noexcept {
+    return stamp < std::max(marked_.load(std::memory_order_relaxed), completed());
+  }
+  [[nodiscard]] bool has_unmarked_frees() const noexcept {
+    return !has_marked(last_free_.load(std::memory_order_relaxed));
+  }
+  /// The first that comes after the work of a stamp; it has no fence if there is none.
+  [[nodiscard]] Mark mark_after(Stamp stamp) const noexcept;
+  /// Completes the marks that the stream has passed.
+  void poll() noexcept;
 
   /// Call when this stream has been made to wait for `point`, which itself came after `earlier`.
   void follow(const StreamPoint& point, const Predecessors& earlier) noexcept;
@@ -94,15 +119,18 @@ private:
 
   std::atomic<Stamp> clock_{no_work + 1};
   std::atomic<Stamp> completed_{no_work + 1};
-  std::atomic<bool> has_frees_{false};  // that `parting_` does not cover
+  std::atomic<Stamp> last_free_{no_work};
+  std::atomic<Stamp> marked_{no_work};  // the latest of marks_
 
-  // The StreamState's, under its lock.
-  std::optional<unsigned long long> id_;  // CUDA's; it cannot be asked for during a capture
-  std::shared_ptr<Fence> parting_;        // recorded when the last user left
+  // The StreamState's, under its lock. CUDA's id cannot be asked for during a capture.
+  std::optional<unsigned long long> id_;
 
-  mutable SpinLock<LockRank::predecessors> lock_;
+  mutable SpinLock<LockRank::stream_life> lock_;  // guards the rest
   Predecessors predecessors_;
   UnseenFailures failures_;
+  // A host that runs far ahead keeps the oldest ones, and records the last again and again. Their
+  // fences are not tied to the clock, since they would then own the life.
+  std::array<Mark, 4> marks_{};
 };
 
 using LifePtr = std::shared_ptr<StreamLife>;

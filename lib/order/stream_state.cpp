@@ -117,56 +117,29 @@ bool StreamState::try_retain(cudaStream_t handle) noexcept {
                                                    : CaptureStatus::invalidated;
 }
 
-template <std::invocable Record>
-bool StreamState::record_outside_capture(Record record) const {
-  // Recording does no harm to a capture on this stream, so there it is enough to look afterwards.
-  if (is_default() && capture_status() != CaptureStatus::none) return false;
-  const ContextScope scope(context_->handle());
-  try {
-    record();
-  } catch (const CudaError&) {
-    if (capture_status() == CaptureStatus::none) throw;
-    return false;
-  }
-  return capture_status() == CaptureStatus::none;
-}
-
 FencePtr StreamState::try_record() const {
-  FencePtr fence;
-  const bool recorded = record_outside_capture([&] {
-    fence = Fence::event(*context_);
-    fence->record(handle(), life_, 0);
-  });
-  return recorded ? fence : nullptr;
+  const std::lock_guard lock(lock_);
+  return record_unless_captured();
 }
 
-FencePtr StreamState::fence_work() {
-  const std::lock_guard lock(lock_);
-  if (context_ == nullptr || !context_->alive()) return nullptr;
-  if (has_users()) return capture_status() == CaptureStatus::none ? try_record() : nullptr;
-  const FencePtr& parting = life_->parting_;
-  return parting && parting->kind() == Fence::Kind::event ? parting : nullptr;
+FencePtr StreamState::record_unless_captured() const {
+  if (capture_status() != CaptureStatus::none) return nullptr;
+  const ContextScope scope(context_->handle());
+  FencePtr fence = Fence::event(*context_);
+  fence->record(handle(), life_, 0);
+  return fence;
+}
+
+void StreamState::mark() const {
+  // Another thread's own stream is reached through the legacy one, which a capture may forbid.
+  if (handle() != own_handle() && capture_status() != CaptureStatus::none) return;
+  const ContextScope scope(context_->handle());
+  life_->mark(kind() == Kind::legacy ? context_->legacy_follower() : handle());
 }
 
 FencePtr StreamState::fence_life(const StreamLife& life) {
   const std::lock_guard lock(lock_);
-  return &life == life_.get() && has_users() ? try_record() : nullptr;
-}
-
-FreesFence StreamState::fence_frees(StreamLife& life, FenceMethod method) {
-  const std::lock_guard lock(lock_);
-  if (!life.context().alive()) return {true, nullptr};
-  if (&life == life_.get() && has_users()) {
-    if (handle() == cudaStreamLegacy && method == FenceMethod::unobtrusive) return {};
-    FencePtr fence = try_record();
-    return {fence != nullptr, std::move(fence)};
-  }
-  if (life.has_frees_.load()) {  // the last user left during a capture or a callback
-    if (method == FenceMethod::unobtrusive) return {};
-    life.parting_ = Fence::barrier(life.context());
-    life.has_frees_.store(false);
-  }
-  return {true, life.parting_};
+  return &life == life_.get() && has_users() ? record_unless_captured() : nullptr;
 }
 
 [[gnu::flatten]] void StreamState::release_last() noexcept {
@@ -181,46 +154,31 @@ FreesFence StreamState::fence_frees(StreamLife& life, FenceMethod method) {
   const std::uint64_t users = count_of(users_.fetch_sub(1, std::memory_order_acq_rel));
   GPUBUF_ASSERT(users != 0);
   if (users != 1) return;
-  if (kind() != Kind::owned && !life_->has_frees_.load(std::memory_order_relaxed)) return;
+  if (kind() != Kind::owned && !life_->has_unmarked_frees()) return;
   const Context::Status status = context_->status();
   if (status != Context::Status::dead) retry_or_report([&] { close(status); });
 }
 
 void StreamState::close(Context::Status status) {
   const bool in_callback = status == Context::Status::in_callback;
-  if (kind() == Kind::owned && (in_callback || capture_status() != CaptureStatus::none)) {
-    return close_later();
-  }
-  if (in_callback) return;
-  StreamLife& life = *life_;
-  if (life.has_frees_.load(std::memory_order_relaxed)) {
-    // Not tied to the life's clock: the life owns it.
-    FencePtr fence = std::move(life.parting_);
-    const bool recorded = record_outside_capture([&] {
-      const bool reusable = fence.use_count() == 1 && fence->kind() == Fence::Kind::event;
-      if (!reusable) fence = Fence::event(*context_);
-      fence->record(handle());
-    });
-    if (recorded) life.parting_ = std::move(fence);
-    life.has_frees_.store(!recorded, std::memory_order_relaxed);
-  }
+  const bool is_live = !in_callback && capture_status() == CaptureStatus::none;
+  if (!is_live) return kind() == Kind::owned ? close_later() : void();
+  if (life_->has_unmarked_frees()) mark();
   if (kind() == Kind::owned) {
     const CallScope scope(*context_);
     check(cudaStreamDestroy(handle_), "cudaStreamDestroy");
-    life.id_.reset();
+    life_->id_.reset();
   }
 }
 
 // The stream cannot be destroyed now, so a job becomes its last user.
 [[gnu::noinline]] void StreamState::close_later() {
-  Prerequisites capture_over;
-  capture_over.late.reserve(1);
   users_ += 2;  // one is ours, so that a failure does not come back here
-  capture_over.late.push_back({context_, StreamRef::adopt(this)});
+  Prerequisites capture_over{{}, {}, StreamRef::adopt(this)};
   try {
     defer(std::move(capture_over), [this] { release(); });
   } catch (...) {
-    capture_over.late.clear();
+    capture_over.capturing = {};
     users_ -= count_of(users_.load());
     throw;
   }

@@ -23,18 +23,6 @@ enum class CaptureStatus {
   blocked,  ///< the legacy stream, which may not be touched while a blocking stream is captured
 };
 
-/// How far a caller may go to get a fence from a stream that is not its own.
-enum class FenceMethod {
-  unobtrusive,  ///< only what no other stream can notice
-  any,  ///< also an event on the legacy stream, which joins all blocking streams, or a barrier
-};
-
-/// What stands between a stream's frees and their memory being idle.
-struct FreesFence {
-  bool is_reachable = false;  // false if there is no way to tell at present
-  FencePtr pending;           // null if they have completed
-};
-
 class StreamRef;
 
 /// Never destroyed. While it has users (buffers, counted handles, calls in progress) its handle is
@@ -105,17 +93,18 @@ public:
   /// False if it is owned already.
   [[nodiscard]] bool take_ownership() noexcept { return kind_.exchange(Kind::owned) == Kind::raw; }
 
-  /// An event after all that is queued now, or null if a capture is in the way. Another thread may
-  /// begin one at any moment.
+  // CUDA crashes if an event is recorded on a stream while another thread begins or ends a capture
+  // there, and asking first does not help. So these three are only for a user's call that names
+  // the stream, or a buffer whose home or announced stream it is.
+
+  /// An event after all that is queued now, or null if a capture is in the way.
   [[nodiscard]] FencePtr try_record() const;
-
-  /// Needs no user. Covers every free made so far in one of this state's lives.
-  [[nodiscard]] FreesFence fence_frees(StreamLife& life, FenceMethod method);
-
-  /// Needs no user. An event after as much of the stream's work as is in reach, or null.
-  [[nodiscard]] FencePtr fence_work();
+  /// Leaves a mark. The stream must be in no capture.
+  void mark() const;
   /// Needs no user. An event after all of a life's work, or null if its handle is out of reach.
   [[nodiscard]] FencePtr fence_life(const StreamLife& life);
+  /// Keeps the first and the last of those away while the library begins or ends a capture here.
+  [[nodiscard]] auto hold_off_records() const { return std::unique_lock(lock_); }
 
 private:
   // The high half of users_ counts the handles that the state has had, so that nobody can become a
@@ -136,9 +125,7 @@ private:
   void release_last() noexcept;
   void close(Context::Status status);
   void close_later();
-  /// False if a capture is in the way.
-  template <std::invocable Record>
-  [[nodiscard]] bool record_outside_capture(Record record) const;
+  [[nodiscard]] FencePtr record_unless_captured() const;
 
   static inline constinit std::atomic<std::uint32_t> era{0};
 
@@ -153,7 +140,7 @@ private:
   LifePtr life_;
   std::uint64_t thread_ = 0;
 
-  Mutex<LockRank::stream> lock_;  // while it is held, the last user cannot leave
+  mutable Mutex<LockRank::stream> lock_;  // while it is held, the last user cannot leave
   Stream as_raw_;
   Stream as_counted_;  // holds no count itself
 };

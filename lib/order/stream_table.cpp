@@ -53,16 +53,6 @@ public:
     return *entry;
   }
 
-  std::vector<StreamState*> states() {
-    std::vector<StreamState*> all;
-    const std::lock_guard lock(mutex_);
-    for (Entry* entry = hand_; entry != nullptr;) {
-      if (entry->key.load() != nullptr) all.push_back(&entry->state);
-      entry = entry->next_of_all != hand_ ? entry->next_of_all : nullptr;
-    }
-    return all;
-  }
-
 private:
   static constexpr int bits = 12;
 
@@ -171,8 +161,6 @@ StreamRef register_created(cudaStream_t handle, Context& context) {
     entry.key.compare_exchange_strong(key, nullptr);
   }
 }
-
-std::vector<StreamState*> named_streams() { return table.states(); }
 
 StreamRef resolve_uncounted(cudaStream_t handle, bool& seen_live) {
   if (handle == nullptr) return legacy_stream(Context::current());

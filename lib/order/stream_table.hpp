@@ -17,9 +17,6 @@ Stream default_stream_on(int device, const Stream& stream);
 /// For a handle that CUDA has just made.
 StreamRef register_created(cudaStream_t handle, Context& context);
 
-/// Every stream that the library still has a state for, but for the default ones.
-std::vector<StreamState*> named_streams();
-
 StreamRef resolve_uncounted(cudaStream_t handle, bool& seen_live);
 
 /// Throws if the stream's context is gone, or the process has forked. Sets `seen_live` if CUDA had

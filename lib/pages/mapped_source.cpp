@@ -1,6 +1,8 @@
 // Pages that are mapped into reserved addresses, so that memory can grow in place and be moved.
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <mutex>
 
 #include "base/bytes.hpp"
 #include "cuda/errors.hpp"
@@ -54,9 +56,8 @@ public:
   }
 
   [[nodiscard]] std::size_t unit() const noexcept override { return unit_; }
-  [[nodiscard]] std::size_t step(std::size_t held) const noexcept override {
-    return round_up(std::clamp<std::size_t>(held / 64, 1, page_), unit_);
-  }
+  [[nodiscard]] std::size_t step(std::size_t) const noexcept override { return unit_; }
+
   [[nodiscard]] PageMapper* mapper() noexcept override { return this; }
   [[nodiscard]] bool can_extend(std::uintptr_t end, std::size_t bytes) override {
     return addresses_.can_extend(end, bytes);
@@ -102,9 +103,27 @@ private:
     return map(pages, address, is_clean);
   }
 
+  [[nodiscard]] bool add_alias(Page& page, std::uintptr_t address) override {
+    const std::lock_guard lock(aliases_mutex_);
+    page.aliases.reserve(page.aliases.size() + 1);
+    if (page.memory.size() != 0 && !map_again(std::array{&page}, address)) return false;
+    page.aliases.push_back(address);
+    return true;
+  }
+
+  void remove_alias(Page& page, std::uintptr_t address) noexcept override {
+    const std::lock_guard lock(aliases_mutex_);
+    std::erase(page.aliases, address);
+    if (page.memory.size() != 0) static_cast<void>(unmap({address, page.range.size}));
+  }
+
   void put_to_sleep(Page& page) noexcept override {
     former_.unmap_unused();
-    if (page.memory.size() != 0 && unmap(page.range)) page.memory = {};
+    const std::lock_guard lock(aliases_mutex_);
+    if (page.memory.size() == 0 || !unmap(page.range)) return;
+    for (const std::uintptr_t alias : page.aliases)
+      static_cast<void>(unmap({alias, page.range.size}));
+    page.memory = {};
   }
 
   [[nodiscard]] bool wake(std::span<Page* const> pages) override {
@@ -113,7 +132,31 @@ private:
       GPUBUF_ASSERT(page->memory.size() == 0);
       if (!add_page(page->range.size, made)) return false;
     }
-    if (!map_again(pointers_to(made), pages.front()->range.address)) return false;
+    const std::lock_guard lock(aliases_mutex_);
+    std::vector<heap::Range> mapped;
+    const auto map_all = [&] {
+      const auto map_at = [&](std::span<Page* const> row, std::uintptr_t at, std::size_t size) {
+        mapped.reserve(mapped.size() + 1);
+        return map_again(row, at) && (mapped.push_back({at, size}), true);
+      };
+      const std::vector<Page*> row = pointers_to(made);
+      const std::uintptr_t start = pages.front()->range.address;
+      bool fits = map_at(row, start, pages.back()->range.end() - start);
+      for (std::size_t i = 0; i < pages.size(); ++i) {
+        for (const std::uintptr_t alias : pages[i]->aliases)
+          fits = fits && map_at({&row[i], 1}, alias, pages[i]->range.size);
+      }
+      return fits;
+    };
+    const auto roll_back = [&] {
+      for (const heap::Range& range : mapped) static_cast<void>(unmap(range));
+    };
+    try {
+      if (!map_all()) return roll_back(), false;
+    } catch (...) {
+      roll_back();
+      throw;
+    }
     for (std::size_t i = 0; i < made.size(); ++i) pages[i]->memory = std::move(made[i].memory);
     return true;
   }
@@ -139,8 +182,10 @@ private:
     const bool may_be_coarse =
         !place.claim && (place.is_one_step || bytes >= smallest_coarse_request);
     int coarse_left = may_be_coarse ? coarse_pages_left_.load() : 0;
-    const std::size_t usual = std::clamp(round_down(claimed / fewest_pages_per_claim, unit_), page_,
-                                         std::max(page_, coarse_page));
+    const std::size_t usual = place.claim && place.is_one_step
+                                  ? bytes
+                                  : std::clamp(round_down(claimed / fewest_pages_per_claim, unit_),
+                                               page_, std::max(page_, coarse_page));
     for (std::size_t at = 0; at < bytes; at += made.back().memory.size()) {
       const bool coarse = (place.is_one_step || at >= fine_head) && coarse_left-- > 0;
       if (!add_page(std::min(coarse ? round_up(coarse_page, unit_) : usual, bytes - at), made))
@@ -175,21 +220,12 @@ private:
   Shortage lay_out(const Placement& place, std::size_t bytes, std::vector<Page>& pages) {
     std::vector<Page> row;
     if (!create(place, bytes, row)) return Shortage::device;
-    const std::size_t made = row.size();
-    row.resize(made + pages.size());
     const std::vector<Page*> pointers = pointers_to(row);
-    for (const Page& page : pages) bytes += page.range.size;
     const bool is_held = place.region != 0;
     const std::optional<heap::Range> range =
         is_held ? heap::Range{place.end, bytes, place.region} : addresses_.take(place.end, bytes);
     if (!range) return Shortage::addresses;
 
-    for (std::size_t i = 0; i < pages.size(); ++i) {
-      if (unmap(pages[i].range)) addresses_.give_back(pages[i].range);
-      coarse_pages_left_ += pages[i].range.size > usual_page_bytes;
-      row[made + i].memory = std::move(pages[i].memory);
-    }
-    pages.clear();
     bool is_clean = true;
     const auto roll_back = [&] {
       if (is_clean && !is_held) addresses_.give_back(*range);
@@ -220,6 +256,8 @@ private:
   std::atomic<int> coarse_pages_left_;
   std::atomic<Rdma> rdma_;
   AddressSpace addresses_;
+  // Guards the aliases of every page, and whether a page that may have some has memory.
+  Mutex<LockRank::aliases> aliases_mutex_;
   FormerMappings former_{*this};  // last, since it uses the rest as it ends
 };
 

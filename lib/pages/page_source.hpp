@@ -29,6 +29,7 @@ struct Page {
   heap::Range range;
   PhysicalPage memory;                          // empty for a slab, and while it sleeps
   std::shared_ptr<const AddressClaim> claim{};  // null if its addresses are the source's
+  std::vector<std::uintptr_t> aliases{};        // its mapper's
 };
 
 /// Where new pages are to go.
@@ -38,7 +39,7 @@ struct Placement {
   std::uintptr_t region = 0;
   /// If it holds them by this. No heap will cut up such pages, so they can be larger.
   std::shared_ptr<const AddressClaim> claim{};
-  /// They are a small step for a block that keeps growing, and so may be one page.
+  /// They are a small step for something that keeps growing, and so may be one page.
   bool is_one_step = false;
 };
 
@@ -54,7 +55,7 @@ public:
 
   /// Sizes are multiples of this.
   [[nodiscard]] virtual std::size_t unit() const noexcept = 0;
-  /// The least that is worth asking for, for a stream that has `held` bytes.
+  /// The least that is worth asking for, for a pool that has `held` bytes.
   [[nodiscard]] virtual std::size_t step(std::size_t held) const noexcept = 0;
   /// Null if a page cannot be parted from its address.
   [[nodiscard]] virtual PageMapper* mapper() noexcept = 0;
@@ -62,8 +63,7 @@ public:
   /// Whether grow() would put `bytes` right at `end`, where they merge with what lies below.
   [[nodiscard]] virtual bool can_extend(std::uintptr_t end, std::size_t bytes) = 0;
 
-  /// Lays `bytes` of new memory and the idle pages in `pages` side by side in one region, and
-  /// leaves them all in `pages`. If it fails, `pages` has those that are still as they were.
+  /// Lays `bytes` of new memory side by side in one region, and puts its pages in `pages`.
   [[nodiscard]] virtual Shortage grow(const Placement& place, std::size_t bytes,
                                       std::vector<Page>& pages) = 0;
   /// The GPU must be done with the page.
@@ -80,6 +80,10 @@ public:
 
   /// Maps pages that lie side by side at `address` as well. False if the device is full.
   [[nodiscard]] virtual bool map_again(std::span<Page* const> pages, std::uintptr_t address) = 0;
+  /// The same as an *alias*: a second address that a page keeps, also through sleep, until it is
+  /// removed. The GPU must be done with an alias by then, and the page must outlive it.
+  [[nodiscard]] virtual bool add_alias(Page& page, std::uintptr_t address) = 0;
+  virtual void remove_alias(Page& page, std::uintptr_t address) noexcept = 0;
   /// False if that failed, and the addresses must not be used again.
   [[nodiscard]] virtual bool unmap(const heap::Range& range) noexcept = 0;
 

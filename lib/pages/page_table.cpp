@@ -21,40 +21,14 @@ PageTable::Pages::node_type PageTable::take(std::uintptr_t address) noexcept {
   return pages_.extract(address);
 }
 
-Shortage PageTable::grow(const Placement& place, std::size_t bytes, heap::Bundle& moved,
-                         heap::Bundle& grown) {
+Shortage PageTable::grow(const Placement& place, std::size_t bytes, heap::Bundle& grown) {
   refuse_if_asleep();
   if (bytes > room()) return Shortage::limit;
-  // The nodes of the moved pages stay here, so that putting them back cannot fail.
-  Pages lent;
   std::vector<Page> pages;
-  pages.reserve(moved.bytes() / source_->unit());
-  moved.for_each([&](const heap::Range& range) {
-    pages.push_back(std::move(lent.insert(take(range.address)).position->second));
-  });
-  const auto forget_moved = [&] {
-    reserved_ -= moved.bytes();
-    const heap::Bundle gone(std::move(moved));
-  };
-  const auto recover = [&] {
-    if (pages.empty()) return forget_moved();
-    for (Page& page : pages) lent.at(page.range.address) = std::move(page);
-    const std::lock_guard lock(lock_);
-    pages_.merge(lent);
-  };
-  try {
-    if (const Shortage shortage = source_->grow(place, bytes, pages); shortage != Shortage::none) {
-      recover();
-      return shortage;
-    }
-  } catch (...) {
-    recover();
-    throw;
-  }
+  if (const Shortage shortage = source_->grow(place, bytes, pages); shortage != Shortage::none)
+    return shortage;
 
-  const heap::Range row{pages.front().range.address, bytes + moved.bytes(),
-                        pages.front().range.region};
-  forget_moved();
+  const heap::Range row{pages.front().range.address, bytes, pages.front().range.region};
   Pages added;
   try {
     for (const Page& page : pages) added.try_emplace(page.range.address);

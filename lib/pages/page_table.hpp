@@ -37,10 +37,8 @@ public:
     return round_down(max_bytes_ - reserved(), source_->unit());
   }
 
-  /// Puts one range into `grown`: `bytes` of new memory beside the pages in `moved`. If it fails,
-  /// `moved` keeps those that still exist.
-  [[nodiscard]] Shortage grow(const Placement& place, std::size_t bytes, heap::Bundle& moved,
-                              heap::Bundle& grown);
+  /// Puts `bytes` of new memory into `grown`, as one range.
+  [[nodiscard]] Shortage grow(const Placement& place, std::size_t bytes, heap::Bundle& grown);
   void release(heap::Bundle&& pages) noexcept;
   /// The same for pages that lie side by side.
   void release(const heap::Range& pages) noexcept;
@@ -49,6 +47,11 @@ public:
   [[nodiscard]] std::uintptr_t round_up_to_page(std::uintptr_t end) const noexcept;
   /// The pages that lie wholly in a range, by address. The caller keeps them from being released.
   [[nodiscard]] std::vector<Page*> pages_in(std::uintptr_t address, std::size_t bytes);
+  /// The same for the one that starts at an address.
+  [[nodiscard]] Page& page_at(std::uintptr_t address) noexcept {
+    const std::lock_guard lock(lock_);
+    return pages_.find(address)->second;
+  }
   /// Notes that pages which lie side by side now begin at another address.
   void note_move(const heap::Range& from, const heap::Range& to) noexcept;
 

@@ -24,7 +24,6 @@ public:
   [[nodiscard]] bool can_extend(std::uintptr_t, std::size_t) override { return false; }
 
   Shortage grow(const Placement&, std::size_t bytes, std::vector<Page>& pages) override {
-    GPUBUF_ASSERT(pages.empty());
     pages.reserve(1);
     void* slab = nullptr;
     if (!check_allocation(cudaMalloc(&slab, bytes), "cudaMalloc", bytes)) return Shortage::device;

@@ -16,9 +16,9 @@ class PendingBlocks {
 public:
   static constexpr std::size_t every_stream = SIZE_MAX;
 
-  void add(PinnedShard& shard, PoolBlock& block, const std::vector<FencePtr>& fences) {
+  void add(PoolBlock& block, const std::vector<FencePtr>& fences) {
     List::Node node = List::make_node();
-    node.mapped() = {{&shard, &block}, fences};
+    node.mapped() = {&block, fences};
     const std::lock_guard lock(mutex_);
     list_.add(std::move(node));
     // Without this, a pool with room to spare would keep an event for every block that it had lent.
@@ -31,18 +31,12 @@ public:
     poll(busy_streams);
   }
 
-  struct Summary {
-    std::size_t largest = 0;  // 0 if there is no block
-    bool needs_hurrying = false;
-  };
-  [[nodiscard]] Summary summary() noexcept {
+  /// 0 if there is no block.
+  [[nodiscard]] std::size_t largest() noexcept {
     const std::lock_guard lock(mutex_);
-    Summary summary;
-    for (const auto& [key, entry] : list_.entries()) {
-      summary.largest = std::max(summary.largest, entry.item.block->size);
-      summary.needs_hurrying |= entry.fences.back()->needs_hurrying();
-    }
-    return summary;
+    std::size_t size = 0;
+    for (const auto& [key, entry] : list_.entries()) size = std::max(size, entry.item->size);
+    return size;
   }
 
   /// For the end of the pool, when no other thread can be here. It takes no lock.
@@ -54,19 +48,13 @@ public:
   }
 
 private:
-  struct Item {
-    PinnedShard* shard = nullptr;
-    PoolBlock* block = nullptr;
-  };
-  using List = WaitList<Item>;
+  using List = WaitList<PoolBlock*>;
 
   static constexpr unsigned adds_per_poll = 16;
   static constexpr std::size_t streams_per_poll = 4;
 
   void poll(std::size_t busy_streams) noexcept {
-    list_.poll(busy_streams, [](List::Node node) {
-      node.mapped().item.shard->put_back(*node.mapped().item.block);
-    });
+    list_.poll(busy_streams, [](List::Node node) { PinnedShard::put_back(*node.mapped().item); });
   }
 
   Mutex<LockRank::pinned_pending> mutex_;

@@ -13,8 +13,7 @@ using namespace detail;
 namespace {
 
 struct DefaultPool {
-  const std::shared_ptr<PinnedPoolState> state =
-      PinnedPoolState::create({default_pinned_limit(), true});
+  const std::shared_ptr<PinnedPoolState> state = PinnedPoolState::create({PinnedPoolOptions()});
 };
 
 AllocationRecord& pooled_block(const void* data, std::size_t bytes) {
@@ -34,7 +33,7 @@ PinnedPool::PinnedPool(const PinnedPoolOptions& options) {
     throw std::invalid_argument("gpubuf: a pool's max_bytes is 0; leave it out for the default");
   }
   refuse_if_forked();
-  state_ = PinnedPoolState::create({options.max_bytes, options.inherit_on_fork});
+  state_ = PinnedPoolState::create({options});
 }
 
 PinnedPoolState& PinnedPool::state() const {

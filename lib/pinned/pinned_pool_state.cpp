@@ -34,7 +34,7 @@ std::shared_ptr<PinnedPoolState> PinnedPoolState::create(const PinnedSettings& s
 
 void PinnedPoolState::dismantle() {
   const auto end = [this] {
-    regions_.retire_all();
+    regions_.retire_all(quarantine_.bytes() != 0);
     delete this;
   };
   Prerequisites idle{pending_.all_fences(), {}};
@@ -62,9 +62,9 @@ bool PinnedPoolState::announces() const noexcept {
 
 PoolBlock* PinnedPoolState::take_warm(const PinnedRequest& request) {
   refuse_if_forked();
-  if (!waiters_.is_empty() || !regions_.is_intact()) return nullptr;
-  return shards_.take(shards_.of_this_thread(), request, settings_.tiers_for(request.bytes),
-                      heap::Heap::Search::quick);
+  if (budget_.has_waiters() || !regions_.is_intact()) return nullptr;
+  return shards_.take(shards_.of_this_thread(), request, settings_.tier_for(request.bytes),
+                      Fit::quick);
 }
 
 PoolBlock* PinnedPoolState::take(const PinnedRequest& request, Context* context,
@@ -93,27 +93,37 @@ void* PinnedPoolState::try_allocate(std::size_t bytes, Context& context) {
 
 [[gnu::noinline]] PoolBlock& PinnedPoolState::allocate_slow(const PinnedRequest& request) {
   return out_of_memory_.retrying([&]() -> PoolBlock& { return take_or_wait(request); },
-                                 [&] { return snapshot(); });
+                                 [&] {
+                                   return PoolSurvey{
+                                       stats().live_blocks,
+                                       [self = shared_from_this()] { return self->snapshot(); }};
+                                 });
 }
 
 PoolBlock& PinnedPoolState::take_or_wait(const PinnedRequest& request) {
   if (request.bytes > settings_.max_bytes) throw_out_of_memory(request);
-  if (waiters_.is_empty()) {
+  if (!budget_.has_waiters()) {
+    const bool is_over = quarantine_.bytes() != 0 &&
+                         regions_.reserved() + round_up(request.room(), huge_page_bytes) >
+                             regions_.ceiling_for(request);
+    if (is_over || quarantine_.is_due(request.room())) clear_quarantine();
     if (PoolBlock* const block = take(request, nullptr, streams_per_miss)) return *block;
-    hurry_deferred();
+    hurry_deferred(Lane::prompt);
   }
-  // A deferred job does not queue: the first waiter may be waiting for the job after it.
-  std::unique_lock turn(waiters_, std::defer_lock);
-  if (DeferredQueue::running_serial() == 0) turn.lock();
+  Budget::Turn turn(budget_);
 
   // What is coming is always counted before the attempt, so nothing can arrive unseen in between.
   while (true) {
     const bool is_ending = ending_.load() != 0;
-    const bool is_deferred = deferred_.hurry() != 0;
-    const PendingBlocks::Summary pending = pending_.summary();
+    const bool is_deferred = budget_.deferred().hurry() != 0;
+    const std::size_t largest_pending = pending_.largest();
     if (PoolBlock* const block = take(request, nullptr, PendingBlocks::every_stream)) return *block;
     if (request.bytes > settings_.max_bytes - shards_.totals().live_bytes)
       throw_out_of_memory(request);
+    if (quarantine_.bytes() != 0) {
+      clear_quarantine();
+      continue;
+    }
 
     // Unpinning waits for the device, and so for longer than a pending block of the right size
     // takes.
@@ -121,7 +131,7 @@ PoolBlock& PinnedPoolState::take_or_wait(const PinnedRequest& request) {
     const std::size_t reserved = regions_.reserved();
     const std::size_t keep =
         room > settings_.max_bytes - reserved ? excess(settings_.max_bytes, room) : 0;
-    const std::size_t unused = pending.largest < room ? regions_.unused_bytes() : 0;
+    const std::size_t unused = largest_pending < room ? regions_.unused_bytes() : 0;
     if (unused != 0 && (keep == 0 ? room <= settings_.max_bytes - excess(reserved, unused)
                                   : excess(reserved, unused) <= keep)) {
       regions_.release_unused(keep);
@@ -129,12 +139,11 @@ PoolBlock& PinnedPoolState::take_or_wait(const PinnedRequest& request) {
     }
     for (PinnedShard& shard : shards_.in_use()) {
       if (PoolBlock* const block =
-              shards_.take(shard, request, Tiers::all(), heap::Heap::Search::thorough))
+              shards_.take(shard, request, settings_.tier_for(request.bytes), Fit::any))
         return *block;
     }
-    if (!is_ending && !is_deferred && pending.largest == 0) throw_out_of_memory(request);
-    if (pending.needs_hurrying) hurry_deferred();
-    pause_at_limit();
+    if (!is_ending && !is_deferred && largest_pending == 0) throw_out_of_memory(request);
+    turn.await_free();
   }
 }
 
@@ -163,7 +172,7 @@ void PinnedPoolState::throw_out_of_memory(const PinnedRequest& request) {
 
 void PinnedPoolState::deallocate(void* data, const FencePtr& fence) noexcept {
   if (forked()) return;
-  const bool keep = fence || announces();
+  const bool keep = !settings_.all_uses_announced || fence || announces();
   PinnedShard* shard = &shards_.of_this_thread();
   PinnedShard::Ended ended = shard->end(data, keep, ending_);
   if (!ended.was_live) [[unlikely]] {
@@ -177,11 +186,12 @@ void PinnedPoolState::deallocate(void* data, const FencePtr& fence) noexcept {
       });
     }
   }
-  if (ended.block == nullptr) return;
+  if (ended.block == nullptr) return budget_.note_free();
   // The handler could allocate, and would then wait for this very free.
   hold_reports();
   finish_free(*shard, *ended.block, fence);
   --ending_;
+  budget_.note_free();
   release_reports();
 }
 
@@ -190,19 +200,28 @@ void PinnedPoolState::deallocate(void* data, const FencePtr& fence) noexcept {
   if (announces()) on_free(event_of(block, this));
   if (exiting()) return;
   Retirement retirement(block);
+  if (!retirement.has_uses() && !fence) return release(block);
   retry_or_report([&] {
     Prerequisites uses = retirement.prerequisites();
     if (fence) uses.fences.push_back(fence);
     std::erase_if(uses.fences, [](const FencePtr& each) { return each->known_reached(); });
-    if (uses.only_events() && !in_callback(uses)) {
-      return uses.fences.empty() ? shard.put_back(block) : pending_.add(shard, block, uses.fences);
-    }
     const bool is_in_graph = uses.waits_for_graph();
+    if (!settings_.all_uses_announced && !is_in_graph) return release(block);
+    if (uses.only_events() && !in_callback(uses))
+      return uses.fences.empty() ? release(block) : pending_.add(block, uses.fences);
     if (is_in_graph) shard.keep_for_graph(block);
-    const auto counted = is_in_graph ? nullptr : deferred_.add(block.size);
-    defer(std::move(uses),
-          [self = shared_from_this(), &shard, &block, counted] { shard.put_back(block); });
+    const auto counted = is_in_graph ? nullptr : budget_.deferred().add(block.size);
+    defer(std::move(uses), [self = shared_from_this(), &block, counted] { self->release(block); });
   });
+}
+
+void PinnedPoolState::release(PoolBlock& block) noexcept {
+  settings_.all_uses_announced ? PinnedShard::put_back(block) : quarantine_.add(block);
+}
+
+void PinnedPoolState::clear_quarantine() {
+  quarantine_.clear(
+      [](heap::Block& block) { PinnedShard::put_back(static_cast<PoolBlock&>(block)); });
 }
 
 PoolStats PinnedPoolState::stats() {
@@ -245,6 +264,7 @@ void PinnedPoolState::trim(std::size_t keep_bytes) {
   if (!regions_.is_intact()) regions_.recover_from_reset();
   hurry_deferred(Lane::prompt);  // for the blocks of graphs that have just gone
   pending_.collect(PendingBlocks::every_stream);
+  if (regions_.reserved() > keep_bytes) clear_quarantine();
   regions_.release_unused(keep_bytes);
   regions_.release_retired(keep_bytes);
 }

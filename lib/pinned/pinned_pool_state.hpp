@@ -5,9 +5,10 @@
 #include <gpubuf/pinned_pool.hpp>
 #include <memory>
 
-#include "base/turn_queue.hpp"
 #include "observe/out_of_memory.hpp"
+#include "order/budget.hpp"
 #include "order/deferred.hpp"
+#include "order/quarantine.hpp"
 #include "pinned/pending_blocks.hpp"
 #include "pinned/region_set.hpp"
 
@@ -45,15 +46,18 @@ private:
   [[nodiscard]] PoolBlock& take_or_wait(const PinnedRequest& request);
   [[noreturn]] void throw_out_of_memory(const PinnedRequest& request);
   void finish_free(PinnedShard& shard, PoolBlock& block, const FencePtr& fence) noexcept;
+  /// Of a block that no known work can touch.
+  void release(PoolBlock& block) noexcept;
+  void clear_quarantine();
   [[nodiscard]] bool announces() const noexcept;
   void dismantle();
 
   const PinnedSettings settings_;
-  TurnQueue<LockRank::pool_turn> waiters_;  // at the limit; nobody else allocates meanwhile
+  Budget budget_;  // while a thread waits at the limit, nobody else allocates
   ShardSet shards_;
   RegionSet regions_;
   PendingBlocks pending_;
-  DeferredBytes deferred_;
+  alignas(128) Quarantine quarantine_;
   std::atomic<unsigned> ending_{0};  // frees that are no longer live, and not yet pending
   PoolHistory history_{this};
   OutOfMemoryHook out_of_memory_;

@@ -6,6 +6,7 @@
 
 #include "cuda/errors.hpp"
 #include "lifetime/retirement.hpp"
+#include "order/quarantine.hpp"
 #include "pinned/retired_regions.hpp"
 
 namespace gpubuf::detail {
@@ -18,15 +19,16 @@ constexpr std::size_t largest_shared_region = 32 * mib;
 constexpr std::size_t reserved_per_peak_byte = 4;
 constexpr std::size_t always_kept_bytes = 64 * mib;
 
-constexpr auto thorough = heap::Heap::Search::thorough;
+void unpin_now(const PinnedRegion& region) noexcept {
+  retry_or_report([&] { region.unpin(); });
+}
 
 }  // namespace
 
 // Unpins at once only if the region cannot even be retired.
 void RegionSet::retire(const PinnedRegion& region) const noexcept {
-  if (!retry_or_report([&] { RetiredRegions::instance().add(region, this); })) {
-    retry_or_report([&] { region.unpin(); });
-  }
+  if (!retry_or_report([&] { RetiredRegions::instance().add(region, this, false); }))
+    unpin_now(region);
 }
 
 bool RegionSet::in_callback() const noexcept {
@@ -39,19 +41,18 @@ bool RegionSet::in_callback() const noexcept {
 
 PoolBlock* RegionSet::take(const PinnedRequest& request, Context* context) {
   PinnedShard& own = shards_.of_this_thread();
-  const Tiers tiers = settings_.tiers_for(request.bytes);
+  const Tier tier = settings_.tier_for(request.bytes);
   const std::lock_guard lock(mutex_);
   // One small region is worth a thread's not meeting others at each allocation. Adopting one would
   // not do: busy threads' regions are unused between their blocks, and would change hands for ever.
   bool grows_first =
-      settings_.region_bytes == 0 && request.room() <= huge_page_bytes && !own.has_region_in(tiers);
+      settings_.region_bytes == 0 && request.room() <= huge_page_bytes && !own.has_region_in(tier);
   while (true) {  // another thread of the shard may get there first
-    if (PoolBlock* const block = shards_.take(own, request, tiers, thorough)) return block;
+    if (PoolBlock* const block = shards_.take(own, request, tier, Fit::thorough)) return block;
     if (std::exchange(grows_first, false) && grow(own, request, context)) continue;
     if (adopt_unused(own, request)) continue;
     for (PinnedShard& shard : shards_.in_use()) {
-      if (PoolBlock* const block = shards_.take(shard, request, {0, tiers.last}, thorough))
-        return block;
+      if (PoolBlock* const block = shards_.take(shard, request, tier, Fit::thorough)) return block;
     }
     if (!grow(own, request, context)) return nullptr;
   }
@@ -60,9 +61,8 @@ PoolBlock* RegionSet::take(const PinnedRequest& request, Context* context) {
 bool RegionSet::adopt_unused(PinnedShard& own, const PinnedRequest& request) {
   for (PinnedShard& other : shards_.in_use()) {
     const std::uintptr_t address =
-        &other == &own
-            ? 0
-            : other.unused_region_for(request.room(), settings_.tiers_for(request.bytes));
+        &other == &own ? 0
+                       : other.unused_region_for(request.room(), settings_.tier_for(request.bytes));
     if (address == 0) continue;
     Held& held = regions_.at(address);
     own.prepare_tier(held.tier);
@@ -89,31 +89,42 @@ std::size_t RegionSet::size_for(std::size_t room) {
     const bool is_outgrown = settings_.region_bytes == 0 && size < room && 2 * size > bytes;
     if (is_outgrown && held.shard->is_unused(address, size, held.tier)) bytes = 2 * size;
   }
-  return round_up(bytes, huge_page_bytes);
+  return room == mib && bytes == room ? room : round_up(bytes, huge_page_bytes);
+}
+
+// Its freed blocks are not live, so a block of this size must still fit under the quarantine's
+// bound.
+std::size_t RegionSet::ceiling_for(const PinnedRequest& request) noexcept {
+  const PoolStats totals = shards_.totals();
+  const std::size_t size = round_up(request.room(), huge_page_bytes);
+  return std::max(totals.peak_live_bytes, totals.live_bytes + size) +
+         excess(Quarantine::most_bytes, size);
 }
 
 bool RegionSet::grow(PinnedShard& shard, const PinnedRequest& request, Context* context) {
   const std::size_t room = request.room();
   const auto allowed = [&] { return round_down(settings_.max_bytes - reserved(), heap::granule); };
   if (room > allowed()) return false;
-  const std::size_t wanted = size_for(room);
-  if (context == nullptr) {
+  std::size_t wanted = size_for(room);
+  if (!settings_.all_uses_announced) {
+    const std::size_t ceiling = ceiling_for(request);
+    if (reserved() + wanted > ceiling) wanted = std::min(wanted, round_up(room, huge_page_bytes));
+    remove_unused(excess(ceiling, wanted), unpin_now);
+  } else if (context == nullptr) {
     const PoolStats totals = shards_.totals();
     const std::size_t peak =
         std::min(std::max(totals.peak_live_bytes, totals.live_bytes + room), max_object_bytes / 4);
     remove_unused(excess(std::max(reserved_per_peak_byte * peak, always_kept_bytes), wanted),
                   [this](const PinnedRegion& region) { retire(region); });
   }
-  const std::size_t least = std::min(round_up(room, huge_page_bytes), allowed());
+  const std::size_t least = std::min({round_up(room, huge_page_bytes), wanted, allowed()});
   const std::size_t most =
       wanted <= allowed() || settings_.region_bytes != 0 ? std::min(wanted, allowed()) : least;
   std::optional<PinnedRegion> region = pin(most, context);
   if (!region && least < most) region = pin(least, context);
   if (!region) return false;
-  const Tiers tiers = settings_.tiers_for(request.bytes);
   try {
-    add(*region, shard,
-        tiers.first == 0 ? 0 : std::clamp(Tiers::of_size(region->size()), tiers.first, tiers.last));
+    add(*region, shard, settings_.tier_for(request.bytes));
   } catch (...) {
     retire(*region);
     throw;
@@ -141,7 +152,7 @@ std::optional<PinnedRegion> RegionSet::pin(std::size_t bytes, Context* context) 
   return pin(bytes, context);
 }
 
-void RegionSet::add(const PinnedRegion& region, PinnedShard& shard, std::size_t tier) {
+void RegionSet::add(const PinnedRegion& region, PinnedShard& shard, Tier tier) {
   shard.prepare_tier(tier);
   heap::Bundle space({region.address(), region.size(), region.address()}, pool_blocks());
   Regions added;
@@ -171,8 +182,7 @@ void RegionSet::remove_unused(std::size_t keep_bytes, Dispose dispose) {
 
 void RegionSet::release_unused(std::size_t keep_bytes) {
   const std::lock_guard lock(mutex_);
-  remove_unused(keep_bytes,
-                [](const PinnedRegion& region) { retry_or_report([&] { region.unpin(); }); });
+  remove_unused(keep_bytes, unpin_now);
 }
 
 void RegionSet::release_retired(std::size_t keep_bytes) noexcept {
@@ -188,11 +198,11 @@ std::size_t RegionSet::unused_bytes() {
   return bytes;
 }
 
-void RegionSet::retire_all() {
+void RegionSet::retire_all(bool may_be_in_use) {
   RetiredRegions::instance().disown(this);
   for (; !regions_.empty(); regions_.erase(regions_.begin())) {
     index_.remove(regions_.begin()->first);
-    RetiredRegions::instance().add(regions_.begin()->second.region, nullptr);
+    RetiredRegions::instance().add(regions_.begin()->second.region, nullptr, may_be_in_use);
   }
 }
 

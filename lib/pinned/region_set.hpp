@@ -8,21 +8,20 @@
 #include <map>
 #include <optional>
 
+#include <gpubuf/pinned_pool.hpp>
 #include "base/mutex.hpp"
 #include "pinned/region_index.hpp"
 #include "pinned/shard_set.hpp"
 
 namespace gpubuf::detail {
 
-struct PinnedSettings {
-  std::size_t max_bytes;
-  bool inherit_on_fork;
+struct PinnedSettings : PinnedPoolOptions {
   /// If not 0, regions have this size at least, and all are shared by blocks of every size. They
   /// are never unpinned, so one of twice the size is made before the limit rules that out.
   std::size_t region_bytes = 0;
 
-  [[nodiscard]] Tiers tiers_for(std::size_t bytes) const noexcept {
-    return region_bytes != 0 ? Tiers{0, 0} : Tiers::suited_to(bytes);
+  [[nodiscard]] Tier tier_for(std::size_t bytes) const noexcept {
+    return region_bytes == 0 && bytes >= mib ? Tier::large : Tier::shared;
   }
 };
 
@@ -50,6 +49,9 @@ public:
   /// Pins the regions again. Those that went with the device are dropped, and their blocks lost.
   void recover_from_reset();
 
+  /// The most that a pool with a quarantine may have reserved once it has grown for a request.
+  [[nodiscard]] std::size_t ceiling_for(const PinnedRequest& request) noexcept;
+
   /// Takes a block from any shard, or from a new region. Null if the limit or the system allows
   /// none. With a context, it is for staging, and never waits for the device.
   [[nodiscard]] PoolBlock* take(const PinnedRequest& request, Context* context);
@@ -61,15 +63,15 @@ public:
   void release_retired(std::size_t keep_bytes) noexcept;
   [[nodiscard]] std::size_t unused_bytes();
 
-  /// For the end of the pool, once the GPU is done with it and no other thread can be here.
-  /// Safe in a CUDA callback.
-  void retire_all();
+  /// For the end of the pool, once the work that it knows of is done and no other thread can be
+  /// here. Safe in a CUDA callback.
+  void retire_all(bool may_be_in_use);
 
 private:
   struct Held {
     PinnedRegion region;
     PinnedShard* shard;
-    std::size_t tier;
+    Tier tier;
   };
   using Regions = std::map<std::uintptr_t, Held>;
 
@@ -78,7 +80,7 @@ private:
   [[nodiscard]] bool grow(PinnedShard& shard, const PinnedRequest& request, Context* context);
   [[nodiscard]] std::size_t size_for(std::size_t room);
   [[nodiscard]] std::optional<PinnedRegion> pin(std::size_t bytes, Context* context);
-  void add(const PinnedRegion& region, PinnedShard& shard, std::size_t tier);
+  void add(const PinnedRegion& region, PinnedShard& shard, Tier tier);
   template <std::invocable<const PinnedRegion&> Dispose>
   void remove_unused(std::size_t keep_bytes, Dispose dispose);
   void retire(const PinnedRegion& region) const noexcept;

@@ -5,29 +5,37 @@
 #include "base/bytes.hpp"
 #include "base/process.hpp"
 #include "order/deferred.hpp"
+#include "order/quarantine.hpp"
 
 namespace gpubuf::detail {
 namespace {
 
-// Beside the largest, which alone is no pile.
-constexpr std::size_t most_retired_bytes = 256 * mib;
+constexpr std::size_t most_retired_bytes = Quarantine::most_bytes;
 
 }  // namespace
 
 RetiredRegions& RetiredRegions::instance() { return immortal<RetiredRegions>(); }
 
-void RetiredRegions::add(const PinnedRegion& region, const RegionSet* from) {
+void RetiredRegions::add(const PinnedRegion& region, const RegionSet* from, bool may_be_in_use) {
   const std::lock_guard lock(mutex_);
   // An allocation starts no work on a library thread, which could meet a cudaDeviceReset.
-  const Job wanted = from != nullptr ? Job::quiet : Job::waking;
+  const Job wanted =
+      from == nullptr && bytes_ + region.size() > most_retired_bytes ? Job::waking : Job::quiet;
   // A job of its own, if this is one, so that whoever drains that also waits for the unpinning.
   if (job_ < wanted || DeferredQueue::running_serial() != 0) {
     const auto unpin = [this] { run_job(); };
     wanted == Job::quiet ? defer_quietly(unpin) : defer({}, unpin, Lane::blocking);
     job_ = std::max(job_, wanted);
   }
-  by_size_.emplace(region.size(), Retired{region, from});
+  by_size_.emplace(region.size(), Retired{region, from, may_be_in_use});
   bytes_ += region.size();
+}
+
+void RetiredRegions::Retired::unpin() const noexcept {
+  retry_or_report([&] {
+    if (may_be_in_use) barrier_on_all_devices();
+    region.unpin();
+  });
 }
 
 void RetiredRegions::run_job() noexcept {
@@ -47,13 +55,16 @@ void RetiredRegions::disown(const RegionSet* from) noexcept {
 
 std::optional<PinnedRegion> RetiredRegions::take(std::size_t bytes) {
   std::unique_lock lock(mutex_);
-  const auto node = by_size_.extract(bytes);
-  if (!node) return std::nullopt;
+  const auto [first, last] = by_size_.equal_range(bytes);
+  const auto found =
+      std::find_if(first, last, [](const auto& entry) { return !entry.second.may_be_in_use; });
+  if (found == last) return std::nullopt;
+  const auto node = by_size_.extract(found);
   bytes_ -= bytes;
   lock.unlock();
   const PinnedRegion& region = node.mapped().region;
   if (region.context().alive()) return region;
-  retry_or_report([&] { region.unpin(); });
+  node.mapped().unpin();
   return std::nullopt;
 }
 
@@ -72,7 +83,7 @@ bool RetiredRegions::unpin_all() noexcept {
     const auto node = by_size_.extract(by_size_.begin());
     bytes_ -= node.key();
     lock.unlock();
-    retry_or_report([&] { node.mapped().region.unpin(); });
+    node.mapped().unpin();
     lock.lock();
   }
   return any;
@@ -90,7 +101,7 @@ void RetiredRegions::unpin_those_of(const RegionSet* from, std::size_t keep_byte
     const auto node = by_size_.extract(largest);
     bytes_ -= node.key();
     lock.unlock();
-    retry_or_report([&] { node.mapped().region.unpin(); });
+    node.mapped().unpin();
   }
 }
 

@@ -12,19 +12,21 @@ namespace gpubuf::detail {
 
 class RegionSet;
 
-/// Unpinning waits for the whole device, so it is done in a lull. Until then any pool can have
+/// Unpinning waits for the whole device and holds up other threads, so it is left to a trim, a
+/// drain or a shortage, unless they pile up. Until then any pool can have
 /// them. One for the process. Thread-safe.
 class RetiredRegions {
 public:
   static RetiredRegions& instance();
 
   /// Makes no CUDA call. If this throws, the region is still the caller's. `from` is null for a
-  /// pool that is ending, which must also disown what it added before.
-  void add(const PinnedRegion& region, const RegionSet* from);
+  /// pool that is ending, which must also disown what it added before. A region that may be in use,
+  /// by work that nobody announced, goes to no other pool.
+  void add(const PinnedRegion& region, const RegionSet* from, bool may_be_in_use);
   void disown(const RegionSet* from) noexcept;
   [[nodiscard]] std::optional<PinnedRegion> take(std::size_t bytes);
 
-  /// Unpins them now if they are piling up, as they do on a GPU that never has a lull.
+  /// Unpins them now if they are piling up.
   void bound();
   /// False if there was none.
   bool unpin_all() noexcept;
@@ -37,6 +39,9 @@ private:
   struct Retired {
     PinnedRegion region;
     const RegionSet* from;
+    bool may_be_in_use;
+
+    void unpin() const noexcept;
   };
 
   void run_job() noexcept;

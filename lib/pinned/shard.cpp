@@ -9,6 +9,18 @@
 
 namespace gpubuf::detail {
 
+namespace {
+
+bool is_discarded(const PoolBlock& block) noexcept { return block.data == nullptr; }
+
+// The search for a region of the right size would miss a block that was freed lazily.
+void free_into_heap(PoolBlock& block) noexcept {
+  auto& heap = *static_cast<PinnedHeap*>(block.owner);
+  block.size >= mib ? heap.free(block) : heap.free_lazily(block);
+}
+
+}  // namespace
+
 /// The locks are all of one rank, so they are taken in the order of their addresses.
 class PinnedShard::AllLocked {
 public:
@@ -33,8 +45,23 @@ PinnedShard::~PinnedShard() {
   for (const auto& [address, block] : all_live()) const Retirement ended(*block);
 }
 
-PinnedShard::Taken PinnedShard::take(const PinnedRequest& request, Tiers tiers,
-                                     heap::Heap::Search search) {
+PoolBlock* PinnedShard::take_from(Tier tier, const PinnedRequest& request, Fit fit) {
+  PinnedHeap* const heap = heap_of(tier).get();
+  if (heap == nullptr) return nullptr;
+  std::size_t size = request.size();
+  if (tier == Tier::large && fit != Fit::any) {
+    const heap::Block* const region = heap->find(request.room());
+    if (region == nullptr || region->size > 2 * request.room()) return nullptr;
+    if (region->address % request.alignment == 0) size = region->size;
+  }
+  using enum heap::Heap::Search;
+  const auto search = tier == Tier::shared && fit == Fit::quick ? quick : thorough;
+  auto* const block = static_cast<PoolBlock*>(heap->allocate(size, request.alignment, search));
+  if (block != nullptr) block->owner = heap;
+  return block;
+}
+
+PinnedShard::Taken PinnedShard::take(const PinnedRequest& request, Tier tier, Fit fit) {
   Taken taken{.had_to_wait = !lock_.lock()};
   const std::lock_guard lock(lock_, std::adopt_lock);
   if (taken.had_to_wait && std::exchange(was_counted_, false)) taken.had_to_wait = false;
@@ -43,13 +70,9 @@ PinnedShard::Taken PinnedShard::take(const PinnedRequest& request, Tiers tiers,
     LiveBlocks one{{0, nullptr}};
     spare_nodes_[spare_count_++] = one.extract(one.begin());
   }
-  for (std::size_t tier = tiers.first; tier <= tiers.last && taken.block == nullptr; ++tier) {
-    heap::Heap* const heap = heaps_[tier].get();
-    if (heap == nullptr) continue;
-    taken.block =
-        static_cast<PoolBlock*>(heap->allocate(request.size(), request.alignment, search));
-    if (taken.block != nullptr) taken.block->owner = heap;
-  }
+  taken.block = take_from(tier, request, fit);
+  if (taken.block == nullptr && fit == Fit::any)
+    taken.block = take_from(tier == Tier::large ? Tier::shared : Tier::large, request, fit);
   if (taken.block == nullptr) return taken;
   PoolBlock& block = *taken.block;
   block.data = to_pointer(block.address);
@@ -101,7 +124,7 @@ PinnedShard::Ended PinnedShard::end(const void* data, bool keep,
     ++kept;
     return {true, &block};
   }
-  block.owner->free_lazily(block);
+  free_into_heap(block);
   return {true, nullptr};
 }
 
@@ -112,9 +135,10 @@ void PinnedShard::keep_for_graph(const PoolBlock& block) {
 
 void PinnedShard::put_back(PoolBlock& block) noexcept {
   GPUBUF_ASSERT(block.uses.load() == nullptr);
-  const std::lock_guard lock(lock_);
-  kept_for_graphs_.erase(&block);
-  if (block.owner != nullptr) block.owner->free_lazily(block);
+  PinnedShard& shard = static_cast<PinnedHeap*>(block.owner)->shard;
+  const std::lock_guard lock(shard.lock_);
+  if (!shard.kept_for_graphs_.empty()) shard.kept_for_graphs_.erase(&block);
+  if (!is_discarded(block)) free_into_heap(block);
 }
 
 PoolBlock* PinnedShard::live_block_over(std::uintptr_t address, std::size_t bytes) noexcept {
@@ -137,44 +161,42 @@ PoolBlock* PinnedShard::end_first_in(std::uintptr_t address, std::size_t bytes) 
   return first != live_.end() && first->first < address + bytes ? &end(first) : nullptr;
 }
 
-void PinnedShard::prepare_tier(std::size_t tier) {
+void PinnedShard::prepare_tier(Tier tier) {
   const std::lock_guard lock(lock_);
-  if (!heaps_[tier]) heaps_[tier] = std::make_unique<heap::Heap>(pool_blocks());
+  if (!heap_of(tier)) heap_of(tier) = std::make_unique<PinnedHeap>(*this);
 }
 
-void PinnedShard::add_region(heap::Bundle&& region, std::size_t tier) noexcept {
+void PinnedShard::add_region(heap::Bundle&& region, Tier tier) noexcept {
   const std::lock_guard lock(lock_);
-  heaps_[tier]->add(std::move(region));
+  heap_of(tier)->add(std::move(region));
 }
 
-bool PinnedShard::has_region_in(Tiers tiers) noexcept {
+bool PinnedShard::has_region_in(Tier tier) noexcept {
   const std::lock_guard lock(lock_);
-  return std::ranges::any_of(std::span(heaps_).subspan(tiers.first, tiers.last - tiers.first + 1),
-                             [](const auto& heap) { return heap && heap->size() != 0; });
+  return heap_of(tier) && heap_of(tier)->size() != 0;
 }
 
-heap::Block* PinnedShard::whole(std::uintptr_t address, std::size_t bytes,
-                                std::size_t tier) noexcept {
-  heaps_[tier]->merge_delayed();
-  return heaps_[tier]->free_block_over(address, bytes);
+heap::Block* PinnedShard::whole(std::uintptr_t address, std::size_t bytes, Tier tier) noexcept {
+  heap_of(tier)->merge_delayed();
+  return heap_of(tier)->free_block_over(address, bytes);
 }
 
-bool PinnedShard::is_unused(std::uintptr_t address, std::size_t bytes, std::size_t tier) noexcept {
+bool PinnedShard::is_unused(std::uintptr_t address, std::size_t bytes, Tier tier) noexcept {
   const std::lock_guard lock(lock_);
   return whole(address, bytes, tier) != nullptr;
 }
 
-bool PinnedShard::extract_region(std::uintptr_t address, std::size_t bytes, std::size_t tier,
+bool PinnedShard::extract_region(std::uintptr_t address, std::size_t bytes, Tier tier,
                                  heap::Bundle& into) {
   const std::lock_guard lock(lock_);
   heap::Block* const block = whole(address, bytes, tier);
-  if (block != nullptr) heaps_[tier]->extract(*block, into);
+  if (block != nullptr) heap_of(tier)->extract(*block, into);
   return block != nullptr;
 }
 
-void PinnedShard::discard_region(std::uintptr_t address, std::size_t bytes, std::size_t tier) {
+void PinnedShard::discard_region(std::uintptr_t address, std::size_t bytes, Tier tier) {
   const std::lock_guard lock(lock_);
-  heap::Heap& heap = *heaps_[tier];
+  heap::Heap& heap = *heap_of(tier);
   heap.merge_delayed();
   std::vector<PoolBlock*> blocks;
   heap.for_each_block([&](heap::Block& block) {
@@ -183,19 +205,17 @@ void PinnedShard::discard_region(std::uintptr_t address, std::size_t bytes, std:
   heap::Bundle& nodes = discarded_.emplace_front();
   for (PoolBlock* const block : blocks) {
     heap.extract(*block, nodes);
-    block->owner = nullptr;
+    block->data = nullptr;
   }
 }
 
-std::uintptr_t PinnedShard::unused_region_for(std::size_t room, Tiers tiers) noexcept {
+std::uintptr_t PinnedShard::unused_region_for(std::size_t room, Tier tier) noexcept {
   const std::lock_guard lock(lock_);
-  for (std::size_t tier = tiers.first; tier <= tiers.last; ++tier) {
-    if (!heaps_[tier]) continue;
-    heaps_[tier]->merge_delayed();
-    const heap::Block* const block = heaps_[tier]->find(room);
-    if (block != nullptr && heap::Heap::stands_alone(*block)) return block->address;
-  }
-  return 0;
+  if (!heap_of(tier)) return 0;
+  heap_of(tier)->merge_delayed();
+  const heap::Block* const block = heap_of(tier)->find(room);
+  const bool suits = block != nullptr && (tier == Tier::shared || block->size <= 2 * room);
+  return suits && heap::Heap::stands_alone(*block) ? block->address : 0;
 }
 
 void PinnedShard::raise_peak(std::span<PinnedShard> shards, PoolStats& totals,
@@ -232,7 +252,7 @@ void PinnedShard::report(std::span<PinnedShard> shards, SnapshotBuilder& builder
           {.address = address, .size = block->size, .bytes = block->bytes, .label = block->label});
     }
     for (const PoolBlock* const block : shard.kept_for_graphs_) {
-      if (block->owner != nullptr)
+      if (!is_discarded(*block))
         builder.add_free(block->address, block->size, Snapshot::State::graph);
     }
     for (const auto& heap : shard.heaps_) {
@@ -250,7 +270,7 @@ std::size_t PinnedShard::graph_bytes() noexcept {
   const std::lock_guard lock(lock_);
   std::size_t bytes = 0;
   for (const PoolBlock* const block : kept_for_graphs_) {
-    if (block->owner != nullptr) bytes += block->size;
+    if (!is_discarded(*block)) bytes += block->size;
   }
   return bytes;
 }

@@ -29,22 +29,22 @@ struct PinnedRequest {
   [[nodiscard]] std::size_t room() const noexcept { return room_for(size(), alignment); }
 };
 
-/// A region's *tier* keeps small blocks out of large regions, since one live block keeps its whole
-/// region pinned. Tier 0 is shared by the blocks under 1 MiB; each further tier has regions of up
-/// to four times the size of the last. A block goes to the tier of its own size, or the next.
-struct Tiers {
-  static constexpr std::size_t count = 9;
-  std::size_t first;
-  std::size_t last;
+/// One live block keeps its whole region pinned. So a block of 1 MiB or more has a region to
+/// itself, of at most twice its size, and only the smaller ones share.
+enum class Tier : std::size_t { shared, large };
 
-  static constexpr std::size_t of_size(std::size_t bytes) noexcept {
-    return std::min<std::size_t>((static_cast<std::size_t>(std::bit_width(bytes / mib)) + 1) / 2,
-                                 count - 1);
-  }
-  static constexpr Tiers suited_to(std::size_t bytes) noexcept {
-    return {of_size(bytes), std::min(of_size(bytes) + 1, count - 1)};
-  }
-  static constexpr Tiers all() noexcept { return {0, count - 1}; }
+enum class Fit {
+  quick,  ///< in constant time
+  thorough,
+  any,  ///< in whichever region has room, for a pool that cannot grow
+};
+
+class PinnedShard;
+
+struct PinnedHeap : BlockOwner, heap::Heap {
+  explicit PinnedHeap(PinnedShard& of)
+      : BlockOwner{Kind::pinned_heap}, Heap(pool_blocks()), shard(of) {}
+  PinnedShard& shard;
 };
 
 /// Has whole regions, and the live blocks in them. Thread-safe.
@@ -60,7 +60,7 @@ public:
     bool had_to_wait = false;     // for another thread
     bool over_allowance = false;  // the caller must call raise_peak
   };
-  [[nodiscard]] Taken take(const PinnedRequest& request, Tiers tiers, heap::Heap::Search search);
+  [[nodiscard]] Taken take(const PinnedRequest& request, Tier tier, Fit fit);
 
   struct Ended {
     bool was_live = false;
@@ -71,7 +71,7 @@ public:
   [[nodiscard]] Ended end(const void* data, bool keep, std::atomic<unsigned>& kept) noexcept;
   /// Notes, for the figures, that it is a graph which an ended block waits for.
   void keep_for_graph(const PoolBlock& block);
-  void put_back(PoolBlock& block) noexcept;
+  static void put_back(PoolBlock& block) noexcept;
 
   [[nodiscard]] PoolBlock* live_block_over(std::uintptr_t address, std::size_t bytes) noexcept;
   [[nodiscard]] bool has_live_block_in(std::uintptr_t address, std::size_t bytes) noexcept;
@@ -79,18 +79,17 @@ public:
   [[nodiscard]] PoolBlock* end_first_in(std::uintptr_t address, std::size_t bytes) noexcept;
 
   /// Call before add_region, which then cannot fail.
-  void prepare_tier(std::size_t tier);
-  void add_region(heap::Bundle&& region, std::size_t tier) noexcept;
-  [[nodiscard]] bool has_region_in(Tiers tiers) noexcept;
-  [[nodiscard]] bool is_unused(std::uintptr_t address, std::size_t bytes,
-                               std::size_t tier) noexcept;
+  void prepare_tier(Tier tier);
+  void add_region(heap::Bundle&& region, Tier tier) noexcept;
+  [[nodiscard]] bool has_region_in(Tier tier) noexcept;
+  [[nodiscard]] bool is_unused(std::uintptr_t address, std::size_t bytes, Tier tier) noexcept;
   /// False if the region is not wholly free.
-  [[nodiscard]] bool extract_region(std::uintptr_t address, std::size_t bytes, std::size_t tier,
+  [[nodiscard]] bool extract_region(std::uintptr_t address, std::size_t bytes, Tier tier,
                                     heap::Bundle& into);
   /// Drops a region whose memory is gone. Blocks in it that are put back later are ignored.
-  void discard_region(std::uintptr_t address, std::size_t bytes, std::size_t tier);
+  void discard_region(std::uintptr_t address, std::size_t bytes, Tier tier);
   /// The address of a wholly free region that is the best fit for `room` here, or 0.
-  [[nodiscard]] std::uintptr_t unused_region_for(std::size_t room, Tiers tiers) noexcept;
+  [[nodiscard]] std::uintptr_t unused_region_for(std::size_t room, Tier tier) noexcept;
 
   /// A pool's peak of live bytes is exact with no counter that all threads write: each shard has an
   /// *allowance*, and those add up to the peak at most. This sums the shards at one instant, raises
@@ -107,12 +106,15 @@ private:
   class AllLocked;
 
   // These need lock_.
+  [[nodiscard]] std::unique_ptr<PinnedHeap>& heap_of(Tier tier) noexcept {
+    return heaps_[static_cast<std::size_t>(tier)];
+  }
+  [[nodiscard]] PoolBlock* take_from(Tier tier, const PinnedRequest& request, Fit fit);
   void map_latest() noexcept;
   [[nodiscard]] LiveBlocks& all_live() noexcept;
   PoolBlock& end(LiveBlocks::iterator entry) noexcept;
   PoolBlock& count_end(PoolBlock& block) noexcept;
-  [[nodiscard]] heap::Block* whole(std::uintptr_t address, std::size_t bytes,
-                                   std::size_t tier) noexcept;
+  [[nodiscard]] heap::Block* whole(std::uintptr_t address, std::size_t bytes, Tier tier) noexcept;
 
   SpinLock<LockRank::pinned_shard> lock_;  // guards all below
   std::size_t live_bytes_ = 0;
@@ -125,7 +127,7 @@ private:
   PoolBlock* latest_ = nullptr;
   LiveBlocks live_;
   std::size_t spare_count_ = 0;
-  std::array<std::unique_ptr<heap::Heap>, Tiers::count> heaps_;
+  std::array<std::unique_ptr<PinnedHeap>, 2> heaps_;  // by Tier
   std::array<LiveBlocks::node_type, 16> spare_nodes_;
   std::set<const PoolBlock*> kept_for_graphs_;
   std::forward_list<heap::Bundle> discarded_;  // keeps the nodes of blocks that may yet be put back

@@ -28,10 +28,10 @@ public:
   }
 
   /// Null if nothing fits.
-  [[nodiscard]] PoolBlock* take(PinnedShard& shard, const PinnedRequest& request, Tiers tiers,
-                                heap::Heap::Search search) {
-    const PinnedShard::Taken taken = shard.take(request, tiers, search);
-    if (taken.had_to_wait && search == heap::Heap::Search::quick) [[unlikely]] {
+  [[nodiscard]] PoolBlock* take(PinnedShard& shard, const PinnedRequest& request, Tier tier,
+                                Fit fit) {
+    const PinnedShard::Taken taken = shard.take(request, tier, fit);
+    if (taken.had_to_wait && fit == Fit::quick) [[unlikely]] {
       thread_shard = next_shard++ % shards_.size();
     }
     if (taken.over_allowance) [[unlikely]] {

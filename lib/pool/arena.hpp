@@ -1,60 +1,41 @@
-// One stream's share of a device pool.
+// One stream's share of a device pool: its small blocks, and the count of all its blocks.
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <atomic>
-#include <chrono>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
 
 #include "base/spin_lock.hpp"
 #include "heap/heap.hpp"
-#include "observe/labels.hpp"
 #include "order/stream_life.hpp"
 #include "pages/page_table.hpp"
 #include "pool/request.hpp"
 
 namespace gpubuf::detail {
 
+class SharedRange;
 class SnapshotBuilder;
 
-/// Free space, and the stamp at which its stream's work on it was all queued.
-struct FreeSpace {
-  heap::Bundle ranges;
-  Stamp freed_at = no_work;
-
-  void merge(FreeSpace&& other) noexcept {
-    if (!other.ranges.empty()) freed_at = std::max(freed_at, other.freed_at);
-    ranges.merge(std::move(other.ranges));
-  }
-};
-
 /// All of its free space is ready in its stream's order, so the stream can take it with no CUDA
-/// call. The arena for graphs has no stream: its free space is idle. Thread-safe.
+/// call. One arena of each pool has no stream: its free space is idle. Thread-safe.
 ///
 /// A *record* is a block, or an empty buffer's node, that points here. While there is one, the
 /// arena and its pool live.
-class alignas(128) Arena {
+class alignas(128) Arena : public BlockOwner {
 public:
   /// `pool` is only handed back. `watches_frees` makes every free need attention.
   Arena(DevicePoolState* pool, bool watches_frees)
-      : pool_(pool),
-        watches_frees_(watches_frees),
-        heaps_{heap::Heap(pool_blocks()), heap::Heap(pool_blocks())} {}
+      : BlockOwner{Kind::arena}, pool_(pool), watches_frees_(watches_frees), heap_(pool_blocks()) {}
 
   [[nodiscard]] DevicePoolState& pool() const noexcept { return *pool_; }
 
-  // Blocks.
+  // Small blocks.
 
   /// Null if nothing fits, or the arena is not `life`'s.
   [[nodiscard]] PoolBlock* take(const StreamLife* life, const Request& request,
                                 heap::Heap::Search search);
-  /// Whether the pool should look at its total of live bytes, after a take.
-  [[nodiscard]] bool passed_mark() const noexcept {
-    return live_bytes() > mark_.load(std::memory_order_relaxed);
-  }
 
   enum class Freed {
     done,             ///< the arena may be gone by now
@@ -63,23 +44,21 @@ public:
   };
   /// In the order of a stream; null is for a block that is idle.
   [[nodiscard]] Freed give_back(PoolBlock& block, StreamLife* order) noexcept;
-  /// Frees a block and takes its space away. The record is still counted, until end_record.
-  void extract_block(PoolBlock& block, heap::Bundle& into);
-  /// Takes away the space of a block that was just taken, as if it never had been.
-  void lend_block(PoolBlock& block, heap::Bundle& into);
-  /// Counts a block of the pool's that lies in no heap. 0 bytes is no block.
-  void count_held(std::size_t old_bytes, std::size_t bytes) noexcept;
+  /// Makes a block's space an ended block of the range. It is still counted.
+  [[nodiscard]] PoolBlock& hand_over(PoolBlock& block, SharedRange& range);
+  /// Where it lies, in the order of `life`. False if there is no room.
+  [[nodiscard]] bool try_resize(PoolBlock& block, StreamLife& life, const Request& request);
 
-  /// Resizes a block where it lies, in the order of `life`, after adding `more` to its heap. False
-  /// if the arena is not that stream's, or there is no room.
-  [[nodiscard]] bool try_resize(PoolBlock& block, StreamLife& life, const Request& request,
-                                heap::Bundle&& more);
-  [[nodiscard]] heap::Range room_above(const PoolBlock& block) noexcept;
-  /// Puts a new block in the place of one whose pages have moved. `taken` is its range, and `freed`
-  /// is free in the order of `life`. `commit` is called at the instant of the change.
-  template <std::invocable Commit>
-  PoolBlock& replace(PoolBlock& old, StreamLife& life, const Request& request, heap::Bundle&& taken,
-                     heap::Bundle&& freed, Commit commit);
+  // Counting blocks that lie elsewhere. 0 bytes is no block.
+
+  void count_record(std::size_t bytes) noexcept;
+  void count_change(std::size_t old_bytes, std::size_t bytes) noexcept;
+  /// Undoes the count of a block that never was one. Its record is left to end_record.
+  void forget_record(std::size_t bytes) noexcept;
+  /// A free and end_record at once, unless the free needs attention.
+  [[nodiscard]] bool try_end_record(std::size_t bytes) noexcept;
+
+  // The pool's life.
 
   /// True if that was the last, and the caller must release the arena's hold on the pool.
   [[nodiscard]] bool end_record() noexcept;
@@ -91,41 +70,36 @@ public:
     retain();
     update_attention();
   }
+  [[nodiscard]] bool has_last_record() const noexcept;
 
-  // Free space.
+  // Free space. It passes to and from the range under the lock, so it is never nowhere.
 
   [[nodiscard]] LifePtr life() const noexcept;
-  /// Passes the arena to the stream that now has its handle. False while it has free space.
-  [[nodiscard]] bool try_pass_to(const LifePtr& life) noexcept;
+  [[nodiscard]] bool is_of(const StreamLife& life) const noexcept {
+    return serial_.load(std::memory_order_relaxed) == life.serial();
+  }
+  /// Passes the arena to the stream that now has its handle. Its free space stays the old life's.
+  void pass_to(const LifePtr& life, SharedRange& range);
+  /// Takes a share that has room for `wanted`: a stream that holds little gets little. False if the
+  /// range has none.
+  [[nodiscard]] bool refill(const StreamLife* life, SharedRange& range, const Request& wanted);
 
-  /// The stream must be ordered after `space`, whose stamp is of this stream's clock.
-  void add(FreeSpace&& space, const Request& wanted) noexcept;
-  /// Lets small and large blocks use each other's free space. True if `wanted` may now fit.
-  [[nodiscard]] bool rebalance(const Request& wanted);
-  /// How much to take from the pool at a time: a stream that holds little gets little.
-  [[nodiscard]] std::size_t share(const Request& wanted) const noexcept;
-
-  /// These take free space away, if the arena is `life`'s and it was all freed before `tick`.
-  void extract_all(const StreamLife* life, Stamp tick, FreeSpace& into);
-  void extract_fit(const StreamLife* life, Stamp tick, std::size_t room, FreeSpace& into);
-  void extract_pages(const StreamLife* life, const PageTable& pages, std::size_t bytes,
-                     std::uintptr_t spared, FreeSpace& into);
-
-  /// Whether its stream is filling it or reusing its holes. Taking its free space would only make
-  /// it ask again.
-  [[nodiscard]] bool is_in_steady_use() noexcept;
-  /// Whether it has lost free space to others in this life.
-  [[nodiscard]] bool has_given() const noexcept;
-
-  /// The places where new pages could merge with free space: after the latest ones, and after the
-  /// largest free block. Each has the free bytes below it, and ends there.
-  [[nodiscard]] std::array<heap::Range, 2> tails() noexcept;
-  void note_growth(std::uintptr_t end) noexcept;
+  enum class Spill {
+    usable,   ///< the large holes, or all if it has no block
+    surplus,  ///< the same, if there is more free space than a stream may keep to itself
+    resting,  ///< the same, if its stream has freed nothing since a mark
+    all,
+  };
+  /// Gives free space to the range. True if the stream should now be given a mark.
+  bool spill(SharedRange& range, Spill what);
 
   /// The list of arenas with free space is ArenaSet's; the flag is here, since a free tests it.
   /// Each returns whether that changed it. An arena with free space stays listed.
   [[nodiscard]] bool mark_listed() noexcept;
   [[nodiscard]] bool mark_unlisted() noexcept;
+
+  /// Whether a job will give back the idle memory that its frees have caused. It is the Shrinker's.
+  std::atomic<bool> is_shedding{false};
 
   // Figures.
 
@@ -140,7 +114,11 @@ public:
   [[nodiscard]] std::size_t live_bytes() const noexcept {
     return live_bytes_.load(std::memory_order_relaxed);
   }
-  void set_mark(std::size_t bytes) noexcept { mark_.store(bytes, std::memory_order_relaxed); }
+  /// Whether the pool should look at its total of live bytes, after an allocation.
+  [[nodiscard]] bool passed_level() const noexcept {
+    return live_bytes() > level_.load(std::memory_order_relaxed);
+  }
+  void set_level(std::size_t bytes) noexcept { level_.store(bytes, std::memory_order_relaxed); }
 
   /// Between these two nothing changes. Several arenas are stopped under ArenaSet's lock only.
   void stop() noexcept {
@@ -151,119 +129,80 @@ public:
     note_locking(LockRank::arena);
     lock_.unlock();
   }
-  /// Only while it is stopped.
+  // These two only while it is stopped.
   void report(SnapshotBuilder& snapshot);
+  void report_block(const PoolBlock& block, SnapshotBuilder& snapshot) const;
 
   /// Aborts unless every invariant holds.
   void validate(const PageTable& pages) const noexcept;
 
 private:
-  // The nodes of this many blocks fill a core's own cache. A large block is wanted back at once.
+  // The nodes of this many blocks fill a core's own cache.
   static constexpr std::size_t many_blocks = 4096;
 
   // These need lock_.
-  void count_free(std::size_t bytes) noexcept {
-    GPUBUF_ASSERT(records_ != 0 && bytes <= live_bytes());
-    live_bytes_.store(live_bytes() - bytes, std::memory_order_relaxed);
-    frees_ += bytes != 0;
+  void count(std::size_t old_bytes, std::size_t bytes) noexcept {
+    GPUBUF_ASSERT(old_bytes <= live_bytes());
+    live_bytes_.store(live_bytes() - old_bytes + bytes, std::memory_order_relaxed);
+    allocations_ += old_bytes == 0 && bytes != 0;
+    frees_ += old_bytes != 0 && bytes == 0;
   }
   void update_attention() noexcept {
-    needs_attention_ = !is_listed_ || holds_pool_ || watches_frees_;
+    attention_from_ = !is_listed_ || holds_pool_ || watches_frees_ ? 0 : surplus_from_;
   }
-  [[nodiscard]] std::size_t free_bytes() const noexcept {
-    return heaps_[0].free_bytes() + heaps_[1].free_bytes();
-  }
-  [[nodiscard]] bool begin_extracting(const StreamLife* life, Stamp tick, FreeSpace& into) noexcept;
+  bool spill_holes(SharedRange& range, std::size_t smallest);
+  void allow_surplus(SharedRange& range) noexcept;
 
   // What a warm call touches comes first.
   DevicePoolState* const pool_;
   mutable SpinLock<LockRank::arena> lock_;  // guards all below
-  bool needs_attention_ = true;
   bool is_listed_ = false;
   bool holds_pool_ = false;
   const bool watches_frees_;
-  bool has_given_ = false;
+  std::size_t attention_from_ = 0;          // a free that leaves this many free bytes needs it
   std::atomic<std::size_t> live_bytes_{0};  // read without the lock
-  std::atomic<std::size_t> mark_{0};        // written without it
+  std::atomic<std::size_t> level_{0};       // written without it
   std::size_t records_ = 0;
-  Stamp freed_at_ = no_work;
+  Stamp freed_at_ = no_work;  // one for all its free space: too high a stamp only delays reuse
   std::uint64_t allocations_ = 0;
   std::uint64_t frees_ = 0;
   LifePtr life_;
-  std::array<heap::Heap, 2> heaps_;  // by Request::is_large
-
-  std::size_t held_bytes_ = 0;  // of the live bytes, those from count_held
-  std::size_t held_blocks_ = 0;
-  std::uintptr_t growth_end_ = 0;
-  std::uint64_t frees_before_life_ = 0;
-  std::uint64_t allocations_seen_ = 0;
-  std::chrono::steady_clock::time_point seen_at_;
+  std::atomic<std::uint64_t> serial_{0};  // that of life_; read without the lock
+  heap::Heap heap_;
+  std::size_t surplus_from_ = tuning::least_private_bytes;
 };
 
 inline PoolBlock* Arena::take(const StreamLife* life, const Request& request,
                               heap::Heap::Search search) {
   const std::lock_guard lock(lock_);
   if (life_.get() != life) return nullptr;
-  heap::Heap& heap = heaps_[request.is_large()];
   auto* const block = static_cast<PoolBlock*>(
-      request.size == 0 ? &heap.placeholder()
-                        : heap.allocate(request.size, request.alignment, search));
+      request.size == 0 ? &heap_.placeholder()
+                        : heap_.allocate(request.size, request.alignment, search));
   if (block == nullptr) return nullptr;
-  block->arena = this;
-  block->owner = &heap;
-  block->data = request.size == 0 ? nullptr : to_pointer(block->address);
-  block->bytes = request.bytes;
+  begin_record(*block, request, *this, *this);
   block->ready_stamp = freed_at_;
-  block->capture = 0;
-  set_label(block->label);
   ++records_;
-  allocations_ += request.size != 0;
-  live_bytes_.store(live_bytes() + request.bytes, std::memory_order_relaxed);
-  return block;
-}
-
-template <std::invocable Commit>
-PoolBlock& Arena::replace(PoolBlock& old, StreamLife& life, const Request& request,
-                          heap::Bundle&& taken, heap::Bundle&& freed, Commit commit) {
-  heap::Bundle gone;
-  const std::lock_guard lock(lock_);
-  GPUBUF_ASSERT(life_.get() == &life);
-  old.owner->extract(old, gone);
-  heap::Heap& heap = heaps_[1];
-  auto& block = static_cast<PoolBlock&>(heap.add_allocated(std::move(taken)));
-  heap.add(std::move(freed));
-  block.arena = this;
-  block.owner = &heap;
-  block.data = to_pointer(block.address);
-  block.bytes = request.bytes;
-  block.ready_stamp = freed_at_ = life.note_free();
-  block.capture = 0;
-  block.home = std::exchange(old.home, nullptr);
-  block.uses.store(old.uses.exchange(nullptr));
-  set_label(block.label, old.label);
-  old.end_views();
-  live_bytes_.store(live_bytes() - old.bytes + request.bytes, std::memory_order_relaxed);
-  commit();
+  count(0, request.bytes);
   return block;
 }
 
 inline Arena::Freed Arena::give_back(PoolBlock& block, StreamLife* order) noexcept {
-  GPUBUF_ASSERT(block.arena == this && block.uses.load() == nullptr);
+  GPUBUF_ASSERT(block.owner == this && block.uses.load() == nullptr);
   const std::lock_guard lock(lock_);
   if (order != nullptr) {
     if (life_.get() != order) return Freed::other_stream;
     freed_at_ = order->note_free();
   }
-  const std::size_t bytes = block.bytes;
-  if (bytes == 0) {
-    block.owner->drop(block);
-  } else if (records_ > many_blocks && bytes < smallest_large_block) {
-    block.owner->free_soon(block);
+  count(block.bytes, 0);
+  if (block.bytes == 0) {
+    heap_.drop(block);
+  } else if (records_ > many_blocks) {
+    heap_.free_soon(block);
   } else {
-    block.owner->free_lazily(block);
+    heap_.free_lazily(block);
   }
-  count_free(bytes);
-  if (needs_attention_) [[unlikely]] {
+  if (heap_.free_bytes() >= attention_from_) [[unlikely]] {
     return Freed::needs_attention;
   }
   --records_;

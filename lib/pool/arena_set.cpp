@@ -15,8 +15,8 @@ constexpr std::size_t few_arenas = 32;
 ArenaSet::ArenaSet(DevicePoolState* pool, bool watches_frees)
     : pool_(pool),
       watches_frees_(watches_frees),
-      for_graphs_(new Member(pool, watches_frees)),
-      newest_(for_graphs_) {}
+      streamless_(new Member(pool, watches_frees)),
+      newest_(streamless_) {}
 
 ArenaSet::~ArenaSet() {
   for (Member* member = newest_.load(); member != nullptr;)
@@ -68,13 +68,13 @@ std::size_t ArenaSet::live_bytes() const noexcept {
 }
 
 // An exact peak would need a counter that all streams write. Instead each arena looks at the total
-// when it passes its own mark, and an arena at a new high lowers the marks of the others. Among
+// when it passes its own level, and an arena at a new high lowers the levels of the others. Among
 // many arenas only some of those looks are taken, so that their cost stays level.
 void ArenaSet::sample_peak(Arena& arena) noexcept {
   constexpr auto relaxed = std::memory_order_relaxed;
   const std::size_t live = arena.live_bytes();
   const std::size_t count = count_.load(relaxed);
-  arena.set_mark(live);
+  arena.set_level(live);
   if (count > few_arenas) {
     const bool is_due = samples_.fetch_add(1, relaxed) % (count / few_arenas) == 0;
     raise_peak(is_due ? live_bytes() : live);
@@ -87,7 +87,7 @@ void ArenaSet::sample_peak(Arena& arena) noexcept {
   for_each([&](Arena& each) {
     const std::size_t its_live = each.live_bytes();
     total += its_live;
-    if (is_new_high) each.set_mark(its_live);
+    if (is_new_high) each.set_level(its_live);
   });
   raise_peak(total);
 }
@@ -102,7 +102,7 @@ std::size_t ArenaSet::raise_peak(std::size_t live) noexcept {
 void ArenaSet::reset_peak() noexcept {
   for_each([](Arena& arena) {
     static_cast<Member&>(arena).high.store(arena.live_bytes());
-    arena.set_mark(arena.live_bytes());
+    arena.set_level(arena.live_bytes());
   });
   peak_.store(live_bytes());
 }

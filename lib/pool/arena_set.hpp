@@ -12,8 +12,9 @@
 
 namespace gpubuf::detail {
 
-/// Has an arena for each stream handle and one for graphs, and knows which have free space, so that
-/// looking for some costs nothing for those that have none. Arenas last as long as it. Thread-safe.
+/// Has an arena for each stream handle and one with no stream, and knows which have free space, so
+/// that looking for some costs nothing for those that have none. Arenas last as long as it.
+/// Thread-safe.
 class ArenaSet {
 public:
   ArenaSet(DevicePoolState* pool, bool watches_frees);
@@ -31,7 +32,7 @@ public:
     return segment != nullptr ? segment[place.offset].load(std::memory_order_acquire) : nullptr;
   }
   [[nodiscard]] Arena& find_or_add(std::size_t stream);
-  [[nodiscard]] Arena& for_graphs() const noexcept { return *for_graphs_; }
+  [[nodiscard]] Arena& streamless() const noexcept { return *streamless_; }
 
   template <std::invocable<Arena&> Visit>
   void for_each(Visit visit) const {
@@ -68,7 +69,7 @@ public:
   [[nodiscard]] std::size_t live_bytes() const noexcept;
   /// Call when an arena's live bytes have grown.
   void note_allocation(Arena& arena) noexcept {
-    if (arena.passed_mark()) [[unlikely]] {
+    if (arena.passed_level()) [[unlikely]] {
       sample_peak(arena);
     }
   }
@@ -110,7 +111,7 @@ private:
 
   DevicePoolState* const pool_;
   const bool watches_frees_;
-  Member* const for_graphs_;
+  Member* const streamless_;
   std::array<Slot, first_size> first_segment_{};
   std::array<std::atomic<Slot*>, 32> segments_{first_segment_.data()};
   std::atomic<Member*> newest_;

@@ -15,9 +15,12 @@
 namespace gpubuf::detail {
 namespace {
 
+using Blocks = std::unordered_map<const void*, PoolBlock*>;
+
 struct alignas(128) Shard {
   SpinLock<LockRank::bare_table> lock;
-  std::unordered_map<const void*, PoolBlock*> blocks;
+  Blocks blocks;
+  Blocks::node_type spare;  // so that a warm call leaves the host's heap alone
 };
 
 Shard& shard_of(const void* data) {
@@ -31,12 +34,19 @@ void* enter(PoolBlock& block, std::size_t slack, std::size_t step) {
     void* const data = static_cast<std::byte*>(block.data) + offset;
     Shard& shard = shard_of(data);
     const std::lock_guard lock(shard.lock);
-    if (shard.blocks.try_emplace(data, &block).second) return data;
+    if (!shard.spare) {
+      if (shard.blocks.try_emplace(data, &block).second) return data;
+      continue;
+    }
+    shard.spare.key() = data;
+    shard.spare.mapped() = &block;
+    if (shard.blocks.insert(std::move(shard.spare)).inserted) return data;
   }
   return nullptr;
 }
 
 void free_on(PoolBlock& block, StreamRef home) noexcept {
+  if (!home) return DevicePoolState::free_unknown(block);
   block.home = home.detach();
   DevicePoolState::free(block);
 }
@@ -45,18 +55,20 @@ void free_on(PoolBlock& block, StreamRef home) noexcept {
 // is a CUDA callback and only CUDA could tell which stream is meant.
 StreamRef home_for(Context& context, const Stream& stream) {
   const Context::Status status = running() ? context.status() : Context::Status::dead;
-  if (status == Context::Status::dead) return {};
-  if (status == Context::Status::in_callback) {
-    StreamState* const state = StreamState::of(stream);
-    return state != nullptr && &state->context() == &context ? StreamRef(*state) : StreamRef();
-  }
+  if (status != Context::Status::usable) return {};
   StreamRef given = resolve(stream);
   if (&given->context() == &context) return given;
   // Stream 0 was bound to whichever device is current, but more likely means the memory's.
-  const Stream here = given->is_default() ? default_stream_on(context.device(), stream)
-                                          : Stream::create({.device = context.device()});
+  const Stream here = given->is_default()
+                          ? default_stream_on(context.device(), stream)
+                          : Stream::create({.device = context.device(), .non_blocking = true});
   here.wait(stream);
   return resolve(here);
+}
+
+[[noreturn]] void throw_not_live(const void* data) {
+  throw std::invalid_argument(
+      formatted("gpubuf: {} is not a live result of DevicePool::allocate", data));
 }
 
 PoolBlock& block_at(const void* data) {
@@ -65,19 +77,24 @@ PoolBlock& block_at(const void* data) {
   if (const auto found = shard.blocks.find(data); found != shard.blocks.end())
     return *found->second;
   lock.unlock();
-  throw std::invalid_argument(
-      formatted("gpubuf: {} is not a live result of DevicePool::allocate", data));
+  throw_not_live(data);
 }
 
-// The block stays in the table until nothing more can fail.
-void free_bare(void* data, const Stream& stream) {
-  PoolBlock& block = block_at(data);
-  StreamRef home = home_for(block.arena->pool().context(), stream);
+// Null if it is not there, or `may_take` refuses it.
+template <std::predicate<const PoolBlock&> MayTake>
+PoolBlock* take_out(const void* data, MayTake may_take) noexcept {
   Shard& shard = shard_of(data);
-  std::unique_lock lock(shard.lock);
-  shard.blocks.erase(data);
-  lock.unlock();
-  free_on(block, std::move(home));
+  const std::lock_guard lock(shard.lock);
+  const auto found = shard.blocks.find(data);
+  if (found == shard.blocks.end() || !may_take(*found->second)) return nullptr;
+  shard.spare = shard.blocks.extract(found);
+  return shard.spare.mapped();
+}
+
+PoolBlock& take_out(const void* data) {
+  PoolBlock* const block = take_out(data, [](const PoolBlock&) { return true; });
+  if (block == nullptr) throw_not_live(data);
+  return *block;
 }
 
 // Frees the block unless it returns an address.
@@ -103,7 +120,8 @@ void* allocate_bare(DevicePoolState& pool, std::size_t bytes, std::size_t alignm
   for (std::size_t slack = 0;; slack = 2 * slack + step) {
     Request request = pool.request_for(bytes + slack, alignment);
     request.is_bare = true;
-    PoolBlock& block = pool.allocate(request, ActiveStream(*stream));
+    PoolBlock& block =
+        stream ? pool.allocate(request, ActiveStream(*stream)) : pool.allocate_idle(request);
     if (void* const data = enter_or_free(block, slack, step, stream)) return data;
   }
 }
@@ -122,8 +140,25 @@ bool try_resize_bare(void* data, std::size_t bytes, const Stream& stream) {
          try_resize_block(block, bytes, ActiveStream(*state), Moving::forbidden) != nullptr;
 }
 
+void free_bare(void* data) {
+  if (data != nullptr && !forked()) DevicePoolState::free_unknown(take_out(data));
+}
+
+// The block stays in the table until nothing more can fail.
+void free_bare(void* data, const Stream& stream) {
+  if (data == nullptr || forked()) return;
+  if (StreamState* const state = StreamState::of(stream)) {
+    PoolBlock* const block = take_out(data, [&](const PoolBlock& found) {
+      return &found.arena->pool().context() == &state->context();
+    });
+    if (block != nullptr) return free_on(*block, StreamRef(*state));
+  }
+  StreamRef home = home_for(block_at(data).arena->pool().context(), stream);
+  free_on(take_out(data), std::move(home));
+}
+
 void deallocate_bare(void* data, const Stream& stream) noexcept {
-  if (data != nullptr && !forked()) retry_or_report([&] { free_bare(data, stream); });
+  retry_or_report([&] { free_bare(data, stream); });
 }
 
 }  // namespace gpubuf::detail

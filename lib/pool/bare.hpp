@@ -9,6 +9,7 @@
 
 namespace gpubuf::detail {
 
+/// With an empty `stream`, the memory is ready for all.
 void* allocate_bare(DevicePoolState& pool, std::size_t bytes, std::size_t alignment,
                     const StreamRef& stream);
 
@@ -17,6 +18,10 @@ void* make_bare(PoolBlock& block, const StreamRef& stream);
 
 /// These two take a block of any pool. The first never moves it.
 [[nodiscard]] bool try_resize_bare(void* data, std::size_t bytes, const Stream& stream);
+/// Both throw std::invalid_argument for a pointer that is not live. The first is for memory whose
+/// uses are unknown.
+void free_bare(void* data);
+void free_bare(void* data, const Stream& stream);
 void deallocate_bare(void* data, const Stream& stream) noexcept;
 
 }  // namespace gpubuf::detail

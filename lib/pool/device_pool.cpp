@@ -27,7 +27,16 @@ void* DevicePool::allocate(std::size_t bytes, const Stream& stream, std::size_t 
   return bytes == 0 ? nullptr : allocate_bare(*state_, bytes, alignment, resolve(stream));
 }
 
-void DevicePool::deallocate(void* data, std::size_t, const Stream& stream) const noexcept {
+void* DevicePool::allocate(std::size_t bytes) const {
+  check_request(bytes, 1);
+  return bytes == 0 ? nullptr : allocate_bare(*state_, bytes, 1, {});
+}
+
+void DevicePool::deallocate(void* data) const noexcept {
+  retry_or_report([&] { free_bare(data); });
+}
+
+void DevicePool::deallocate(void* data, const Stream& stream) const noexcept {
   deallocate_bare(data, stream);
 }
 

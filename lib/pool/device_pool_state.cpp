@@ -10,14 +10,11 @@
 #include "observe/sanitizer.hpp"
 #include "observe/snapshot_builder.hpp"
 #include "order/stream_table.hpp"
-#include "pool/capture_memory.hpp"
 #include "pool/creation.hpp"
+#include "pool/holder.hpp"
 
 namespace gpubuf::detail {
 namespace {
-
-// An event on a stream with nothing to do can still take a moment to be seen as complete.
-constexpr int trim_looks = 8;
 
 std::unique_ptr<PageSource> source_for(Context& context, const DevicePoolOptions& options) {
   const auto make = options.backing == Backing::slabs ? make_slab_source : make_mapped_source;
@@ -31,7 +28,8 @@ std::unique_ptr<PageSource> source_for(Context& context, const DevicePoolOptions
 
 }  // namespace
 
-// Allocating. A warm call takes one arena's lock and touches no other stream's data.
+// Allocating. A warm call for a small block takes one arena's lock, and touches no other stream's
+// data. One for a large block takes the range's lock too.
 
 PoolBlock& DevicePoolState::allocate(const Request& request, const ActiveStream& stream) {
   const StreamState& state = stream.state();
@@ -39,14 +37,32 @@ PoolBlock& DevicePoolState::allocate(const Request& request, const ActiveStream&
   const bool is_plain = stream.is_live() && !space_.pages.is_asleep();
   PoolBlock* block = nullptr;
   if (Arena* const arena = is_plain ? space_.arenas.find(state.index()) : nullptr) [[likely]] {
-    block = arena->take(state.life().get(), request, heap::Heap::Search::quick);
+    if (!request.is_large()) [[likely]] {
+      block = arena->take(state.life().get(), request, heap::Heap::Search::quick);
+    } else if (!budget().has_waiters() && arena->is_of(*state.life())) {
+      block = space_.range.take(state.life().get(), request, *arena);
+      if (block != nullptr) arena->count_record(request.bytes);
+    }
   }
   if (block == nullptr) block = &allocate_slow(request, stream);
   space_.arenas.note_allocation(*block->arena);
   if (announces_ || hooks_on()) [[unlikely]] {
-    announce(*block, stream);
+    announce(*block, &stream);
   }
   return *block;
+}
+
+PoolBlock& DevicePoolState::allocate_idle(const Request& request) {
+  refuse_if_forked();
+  context_.require_alive();
+  PoolBlock& block = retrying([&]() -> PoolBlock& {
+    space_.pages.refuse_if_asleep();
+    const CallScope scope(context_);
+    return take_or_wait(request, nullptr);
+  });
+  space_.arenas.note_allocation(*block.arena);
+  if (announces_ || hooks_on()) announce(block, nullptr);
+  return block;
 }
 
 void DevicePoolState::require_usable_on(const ActiveStream& stream) {
@@ -63,30 +79,26 @@ void DevicePoolState::require_usable_on(const ActiveStream& stream) {
   return retrying([&]() -> PoolBlock& {
     require_usable_on(stream);
     const CallScope scope(context_);
-    if (!stream.is_capturing() || request.size == 0) return allocate_in_arena(request, stream);
-    std::shared_ptr<CaptureMemory> memory = CaptureMemory::of(stream);
-    if (!memory && request.is_bare) memory = CaptureMemory::make_for(stream);
-    return request.is_bare || (memory && memory->is_attached())
-               ? memory->allocate(*this, request, stream)
-               : allocate_for_graph(request, stream);
+    return stream.is_capturing() && request.size != 0 ? allocate_in_capture(*this, request, stream)
+                                                      : take_or_wait(request, &stream);
   });
 }
 
-PoolBlock& DevicePoolState::allocate_in_arena(const Request& request, const ActiveStream& stream) {
+PoolBlock& DevicePoolState::take_or_wait(const Request& request, const ActiveStream* stream) {
   const Demand demand = supply_.demand_of(request, stream);
   PoolBlock* const block =
-      request.size == 0 || !limit_.has_waiters() ? supply_.take(demand) : nullptr;
+      request.size == 0 || !budget().has_waiters() ? supply_.take(demand) : nullptr;
   return block != nullptr ? *block : limit_.wait_for_room(demand);
 }
 
-// A buffer in a plain capture may hold state from one launch to the next, so it shares nothing.
+// A graph may be launched on any stream, so it gets only memory that is idle.
 PoolBlock& DevicePoolState::allocate_for_graph(const Request& request, const ActiveStream& stream) {
   const std::uint64_t capture = stream.capture_id();
   auto uses = std::make_unique<UseSet>();
   uses->add_graph(stream.graph_fence());
   PoolBlock* block = nullptr;
   try {
-    block = &allocate_in_arena(request, stream);
+    block = &take_or_wait(request, nullptr);
     space_.holdings.set_graph_range(block->address, block->size);
   } catch (const OutOfMemory& error) {
     throw OutOfMemory(error.requested_bytes(),
@@ -104,62 +116,68 @@ PoolBlock& DevicePoolState::allocate_for_graph(const Request& request, const Act
 
 void DevicePoolState::put_back_unused(PoolBlock& block) noexcept {
   if (shrinker_.is_bounded()) shrinker_.count_allocation(block.bytes);
-  static_cast<void>(try_put_back(block, nullptr));
+  retry_or_report([&] { put_back(block, {}); });
 }
 
 void DevicePoolState::extend(Extension& extension) {
-  if (limit_.has_waiters() || supply_.extend(extension) != Shortage::none)
+  if (budget().has_waiters() || supply_.extend(extension) != Shortage::none)
     limit_.wait_for_room(extension);
 }
 
-void DevicePoolState::lend(const Request& request, std::size_t ample, const ActiveStream& capturing,
-                           heap::Bundle& into) {
+void DevicePoolState::lend(const Request& request, std::size_t ample, heap::Bundle& into) {
   const std::size_t room = round_up(request.room(), block_unit);
-  PoolBlock* block = ample > room && !limit_.has_waiters()
-                         ? supply_.take(supply_.demand_of({ample, ample, 1}, capturing))
-                         : nullptr;
-  if (block == nullptr) block = &allocate_in_arena({request.bytes, room, 1}, capturing);
-  Arena& arena = *block->arena;
-  try {
-    arena.lend_block(*block, into);
-  } catch (...) {
-    put_back_unused(*block);
-    throw;
+  Stamp idle = no_work;
+  // A block shows that there is room. It is given back at once, and not counted.
+  while (!space_.range.take_share(nullptr, room, std::max(room, ample), into, idle)) {
+    PoolBlock& block = take_or_wait({request.bytes, room, 1}, nullptr);
+    Arena& arena = *block.arena;
+    try {
+      static_cast<void>(space_.range.put(end_in_range(block), nullptr, no_work));
+    } catch (...) {
+      put_back_unused(block);
+      throw;
+    }
+    arena.forget_record(request.bytes);
+    if (arena.end_record()) release();
+    arena.spill(space_.range, Arena::Spill::all);
   }
   space_.holdings.count_space(0, into.bytes());
-  if (arena.end_record()) release();
 }
 
 void DevicePoolState::take_back(heap::Bundle&& lent) noexcept {
   space_.holdings.count_space(lent.bytes(), 0);
-  space_.idle.add(std::move(lent));
-  pass_on_free_space(space_.arenas.for_graphs(), nullptr);
+  space_.range.add_idle(std::move(lent));
+  pass_on_free_space(space_.arenas.streamless(), {}, false);
 }
 
 void DevicePoolState::after_resize(PoolBlock& block, std::size_t old_bytes,
-                                   const LifePtr& life) noexcept {
+                                   StreamState& stream) noexcept {
   if (shrinker_.is_bounded()) {
     shrinker_.count_allocation(block.bytes);
     shrinker_.count_free(old_bytes);
   }
+  block.arena->count_change(old_bytes, block.bytes);
   space_.arenas.note_allocation(*block.arena);
-  pass_on_free_space(*block.arena, life);
-  announce_resized(block, *life);
+  const bool has_left_much = excess(old_bytes, block.bytes) >= tuning::least_private_bytes;
+  pass_on_free_space(*block.arena, {stream.life(), no_work, &stream}, has_left_much);
+  announce_resized(block, *stream.life());
 }
 
 // The debugging aids.
 
 [[gnu::noinline]] void DevicePoolState::announce(PoolBlock& block,
-                                                 const ActiveStream& stream) noexcept {
-  const bool is_held = block.owner == nullptr;
+                                                 const ActiveStream* stream) noexcept {
+  const bool is_held = block.is_of(BlockOwner::Kind::holder);
   if (shrinker_.is_bounded() && !is_held) shrinker_.count_allocation(block.bytes);
   if (block.bytes == 0 || (red_zone_ == 0 && !hooks_on())) return;
   retry_or_report([&] {
     const CallScope scope(context_);
     if (red_zone_ != 0 && !is_held) sanitizer::add_block(block.data, block.bytes);
     if (!hooks_on()) return;
+    const bool is_live = stream != nullptr && stream->is_live();
     on_allocate({block.data, block.bytes, context_.device(), this, "pool",
-                 stream.is_live() ? stream.handle() : nullptr, stream.state().life()->serial()});
+                 is_live ? stream->handle() : nullptr,
+                 stream != nullptr ? stream->state().life()->serial() : 0});
   });
 }
 
@@ -190,110 +208,171 @@ void DevicePoolState::free(PoolBlock& block) noexcept {
   retry_or_report([&] {
     const bool plain = status == Context::Status::usable && !retirement.has_uses() &&
                        pool.red_zone_ == 0 && !hooks_on();
-    if (plain && retirement.home().capture_status() == CaptureStatus::none &&
-        pool.try_put_back(block, retirement.home().life().get())) [[likely]] {
-      return;
+    if (plain && retirement.home().capture_status() == CaptureStatus::none) [[likely]] {
+      return pool.free_at_home(block, retirement.home());
     }
     pool.free_slow(block, retirement, status);
   });
 }
 
-bool DevicePoolState::try_put_back(PoolBlock& block, StreamLife* order) noexcept {
+void DevicePoolState::free_at_home(PoolBlock& block, StreamState& home) {
   Arena& arena = *block.arena;
   const std::size_t bytes = block.bytes;
-  const Arena::Freed freed = arena.give_back(block, order);
-  if (freed == Arena::Freed::needs_attention) [[unlikely]] {
-    after_free(arena, bytes, order != nullptr ? order->state().life() : LifePtr());
+  const LifePtr& life = home.life();
+  if (block.owner == &arena) [[likely]] {
+    const Arena::Freed freed = arena.give_back(block, life.get());
+    if (freed == Arena::Freed::needs_attention)
+      after_free(arena, bytes, {life, no_work, &home}, false);
+    if (freed == Arena::Freed::other_stream) put_back(block, {life, life->note_free(), &home});
+    return;
   }
-  return freed != Arena::Freed::other_stream;
+  const bool wants_mark = space_.range.put(block, life, life->note_free());
+  if (!wants_mark && !budget().has_waiters() && arena.try_end_record(bytes)) return;
+  arena.count_change(bytes, 0);
+  after_free(arena, bytes, {life, no_work, &home}, wants_mark);
+}
+
+[[gnu::noinline]] void DevicePoolState::put_back(PoolBlock& block, const Order& order) {
+  Arena& arena = *block.arena;
+  const std::size_t bytes = block.bytes;
+  if (block.owner == &arena) {
+    const Arena::Freed freed = arena.give_back(block, bytes != 0 ? order.life.get() : nullptr);
+    if (freed == Arena::Freed::needs_attention) after_free(arena, bytes, order, false);
+    if (freed != Arena::Freed::other_stream) return;
+  }
+  space_.range.prepare(order.life);
+  const bool wants_mark = space_.range.put(end_in_range(block), order.life, order.stamp);
+  arena.count_change(bytes, 0);
+  after_free(arena, bytes, order, wants_mark);
+}
+
+// The block is still counted. If this throws, nothing has changed.
+PoolBlock& DevicePoolState::end_in_range(PoolBlock& block) {
+  if (block.is_of(BlockOwner::Kind::arena)) return block.arena->hand_over(block, space_.range);
+  space_.range.end(block);
+  return block;
 }
 
 [[gnu::noinline]] void DevicePoolState::free_slow(PoolBlock& block, Retirement& retirement,
                                                   Context::Status status) {
-  if (block.owner == nullptr) {
-    return space_.holdings.holder_of(block)->free(block, retirement, status);
+  if (block.is_of(BlockOwner::Kind::holder)) {
+    auto& holder = static_cast<Holder&>(*block.owner);
+    return holder.shared_from_this()->free(block, retirement, status);
   }
   if (block.bytes == 0 || status == Context::Status::dead) {
     if (block.bytes != 0) space_.holdings.remove_graph_range(block.address);
     announce_free(block, nullptr);
-    return void(try_put_back(block, nullptr));
+    return put_back(block, {});
   }
   if (status == Context::Status::in_callback) {
     const bool plain =
         retirement.has_home() && !retirement.has_uses() && red_zone_ == 0 && !hooks_on();
-    if (plain && try_put_back(block, retirement.home().life().get())) return;
-    return free_later(block, prerequisites_of(retirement));
+    if (!plain) return free_later(block, retirement, retirement.uses_elsewhere());
+    const LifePtr& life = retirement.home().life();
+    return put_back(block, {life, life->note_free()});
   }
 
   const CallScope scope(context_);
   const ActiveStream home(retirement.home());
-  const bool is_reachable =
-      home.is_live() || (home.status() == CaptureStatus::blocked && !retirement.has_uses());
+  const bool is_reachable = home.is_live() || home.status() == CaptureStatus::blocked;
   // The debugging aids fill or unregister the block now, so there the home waits for the uses.
   const bool home_waits = retirement.has_uses() && (red_zone_ != 0 || poisoning());
-  if (!is_reachable || (home_waits && !retirement.order_on_home(home))) {
-    return free_later(block, retirement.prerequisites());
-  }
-  Prerequisites uses = home_waits ? Prerequisites() : retirement.uses_elsewhere();
-  if (!uses.only_events()) return free_later(block, retirement.prerequisites());
+  const bool is_ordered = is_reachable && home_waits && retirement.order_on_home(home);
+  Prerequisites uses = is_ordered ? Prerequisites() : retirement.uses_elsewhere();
+  if (home.is_capturing()) uses.fences.push_back(home.graph_fence());
+  // A capture that has been spoiled never runs.
+  if (!is_reachable || home_waits != is_ordered || !uses.only_events())
+    return free_later(block, retirement, std::move(uses));
   std::erase_if(uses.fences, [](const FencePtr& fence) { return fence->reached(); });
 
   if (block.capture != 0) space_.holdings.remove_graph_range(block.address);
   if (red_zone_ != 0) sanitizer::remove_block(block.data);
   announce_free(block, home.is_live() && uses.fences.empty() ? home.handle() : nullptr);
   const LifePtr& life = home.state().life();
-  if (uses.fences.empty() && try_put_back(block, life.get())) return;
+  const Order order{life, life->note_free(), &home.state()};
+  if (uses.fences.empty()) return put_back(block, order);
+
   Arena& arena = *block.arena;
   const std::size_t bytes = block.bytes;
-  space_.transit.take_in_block(block, home, uses.fences);
-  after_free(arena, bytes, life);
+  space_.set_aside.add(home, uses.fences, arena.counts().allocations,
+                       [&]() -> PoolBlock& { return end_in_range(block); });
+  arena.count_change(bytes, 0);
+  after_free(arena, bytes, order, bytes >= tuning::smallest_large_block);
 }
 
 Prerequisites DevicePoolState::prerequisites_of(Retirement& retirement) {
   Prerequisites all = retirement.prerequisites();
-  if (!retirement.has_home() && context_.alive()) all.late.push_back({&context_, {}});
+  if (!retirement.has_home() && context_.alive()) all.barriers.push_back(&context_);
   return all;
 }
 
-void DevicePoolState::free_later(PoolBlock& block, Prerequisites prerequisites) {
-  const bool is_in_graph = prerequisites.waits_for_graph();
-  const auto counted = is_in_graph ? nullptr : limit_.deferred().add(block.bytes);
+// The home's own work needs no event: the block goes back in its order, with its present stamp.
+void DevicePoolState::free_later(PoolBlock& block, Retirement& retirement, Prerequisites uses) {
+  Order order;
+  if (retirement.has_home()) {
+    order = {retirement.home().life(), retirement.home().life()->note_free()};
+  } else {
+    uses.barriers.push_back(&context_);
+  }
+  const bool is_in_graph = uses.waits_for_graph();
+  const auto counted = is_in_graph ? nullptr : budget().deferred().add(block.bytes);
   is_in_graph ? space_.holdings.set_graph_range(block.address, block.size)
               : space_.holdings.remove_graph_range(block.address);
-  defer(std::move(prerequisites), [this, &block, counted] {
+  defer(std::move(uses), [this, &block, order, counted] {
     space_.holdings.remove_graph_range(block.address);
     if (red_zone_ != 0 && context_.alive()) {
       const CallScope scope(context_);
       sanitizer::remove_block(block.data);
     }
     announce_free(block, nullptr);
-    static_cast<void>(try_put_back(block, nullptr));
+    put_back(block, order);
+  });
+}
+
+void DevicePoolState::free_unknown(PoolBlock& block) noexcept {
+  DevicePoolState& pool = block.arena->pool();
+  // The rest goes as from a CUDA callback: after a barrier in the background.
+  const bool is_plain = !block.is_of(BlockOwner::Kind::holder) && block.uses.load() == nullptr &&
+                        pool.red_zone_ == 0 && running() && pool.context_.alive();
+  Retirement retirement(block);
+  retry_or_report([&] {
+    if (!running()) return announce_free(block, nullptr);
+    if (!is_plain)
+      return pool.free_slow(
+          block, retirement,
+          pool.context_.alive() ? Context::Status::in_callback : Context::Status::dead);
+    Arena& arena = *block.arena;
+    const std::size_t bytes = block.bytes;
+    announce_free(block, nullptr);
+    pool.space_.quarantine.add(pool.end_in_range(block));
+    arena.count_change(bytes, 0);
+    pool.after_free(arena, bytes, {}, false);
   });
 }
 
 // The freed block's record is still counted, and keeps the pool alive until the end of this.
 [[gnu::noinline]] void DevicePoolState::after_free(Arena& arena, std::size_t bytes,
-                                                   const LifePtr& order) noexcept {
+                                                   const Order& order, bool wants_mark) noexcept {
   if (shrinker_.is_bounded()) shrinker_.count_free(bytes);
-  pass_on_free_space(arena, order);
+  pass_on_free_space(arena, order, wants_mark || arena.has_last_record());
   if (arena.end_record()) release();
 }
 
-void DevicePoolState::pass_on_free_space(Arena& arena, const LifePtr& order) noexcept {
+void DevicePoolState::pass_on_free_space(Arena& arena, const Order& order,
+                                         bool wants_mark) noexcept {
   space_.arenas.list(arena);
   const bool sheds = shrinker_.has_too_much_idle();
-  const auto send_on = [this, &arena, sheds](const LifePtr& own, const DevicePool& pool) {
-    const LifePtr life = space_.transit.take_in_all(arena);
-    if (sheds && life != own) shrinker_.shed(life, FenceMethod::unobtrusive, pool);
-    if (sheds && own) shrinker_.shed(own, FenceMethod::any, pool);
-    if (sheds && !own && !life) shrinker_.shed(nullptr, FenceMethod::unobtrusive, pool);
-  };
-  if (sheds || limit_.has_waiters()) {
-    retry_or_report([&] {
-      if (context_.status() != Context::Status::in_callback) return send_on(order, handle());
-      defer({}, [send_on, pool = handle()] { send_on(nullptr, pool); });
-    });
-  }
+  const bool is_wanted = sheds || budget().has_waiters();
+  retry_or_report([&] {
+    wants_mark |= arena.spill(space_.range, is_wanted ? Arena::Spill::all : Arena::Spill::surplus);
+    if ((wants_mark || is_wanted) && order.stream != nullptr && order.life->has_unmarked_frees())
+      unless_faulted([&] { order.stream->mark(); });
+    if (!sheds) return;
+    order.stream == nullptr&& order.life&& order.life->has_unmarked_frees()
+        ? shrinker_.shed_unmarked(arena, order.life, handle())
+        : shrinker_.shed(arena, order.life, handle());
+  });
+  budget().note_free();
 }
 
 [[gnu::flatten]] Allocation pool_allocate(const DevicePool* pool, std::size_t bytes,
@@ -320,25 +399,24 @@ DevicePool pool_of(const AllocationRecord& record) noexcept {
 
 DevicePoolState::DevicePoolState(Context& context, const DevicePoolOptions& options)
     : context_(context),
-      device_(DeviceShare::of(context)),
       backing_(options.backing),
       red_zone_(backing_ == Backing::slabs && sanitizer::attached() ? block_unit : 0),
       announces_(red_zone_ != 0 || options.max_idle_bytes != unlimited),
       space_(this, options.max_idle_bytes != unlimited, source_for(context, options),
              options.max_bytes),
-      supply_(space_),
+      supply_(space_, options.max_idle_bytes == unlimited),
       shrinker_(context, space_, supply_, options.max_idle_bytes),
-      limit_(*this, space_, supply_, shrinker_, device_) {}
+      limit_(*this, context, space_, supply_) {}
 
 DevicePool DevicePoolState::create(Context& context, const DevicePoolOptions& options) {
   DevicePool pool = (new DevicePoolState(context, options))->handle();
   DevicePoolState& state = of(pool);
-  state.device_.add(state);
+  DeviceShare::of(context).add(state);
   const PageTable& pages = state.space_.pages;
   const std::size_t initial =
       std::min(round_up(options.initial_bytes, pages.source().unit()), pages.room());
   if (initial == 0 || state.supply_.reserve(initial) == Shortage::none) return pool;
-  state.device_.make_room(initial);
+  DeviceShare::of(context).make_room(initial);
   const Shortage shortage = state.supply_.reserve(initial);
   if (shortage != Shortage::none) state.limit_.throw_out_of_memory(options.initial_bytes, shortage);
   return pool;
@@ -367,38 +445,40 @@ void DevicePoolState::release() noexcept {
 
 // Nothing points to the pool any more, but the GPU may still be working in its free space.
 void DevicePoolState::dismantle() {
-  device_.remove(*this);
-  const auto counted = device_.deferred().add(space_.pages.reserved());
+  DeviceShare& device = DeviceShare::of(context_);
+  device.remove(*this);
+  const auto counted = device.deferred().add(space_.pages.reserved());
   if (context_.status() == Context::Status::in_callback) {
     return defer({}, [this, counted] { dismantle(); });
   }
   if constexpr (checks_on) space_.validate_at_rest();
-  supply_.gather_all();
   const auto end = [this, counted] {
     const LivingScope scope(context_);
     delete this;
   };
-  defer(space_.transit.close(context_), end, shrinker_.lane());
+  Prerequisites idle = space_.close(context_);
+  if (idle.barriers.empty() && shrinker_.lane() == Lane::prompt) return defer(std::move(idle), end);
+  defer_barrier(space_.pages.reserved(), end);
 }
 
 void DevicePoolState::trim(std::size_t keep_bytes) {
   refuse_if_forked();
-  shrinker_.trim(keep_bytes, trim_looks);
+  shrinker_.trim(keep_bytes, Shrinker::Barrier::if_it_helps);
   if constexpr (checks_on) space_.validate();
 }
 
-std::size_t DevicePoolState::give_up_idle() {
-  const std::size_t deferred = limit_.deferred().hurry();
-  const Transit::Pending pending = shrinker_.trim(0, 1);
-  if (pending.needs_hurrying) hurry_deferred();
-  return deferred + pending.bytes;
+PoolSpace::Pending DevicePoolState::give_up_idle(Shrinker::Barrier barrier) {
+  const std::size_t deferred = budget().deferred().hurry();
+  PoolSpace::Pending pending = shrinker_.trim(0, barrier);
+  pending.coming += deferred;
+  return pending;
 }
 
 PoolStats DevicePoolState::stats() {
   refuse_if_forked();
   if constexpr (checks_on) space_.validate();
   PoolStats stats;
-  stats.largest_free_block = std::max(space_.idle.largest(), space_.transit.largest());
+  stats.largest_free_block = space_.range.largest();
   space_.arenas.for_each([&](Arena& arena) {
     const Arena::Counts counts = arena.counts();
     stats.live_bytes += arena.live_bytes();
@@ -420,12 +500,9 @@ Snapshot DevicePoolState::snapshot() {
   SnapshotBuilder builder(context_.device(), history_);
   builder.expect_blocks(before.live_blocks);
   builder.set_refused_bytes(out_of_memory_.refused_bytes());
-  space_.idle.for_each([&](const heap::Block& range) {
-    builder.add_free(range.address, range.size, Snapshot::State::idle);
-  });
-  space_.transit.report_idle(builder);
   space_.arenas.while_stopped([&] {
     space_.arenas.for_each([&](Arena& arena) { arena.report(builder); });
+    space_.range.report(builder);
     space_.holdings.report(builder, space_.pages);
   });
   return std::move(builder).finish(before, space_.pages.is_asleep());

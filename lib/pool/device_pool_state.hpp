@@ -13,6 +13,12 @@
 
 namespace gpubuf::detail {
 
+class DevicePoolState;
+
+/// The graph layer's: a block for a capturing stream, complete but for its home. Needs a CallScope.
+PoolBlock& allocate_in_capture(DevicePoolState& pool, const Request& request,
+                               const ActiveStream& stream);
+
 class DevicePoolState {
 public:
   /// The options must have been checked, and their backing chosen. Needs a CallScope.
@@ -32,6 +38,10 @@ public:
   }
   /// The block's record is complete but for its home.
   [[nodiscard]] PoolBlock& allocate(const Request& request, const ActiveStream& stream);
+  /// Memory that is idle, and so ready for every stream.
+  [[nodiscard]] PoolBlock& allocate_idle(const Request& request);
+  /// For a block with no home, whose uses are unknown. It goes through the quarantine.
+  static void free_unknown(PoolBlock& block) noexcept;
   /// In the order of the record's home, which need not be the stream that allocated it. It has none
   /// only in a CUDA callback, or if the device has been reset.
   static void free(PoolBlock& block) noexcept;
@@ -41,8 +51,8 @@ public:
   [[nodiscard]] OutOfMemoryHook& out_of_memory_handler() noexcept { return out_of_memory_; }
   void reset_peaks();
   void trim(std::size_t keep_bytes);
-  /// For another pool's sake. Returns the bytes that the GPU has yet to finish with.
-  [[nodiscard]] std::size_t give_up_idle();
+  /// For another pool's sake.
+  [[nodiscard]] PoolSpace::Pending give_up_idle(Shrinker::Barrier barrier);
 
   [[nodiscard]] Context& context() const noexcept { return context_; }
   [[nodiscard]] Backing backing() const noexcept { return backing_; }
@@ -51,7 +61,7 @@ public:
 
   [[nodiscard]] PoolSpace& space() noexcept { return space_; }
   [[nodiscard]] Supply& supply() noexcept { return supply_; }
-  [[nodiscard]] DeferredBytes& deferred() noexcept { return limit_.deferred(); }
+  [[nodiscard]] Budget& budget() noexcept { return limit_.budget(); }
   [[nodiscard]] bool is_sanitized() const noexcept { return red_zone_ != 0; }
   [[nodiscard]] bool bounds_idle_memory() const noexcept { return shrinker_.is_bounded(); }
 
@@ -67,27 +77,30 @@ public:
   /// Gives the out-of-memory handler its say if `attempt` fails. Not under a lock or a CallScope.
   template <std::invocable Attempt>
   decltype(auto) retrying(Attempt attempt) {
-    return out_of_memory_.retrying(attempt, [&] { return snapshot(); });
+    return out_of_memory_.retrying(attempt, [&] {
+      return PoolSurvey{stats().live_blocks, [pool = handle()] { return of(pool).snapshot(); }};
+    });
   }
 
-  // These three need a CallScope. The first two wait at the limit like an allocation.
+  // These need a CallScope, and all but the last wait at the limit like an allocation.
+  /// A buffer of a capture that shares nothing, and so may hold state from one launch to the next.
+  [[nodiscard]] PoolBlock& allocate_for_graph(const Request& request, const ActiveStream& stream);
   void extend(Extension& extension);
   /// One idle range that has room for a block, and `ample` bytes if they come easily.
-  void lend(const Request& request, std::size_t ample, const ActiveStream& capturing,
-            heap::Bundle& into);
+  void lend(const Request& request, std::size_t ample, heap::Bundle& into);
   [[noreturn]] void throw_out_of_memory(std::size_t bytes, Shortage shortage) const {
     limit_.throw_out_of_memory(bytes, shortage);
   }
   /// What was lent, once it is idle again.
   void take_back(heap::Bundle&& lent) noexcept;
   /// Call when a block has been resized in the order of `life`.
-  void after_resize(PoolBlock& block, std::size_t old_bytes, const LifePtr& life) noexcept;
+  void after_resize(PoolBlock& block, std::size_t old_bytes, StreamState& stream) noexcept;
 
   /// All that must be over for a block to be idle. Safe in a CUDA callback.
   [[nodiscard]] Prerequisites prerequisites_of(Retirement& retirement);
 
   // Telling the debugging aids. A resize is a free and an allocation, neither of which is filled.
-  void announce(PoolBlock& block, const ActiveStream& stream) noexcept;
+  void announce(PoolBlock& block, const ActiveStream* stream) noexcept;
   void announce_resized(const PoolBlock& block, const StreamLife& life) noexcept;
   static void announce_free(const PoolBlock& block, cudaStream_t stream) noexcept;
 
@@ -100,20 +113,26 @@ private:
   ~DevicePoolState() = default;
 
   PoolBlock& allocate_slow(const Request& request, const ActiveStream& stream);
-  PoolBlock& allocate_in_arena(const Request& request, const ActiveStream& stream);
-  PoolBlock& allocate_for_graph(const Request& request, const ActiveStream& stream);
+  PoolBlock& take_or_wait(const Request& request, const ActiveStream* stream);
   void put_back_unused(PoolBlock& block) noexcept;
-  /// False if the block's arena is not that stream's. A null order is for a block that is idle.
-  [[nodiscard]] bool try_put_back(PoolBlock& block, StreamLife* order) noexcept;
+
+  /// Who frees a block, and so in whose order its space is.
+  struct Order {
+    LifePtr life;  // null for a block that is idle
+    Stamp stamp = no_work;
+    StreamState* stream = nullptr;  // if this is a user's call that may give it a mark
+  };
+  void free_at_home(PoolBlock& block, StreamState& home);
+  void put_back(PoolBlock& block, const Order& order);
+  [[nodiscard]] PoolBlock& end_in_range(PoolBlock& block);
   void free_slow(PoolBlock& block, Retirement& retirement, Context::Status status);
-  void free_later(PoolBlock& block, Prerequisites prerequisites);
-  void after_free(Arena& arena, std::size_t bytes, const LifePtr& order) noexcept;
-  void pass_on_free_space(Arena& arena, const LifePtr& order) noexcept;
+  void free_later(PoolBlock& block, Retirement& retirement, Prerequisites uses);
+  void after_free(Arena& arena, std::size_t bytes, const Order& order, bool wants_mark) noexcept;
+  void pass_on_free_space(Arena& arena, const Order& order, bool wants_mark) noexcept;
   void dismantle();
 
   // Read on every allocation, and never written.
   Context& context_;
-  DeviceShare& device_;
   const Backing backing_;
   const std::size_t red_zone_;  // after each block, under the sanitizer
   const bool announces_;        // whether an allocation is announced even with the hooks off

@@ -23,7 +23,7 @@ void DeviceShare::remove(DevicePoolState& pool) noexcept {
   pools_.erase(&pool);
 }
 
-std::size_t DeviceShare::reclaim(const DevicePoolState* except) {
+PoolSpace::Pending DeviceShare::reclaim(const DevicePoolState* except, Shrinker::Barrier barrier) {
   std::vector<std::optional<DevicePool>> pools;  // the last handle may go with it, after the lock
   {
     const std::lock_guard lock(mutex_);
@@ -33,21 +33,30 @@ std::size_t DeviceShare::reclaim(const DevicePoolState* except) {
       if (pool != except) pool->try_handle(*handle++);
     }
   }
-  std::size_t coming = 0;
-  for (const auto& pool : pools) coming += pool ? DevicePoolState::of(*pool).give_up_idle() : 0;
+  PoolSpace::Pending pending;
+  for (const auto& pool : pools) {
+    if (pool) pending += DevicePoolState::of(*pool).give_up_idle(barrier);
+  }
   pools.clear();
-  return coming + deferred_.hurry();
+  pending.coming += deferred().hurry();
+  return pending;
 }
 
 void DeviceShare::make_room(std::size_t bytes) {
+  // The driver's allocators round up, by at most this much. With more, the device was not the
+  // cause.
+  if (excess(DeviceMemory::now().free, largest_page_bytes) >= bytes) return;
   hurry_deferred();
-  std::unique_lock turn(waiters_, std::defer_lock);
-  if (DeferredQueue::running_serial() == 0) turn.lock();
-  while (true) {
-    const std::size_t coming = reclaim(nullptr);
+  Budget::Turn turn(budget_);
+  for (auto barrier = Shrinker::Barrier::never;;) {
+    const PoolSpace::Pending pending = reclaim(nullptr, barrier);
     const std::size_t missing = excess(bytes, DeviceMemory::now().free);
-    if (missing == 0 || missing > coming) return;
-    pause_at_limit();
+    if (missing == 0 || missing > pending.coming + pending.stranded) return;
+    if (missing <= pending.coming) {
+      turn.await_free();
+    } else if (std::exchange(barrier, Shrinker::Barrier::if_it_helps) != Shrinker::Barrier::never) {
+      return;
+    }
   }
 }
 

@@ -6,36 +6,33 @@
 #include <unordered_set>
 
 #include "base/mutex.hpp"
-#include "base/turn_queue.hpp"
 #include "cuda/context.hpp"
+#include "order/budget.hpp"
 #include "order/deferred.hpp"
+#include "pool/shrinker.hpp"
 
 namespace gpubuf::detail {
 
 /// Thread-safe, and never destroyed.
 class DeviceShare {
 public:
-  using Waiters = TurnQueue<LockRank::device_turn>;
-
   static DeviceShare& of(const Context& context);
 
   void add(DevicePoolState& pool);
   void remove(DevicePoolState& pool) noexcept;
 
-  /// Those who wait for a full device. They have a claim on what any of its pools frees.
-  [[nodiscard]] Waiters& waiters() noexcept { return waiters_; }
+  [[nodiscard]] Budget& budget() noexcept { return budget_; }
   /// Pools that are ending, and frees under other policies.
-  [[nodiscard]] DeferredBytes& deferred() noexcept { return deferred_; }
+  [[nodiscard]] DeferredBytes& deferred() noexcept { return budget_.deferred(); }
 
-  /// Gives back what the pools hold idle. Returns the bytes that the GPU has yet to finish with.
-  [[nodiscard]] std::size_t reclaim(const DevicePoolState* except);
-  /// The same, again and again, until the device has `bytes` free or what is coming cannot give
-  /// that much. Needs a CallScope.
+  /// Gives back what the pools hold idle, and tells what is left that is not idle.
+  PoolSpace::Pending reclaim(const DevicePoolState* except, Shrinker::Barrier barrier);
+  /// The same, again and again, until the device has `bytes` free or what is pending cannot give
+  /// that much. With plenty free, it does nothing. Needs a CallScope.
   void make_room(std::size_t bytes);
 
 private:
-  Waiters waiters_;
-  DeferredBytes deferred_;
+  Budget budget_;
   Mutex<LockRank::pool_registry> mutex_;
   std::unordered_set<DevicePoolState*> pools_;
 };

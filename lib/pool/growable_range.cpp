@@ -44,12 +44,12 @@ PoolBlock& GrowableRange::allocate(DevicePoolState& pool, std::size_t bytes, std
   holdings.place_block(block, range->run_.address(), bytes);
   block.capture = capture;
   block.uses.store(uses.release());
-  pool.announce(block, stream);
+  pool.announce(block, &stream);
   return block;
 }
 
 GrowableRange& GrowableRange::of(const PoolBlock& block) noexcept {
-  return static_cast<GrowableRange&>(*block.arena->pool().space().holdings.holder_of(block));
+  return static_cast<GrowableRange&>(*block.owner);
 }
 
 void GrowableRange::set_wanted(std::size_t bytes) noexcept {
@@ -129,8 +129,7 @@ void GrowableRange::shrink(PoolBlock& block, std::size_t bytes) {
     if (is_graph(fence) && !fence->known_reached()) keep_for_graph(fence, block.bytes);
   }
   if (leaving == 0) return set_wanted(bytes);
-  if (uses.late.empty())
-    std::erase_if(uses.fences, is_graph);  // a late stream is fenced after them
+  std::erase_if(uses.fences, is_graph);
 
   const std::lock_guard lock(mutex_);
   const auto earlier = earlier_.insert(block.bytes);

@@ -36,7 +36,7 @@ void Holder::free_after(PoolBlock& block, Prerequisites uses, std::size_t return
 }
 
 void Holder::run_after(Prerequisites uses, std::size_t returning, std::function<void()> job) {
-  const auto counted = uses.waits_for_graph() ? nullptr : pool().deferred().add(returning);
+  const auto counted = uses.waits_for_graph() ? nullptr : pool().budget().deferred().add(returning);
   defer(std::move(uses), [self = shared_from_this(), counted, job = std::move(job)] {
     const LivingScope scope(self->pool().context());
     job();

@@ -10,14 +10,14 @@
 namespace gpubuf::detail {
 
 /// See Holdings. It keeps its pool alive, and all its space is idle by the time that it ends.
-class Holder : public std::enable_shared_from_this<Holder> {
+class Holder : public BlockOwner, public std::enable_shared_from_this<Holder> {
 public:
   Holder(const Holder&) = delete;
   Holder& operator=(const Holder&) = delete;
 
   /// The last copy of the result may go anywhere but under a lock, even in a CUDA callback.
-  template <std::derived_from<Holder> Kind>
-  static std::shared_ptr<Kind> share(std::unique_ptr<Kind> holder) {
+  template <std::derived_from<Holder> Derived>
+  static std::shared_ptr<Derived> share(std::unique_ptr<Derived> holder) {
     return {holder.release(), destroy};
   }
 
@@ -29,7 +29,8 @@ public:
   virtual ~Holder() = default;
 
 protected:
-  explicit Holder(DevicePoolState& pool) noexcept : pool_(pool.handle()) {}
+  explicit Holder(DevicePoolState& pool) noexcept
+      : BlockOwner{Kind::holder}, pool_(pool.handle()) {}
 
   /// Makes a block empty, and tells the debugging aids of its free. May be repeated.
   void vacate(PoolBlock& block) const noexcept;

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "observe/snapshot_builder.hpp"
+#include "pool/holder.hpp"
 
 namespace gpubuf::detail {
 
@@ -10,8 +11,8 @@ PoolBlock& Holdings::add_block(std::shared_ptr<Holder> holder, const void* strea
   heap::Block* node = nullptr;
   pool_blocks().take({&node, 1});
   auto& block = static_cast<PoolBlock&>(*node);
-  block.arena = &arenas_.for_graphs();
-  block.owner = nullptr;
+  block.arena = &arenas_.streamless();
+  block.owner = holder.get();
   block.data = nullptr;
   block.bytes = 0;
   block.ready_stamp = no_work;
@@ -28,12 +29,18 @@ PoolBlock& Holdings::add_block(std::shared_ptr<Holder> holder, const void* strea
 }
 
 void Holdings::place_block(PoolBlock& block, std::uintptr_t address, std::size_t bytes) noexcept {
-  block.arena->count_held(block.bytes, bytes);
+  block.arena->count_change(block.bytes, bytes);
   arenas_.note_allocation(*block.arena);
   const std::lock_guard lock(lock_);
   // Views on other threads may be reading it while a growable buffer grows.
   if (block.data != to_pointer(address)) block.data = to_pointer(address);
+  block.address = address;
   block.bytes = bytes;
+}
+
+void Holdings::show_block_at(PoolBlock& block, std::uintptr_t address) noexcept {
+  const std::lock_guard lock(lock_);
+  block.address = address;
 }
 
 void Holdings::remove_block(PoolBlock& block) noexcept {
@@ -45,11 +52,6 @@ void Holdings::remove_block(PoolBlock& block) noexcept {
   }
   heap::Block* const node = &block;
   pool_blocks().give({&node, 1});
-}
-
-std::shared_ptr<Holder> Holdings::holder_of(const PoolBlock& block) const noexcept {
-  const std::lock_guard lock(lock_);
-  return blocks_.find(&block)->second.holder;
 }
 
 void Holdings::set_graph_range(std::uintptr_t address, std::size_t size) {
@@ -66,7 +68,7 @@ void Holdings::report(SnapshotBuilder& snapshot, const PageTable& pages) const {
   const std::lock_guard lock(lock_);
   for (const auto& [block, entry] : blocks_) {
     if (block->bytes == 0) continue;
-    snapshot.add_block({to_address(block->data), round_up(block->bytes, block_unit), block->bytes,
+    snapshot.add_block({block->address, round_up(block->bytes, block_unit), block->bytes,
                         to_address(entry.stream), block->label});
   }
   for (const auto& [address, size] : graph_ranges_) {

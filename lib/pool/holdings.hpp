@@ -16,7 +16,7 @@ namespace gpubuf::detail {
 class Holder;
 
 /// A *holder* has taken space out of a pool, and makes blocks of it by rules of its own: the space
-/// of graphs, or a growable buffer. Such a *held block* has no `owner`. Thread-safe.
+/// of graphs, or a growable buffer. Those are *held blocks*. Thread-safe.
 class Holdings {
 public:
   explicit Holdings(ArenaSet& arenas) noexcept : arenas_(arenas) {}
@@ -24,9 +24,10 @@ public:
   /// It is empty, and keeps its holder alive. `stream` is only to be shown.
   [[nodiscard]] PoolBlock& add_block(std::shared_ptr<Holder> holder, const void* stream);
   void place_block(PoolBlock& block, std::uintptr_t address, std::size_t bytes) noexcept;
+  /// For one whose address is an alias: where a snapshot shows it.
+  void show_block_at(PoolBlock& block, std::uintptr_t address) noexcept;
   /// Of an empty block. May destroy its holder.
   void remove_block(PoolBlock& block) noexcept;
-  [[nodiscard]] std::shared_ptr<Holder> holder_of(const PoolBlock& block) const noexcept;
 
   /// The space that holders have.
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_.load(); }
@@ -49,7 +50,7 @@ private:
     const void* stream;
   };
 
-  ArenaSet& arenas_;  // the one for graphs counts the held blocks
+  ArenaSet& arenas_;  // the one with no stream counts the held blocks
   std::atomic<std::size_t> bytes_{0};
   std::atomic<std::size_t> graph_bytes_{0};
 

@@ -1,72 +1,81 @@
 #include "pool/limit.hpp"
 
+#include <chrono>
 #include <string>
 
 #include "base/text.hpp"
 #include "observe/findings.hpp"
+#include "order/graph_fence.hpp"
 
 namespace gpubuf::detail {
 
-template <std::predicate Take, std::invocable TakeAllThatIsIdle, std::predicate TakeByWaiting>
-void Limit::wait(std::size_t bytes, Take take, TakeAllThatIsIdle take_all_that_is_idle,
+template <std::invocable TakeByReleasing, std::predicate TakeByWaiting>
+void Limit::wait(std::size_t bytes, const ActiveStream* stream, TakeByReleasing take_by_releasing,
                  TakeByWaiting take_by_waiting) {
+  using Clock = std::chrono::steady_clock;
   const std::size_t max_bytes = space_.pages.max_bytes();
   if (bytes > max_bytes) throw_out_of_memory(bytes, Shortage::limit);
-
-  // A deferred job does not queue: the first waiter may be waiting for the job after it.
-  const bool queues = DeferredQueue::running_serial() == 0;
-  std::unique_lock turn(waiters_, std::defer_lock);
-  std::unique_lock device_turn(device_.waiters(), std::defer_lock);
-  if (!has_waiters()) hurry_deferred();
-  if (queues) turn.lock();
-  if (queues && !device_.waiters().is_empty()) device_turn.lock();
-  if (take()) return;
+  if (!budget_.has_waiters()) hurry_deferred(Lane::prompt);
+  Budget::Turn turn(budget_);
+  auto graphs_ended_by = Clock::now() + graph_grace;
 
   // What is coming is always counted before the attempt, so nothing can arrive unseen in between.
   for (bool device_is_full = false;;) {
-    const std::size_t elsewhere = device_is_full ? device_.reclaim(&pool_) : 0;
-    const std::size_t deferred = deferred_.hurry();
-    const Supply::Attempt attempt = take_all_that_is_idle();
-    if (attempt.shortage == Shortage::none) return;
+    const PoolSpace::Pending elsewhere =
+        device_is_full ? device_.reclaim(&pool_, Shrinker::Barrier::never) : PoolSpace::Pending();
+    const std::size_t deferred = budget_.deferred().hurry();
+    const std::size_t in_graphs = space_.holdings.graph_bytes();
+    PoolSpace::Pending pending = space_.collect_all();
+    const Shortage shortage = take_by_releasing();
+    if (shortage == Shortage::none) return;
 
-    const std::size_t staying = excess(space_.arenas.live_bytes(), deferred);
+    // CUDA says a little late that a graph is gone, and not before its last launch has run.
+    if (GraphFence::any_ending()) graphs_ended_by = Clock::now() + graph_grace;
+    const std::size_t ending = Clock::now() < graphs_ended_by ? in_graphs : 0;
+    const std::size_t staying = excess(space_.arenas.live_bytes(), deferred + ending);
     if (bytes > excess(max_bytes, staying)) throw_out_of_memory(bytes, Shortage::limit);
-    if (attempt.shortage == Shortage::device && !std::exchange(device_is_full, true)) {
-      if (queues && !device_turn) device_turn.lock();
-      continue;
+    if (shortage == Shortage::device) {
+      turn.queue_at_parent();
+      if (!std::exchange(device_is_full, true)) continue;
+      const std::size_t within_reach = DeviceMemory::now().free + space_.pages.reserved() +
+                                       elsewhere.coming + elsewhere.stranded;
+      if (bytes + staying > within_reach) throw_out_of_memory(bytes, shortage);
+      pending += elsewhere;
     }
-    // Only now may one stream be made to wait for another.
-    if (take_by_waiting()) return;
 
-    const bool on_device = attempt.shortage == Shortage::device;
-    const bool is_coming = attempt.pending.bytes + deferred + (on_device ? elsewhere : 0) != 0;
-    if (!is_coming || (on_device && bytes + staying > DeviceMemory::now().free +
-                                                          space_.pages.reserved() + elsewhere)) {
-      throw_out_of_memory(bytes, attempt.shortage);
+    // Only now may one stream be made to wait for another, and then the host for the GPU.
+    if (take_by_waiting()) return;
+    if (stream != nullptr && stream->is_live() && stream->state().life()->has_unmarked_frees()) {
+      stream->state().mark();
+    } else if (pending.coming + deferred == 0 && pending.stranded != 0) {
+      space_.pass_barrier(context_);
+      if (shortage == Shortage::device) device_.reclaim(&pool_, Shrinker::Barrier::if_it_helps);
+    } else if (pending.coming + deferred + ending != 0) {
+      turn.await_free();
+    } else {
+      throw_out_of_memory(bytes, shortage);
     }
-    if (attempt.pending.needs_hurrying) hurry_deferred();
-    pause_at_limit();
   }
 }
 
 PoolBlock& Limit::wait_for_room(const Demand& demand) {
   PoolBlock* block = nullptr;
   wait(
-      demand.request.bytes, [&] { return (block = supply_.take(demand)) != nullptr; },
+      demand.request.bytes, demand.stream,
       [&] {
-        const Supply::Attempt attempt = shrinker_.take_all_that_is_idle(demand);
-        block = attempt.block;
-        return attempt;
+        Shortage shortage = Shortage::none;
+        block = supply_.take_by_releasing(demand, shortage);
+        return shortage;
       },
       [&] { return (block = supply_.take_by_waiting(demand)) != nullptr; });
   return *block;
 }
 
-// Only idle pages can be moved, so here it is the host that waits.
+// Only idle pages can make way, so here it is the host that waits.
 void Limit::wait_for_room(Extension& extension) {
   wait(
-      extension.least, [&] { return supply_.extend(extension) == Shortage::none; },
-      [&] { return shrinker_.take_all_that_is_idle(extension); }, [] { return false; });
+      extension.least, nullptr, [&] { return supply_.extend_by_releasing(extension); },
+      [] { return false; });
 }
 
 void Limit::throw_out_of_memory(std::size_t bytes, Shortage shortage) const {
@@ -84,16 +93,12 @@ void Limit::throw_out_of_memory(std::size_t bytes, Shortage shortage) const {
   const bool is_waking = space_.pages.is_asleep();
   const std::size_t reserved = is_waking ? 0 : space_.pages.reserved();
   const std::size_t bound = shortage == Shortage::limit ? usable : reserved + device.free;
-  const std::size_t in_captures = space_.transit.bytes();
   const std::size_t in_graphs = space_.holdings.graph_bytes();
   std::string cause;
   if (is_waking) {
     cause = "; the pool sleeps on, and wake() can be called again";
   } else if (shortage == Shortage::addresses) {
     cause = "; the cause is that the process has no device addresses left";
-  } else if (bytes + live <= bound && in_captures != 0) {
-    cause = formatted("; {} bytes were freed on streams that a graph capture keeps out of reach",
-                      in_captures);
   } else if (in_graphs != 0 && bytes + live + in_graphs > bound) {
     cause = formatted("; graphs hold {} bytes", in_graphs);
   } else if (bytes + live <= bound && reserved > live) {

@@ -3,15 +3,13 @@
 
 #include <cstddef>
 
-#include "base/bytes.hpp"
+#include "heap/bundle.hpp"
 #include "lifetime/pool_block.hpp"
+#include "observe/labels.hpp"
 #include "pages/page_source.hpp"
+#include "pool/tuning.hpp"
 
 namespace gpubuf::detail {
-
-/// Smaller blocks are kept together, apart from larger ones, whose holes they would otherwise keep
-/// from merging: among 1,000 churning blocks that reserves 4% less.
-inline constexpr std::size_t smallest_large_block = 1 * mib;
 
 struct Request {
   std::size_t bytes;      // as asked for
@@ -19,18 +17,27 @@ struct Request {
   std::size_t alignment;  // 1 if block_unit is enough
   bool is_bare = false;
 
-  [[nodiscard]] bool is_large() const noexcept { return size >= smallest_large_block; }
+  [[nodiscard]] bool is_large() const noexcept { return size >= tuning::smallest_large_block; }
   /// How much a free range must have to hold the block, wherever it starts.
   [[nodiscard]] std::size_t room() const noexcept { return room_for(size, alignment); }
 };
 
-/// A request for pages at given addresses. Idle pages are moved there before new ones are made.
+/// Completes a new block's record, but for its home.
+inline void begin_record(PoolBlock& block, const Request& request, Arena& arena,
+                         BlockOwner& owner) noexcept {
+  block.arena = &arena;
+  block.owner = &owner;
+  block.data = request.size == 0 ? nullptr : to_pointer(block.address);
+  block.bytes = request.bytes;
+  block.capture = 0;
+  set_label(block.label);
+}
+
+/// A request for pages at given addresses.
 struct Extension {
   Placement place;
   std::size_t least;
-  std::size_t most;  // if the limit allows; moved pages can go up to a page beyond either
-  /// An arena whose free space is to be used even if its stream seems to need it.
-  Arena* donor = nullptr;
+  std::size_t most;      // if the limit allows
   heap::Bundle grown{};  // the result, which is one range
 };
 

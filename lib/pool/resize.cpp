@@ -28,7 +28,7 @@ public:
       mapper_.addresses().give_back(alias_);
     if (used != range_.end())
       mapper_.addresses().give_back({used, range_.end() - used, range_.region});
-    if (!is_kept_) space_.idle.add(std::move(pages_));
+    if (!is_kept_) space_.range.add_idle(std::move(pages_));
   }
 
   [[nodiscard]] std::uintptr_t end() const noexcept {
@@ -84,7 +84,8 @@ PoolBlock* move_block(DevicePoolState& pool, PoolBlock& block, const Request& re
   const std::size_t tail = block.end() - old.end();
 
   mapper.former_mappings().unmap_unused();
-  const std::size_t span = request.size + 4 * largest_page_bytes;  // pages overshoot at both ends
+  const std::size_t span =
+      request.size + 2 * space.pages.source().unit();  // rounding, at both ends
   const auto addresses = mapper.addresses().take(0, round_up(span, space.pages.source().unit()));
   if (!addresses) return nullptr;
   Site site(space, *addresses);
@@ -109,8 +110,8 @@ PoolBlock* move_block(DevicePoolState& pool, PoolBlock& block, const Request& re
     copied = stream.record();
     const LabelReader keeps_its_label;
     moved =
-        &block.arena->replace(block, *stream.state().life(), request, std::move(taken),
-                              std::move(freed), [&] { space.pages.note_move(old, site.alias()); });
+        &space.range.replace(block, stream.state().life(), request, std::move(taken),
+                             std::move(freed), [&] { space.pages.note_move(old, site.alias()); });
   } catch (...) {
     consume_error(cudaStreamSynchronize(stream.handle()));  // the site's pages must be idle
     throw;
@@ -120,37 +121,39 @@ PoolBlock* move_block(DevicePoolState& pool, PoolBlock& block, const Request& re
   return moved;
 }
 
+bool try_resize_in_place(PoolSpace& space, PoolBlock& block, const Request& request,
+                         const LifePtr& life) {
+  return block.is_of(BlockOwner::Kind::arena) ? block.arena->try_resize(block, *life, request)
+                                              : space.range.try_resize(block, life, request);
+}
+
 // New pages right after the block, if it has nothing but free space above it.
-bool try_extend(DevicePoolState& pool, PoolBlock& block, const Request& request, StreamLife& life) {
+bool try_extend(DevicePoolState& pool, PoolBlock& block, const Request& request,
+                const LifePtr& life) {
   PageSource& source = pool.space().pages.source();
-  Arena& arena = *block.arena;
+  SharedRange& range = pool.space().range;
   const std::size_t size = block.size;
-  const heap::Range room = arena.room_above(block);
+  const heap::Range room = range.room_above(block, *life);
   const std::size_t least = round_up(excess(request.size, size + room.size), source.unit());
   // Under a bound on idle memory, a long step would be taken away again.
   const bool is_bounded = pool.bounds_idle_memory();
   const std::size_t step =
       is_bounded
-          ? source.step(size)
+          ? 0
           : round_down(std::min(size / size_per_resize_step, largest_page_bytes), source.unit());
-  Extension extension{{.end = room.end(), .is_one_step = !is_bounded && least <= step},
-                      least,
-                      std::max(least, step)};
+  Extension extension{
+      {.end = room.end(), .is_one_step = least <= step}, least, std::max(least, step)};
   const auto set_size = [&](std::size_t to) {
-    return arena.try_resize(block, life, {block.bytes, to, 1}, {});
+    return range.try_resize(block, life, {block.bytes, to, 1});
   };
-  // It takes the room first, or those very pages might be moved to its end.
-  if (least == 0 || !source.can_extend(room.end(), extension.most + usual_page_bytes) ||
-      !set_size(size + room.size)) {
+  // It takes the room first, or those very pages might make way for the new ones.
+  if (least == 0 || !source.can_extend(room.end(), extension.most) || !set_size(size + room.size))
     return false;
-  }
-  const auto give_room_back = [&] {
-    retry_or_report([&] { set_size(size); });
-    pool.space().arenas.list(arena);
-  };
+  const auto give_room_back = [&] { retry_or_report([&] { set_size(size); }); };
   try {
     pool.extend(extension);
-    if (arena.try_resize(block, life, request, std::move(extension.grown))) return true;
+    range.add_idle(std::move(extension.grown));
+    if (range.try_resize(block, life, request)) return true;
   } catch (...) {
     give_room_back();
     throw;
@@ -162,15 +165,16 @@ bool try_extend(DevicePoolState& pool, PoolBlock& block, const Request& request,
 PoolBlock* resize_slow(DevicePoolState& pool, PoolBlock& block, const Request& request,
                        const ActiveStream& stream, Moving moving) {
   PoolSpace& space = pool.space();
-  if (!space.pages.source().can_move() || !request.is_large()) return nullptr;
+  const LifePtr& life = stream.state().life();
+  if (!space.pages.source().can_move() || !block.is_of(BlockOwner::Kind::shared_range))
+    return nullptr;
   // A copy is several times as fast as mapping, if the room for it is there already.
-  space.transit.give_back(*block.arena, stream.state().life(), request);
-  if (block.arena->try_resize(block, *stream.state().life(), request, {})) return &block;
-  space.arenas.list(*block.arena);
-  const std::size_t free = std::max(block.arena->largest_free(), space.idle.largest());
-  if (moving == Moving::allowed && free >= request.size) return nullptr;
+  space.set_aside.collect(*life);
+  if (space.range.try_resize(block, life, request)) return &block;
+  if (moving == Moving::allowed && space.range.largest_for(life.get()) >= request.size)
+    return nullptr;
   try {
-    if (try_extend(pool, block, request, *stream.state().life())) return &block;
+    if (try_extend(pool, block, request, life)) return &block;
     const bool moves = moving == Moving::allowed && block.size >= smallest_moved_block;
     return moves ? move_block(pool, block, request, stream) : nullptr;
   } catch (const OutOfMemory&) {
@@ -189,8 +193,9 @@ PoolBlock* try_resize_block(PoolBlock& block, std::size_t bytes, const ActiveStr
   const LifePtr& life = stream.state().life();
   pool.require_usable_on(stream);
   // The debugging aids expect the old memory to be filled or unregistered.
-  if (block.owner == nullptr || block.capture != 0 || block.bytes == 0 || bytes == 0 ||
-      pool.is_sanitized() || (hooks_on() && poisoning()) || block.arena->life() != life) {
+  if (block.is_of(BlockOwner::Kind::holder) || block.capture != 0 || block.bytes == 0 ||
+      bytes == 0 || pool.is_sanitized() || (hooks_on() && poisoning()) ||
+      !block.arena->is_of(*life)) {
     return nullptr;
   }
   const Request request = pool.request_for(bytes, 1);
@@ -198,14 +203,14 @@ PoolBlock* try_resize_block(PoolBlock& block, std::size_t bytes, const ActiveStr
   PoolBlock* const resized = pool.retrying([&]() -> PoolBlock* {
     const CallScope scope(pool.context());
     if (!try_order_uses(block, stream)) return nullptr;
-    if (block.arena->try_resize(block, *life, request, {})) return &block;
+    if (try_resize_in_place(pool.space(), block, request, life)) return &block;
     if (bytes > pool.space().pages.max_bytes()) return nullptr;
     return resize_slow(pool, block, request, stream, moving);
   });
   if (resized == nullptr) return nullptr;
   renew_uses(*resized);
   if (hooks_on()) on_free(before);
-  pool.after_resize(*resized, before.bytes, life);
+  pool.after_resize(*resized, before.bytes, stream.state());
   return resized;
 }
 

@@ -1,57 +1,35 @@
 #include "pool/shrinker.hpp"
 
-#include <chrono>
-#include <optional>
 #include <thread>
+
+#include "order/deferred_queue.hpp"
 
 namespace gpubuf::detail {
 namespace {
 
+// An event on a stream with nothing to do can still take a moment to be seen as complete.
+constexpr int trim_looks = 8;
 constexpr std::chrono::microseconds pause_between_looks{100};
-
-std::uint64_t key_of(const LifePtr& life) noexcept { return life ? life->serial() : 0; }
 
 }  // namespace
 
-void Shrinker::release_idle(std::size_t keep_bytes) {
-  IdleLoan pages{space_.idle};
-  space_.idle.take_pages(excess(space_.pages.reserved(), keep_bytes), SIZE_MAX, pages.space);
-  space_.pages.release(std::move(pages.space));
-}
-
-Transit::Pending Shrinker::trim(std::size_t keep_bytes, int looks) {
+PoolSpace::Pending Shrinker::trim(std::size_t keep_bytes, Barrier barrier) {
   if (space_.pages.reserved() <= keep_bytes) return {};
-  std::optional<CallScope> scope;
-  if (context_.alive()) scope.emplace(context_);
-  supply_.gather_all();
-  Transit::Pending pending;
-  while (true) {
-    pending = space_.transit.advance_all(FenceMethod::any, Transit::every_stream);
-    if (pending.bytes == 0 || --looks == 0) break;
+  const LivingScope scope(context_);
+  PoolSpace::Pending pending = space_.collect_all();
+  for (int look = 1; look < trim_looks && pending.coming != 0 && barrier != Barrier::never;
+       ++look) {
     std::this_thread::sleep_for(pause_between_looks);
+    pending = space_.collect_all();
   }
-  const std::lock_guard lock(release_mutex_);
-  release_idle(keep_bytes);
+  supply_.release_idle(keep_bytes);
+  const bool may_help = pending.stranded != 0 && space_.pages.reserved() > keep_bytes &&
+                        space_.free_bytes() >= space_.pages.source().unit();
+  if (barrier == Barrier::never || !may_help || !context_.alive()) return pending;
+  space_.pass_barrier(context_);
+  pending = space_.collect_all();
+  supply_.release_idle(keep_bytes);
   return pending;
-}
-
-Supply::Attempt Shrinker::take_all_that_is_idle(const Demand& demand) {
-  const std::lock_guard lock(release_mutex_);
-  const Supply::Attempt attempt = supply_.take_all_that_is_idle(demand);
-  const std::size_t reserved = space_.pages.reserved();
-  const std::size_t room = demand.request.room();
-  const std::size_t keep =
-      attempt.shortage == Shortage::limit ? excess(space_.pages.max_bytes(), room) : 0;
-  const bool could_help =
-      attempt.shortage != Shortage::limit || excess(reserved, space_.idle.bytes()) <= keep;
-  if (attempt.block != nullptr || space_.pages.source().can_move() || !could_help) return attempt;
-  release_idle(keep);
-  return space_.pages.reserved() < reserved ? supply_.take_all_that_is_idle(demand) : attempt;
-}
-
-Supply::Attempt Shrinker::take_all_that_is_idle(Extension& extension) {
-  const std::lock_guard lock(release_mutex_);
-  return supply_.take_all_that_is_idle(extension);
 }
 
 bool Shrinker::has_too_much_idle() const noexcept {
@@ -61,36 +39,46 @@ bool Shrinker::has_too_much_idle() const noexcept {
                              max_idle_bytes_ + (live == 0 ? 0 : space_.pages.source().step(0));
 }
 
-void Shrinker::shed(const LifePtr& life, FenceMethod method, const DevicePool& pool) {
+void Shrinker::shed(Arena& arena, const LifePtr& life, const DevicePool& pool) {
+  shed_after(life ? life->mark_after(life->completed()).fence : nullptr, arena, life, pool);
+}
+
+void Shrinker::shed_unmarked(Arena& arena, const LifePtr& life, const DevicePool& pool) {
+  defer({{}, {&context_}}, [this, &arena, life, pool, tick = life->tick().tick] {
+    life->complete(tick);
+    shed(arena, life, pool);
+  });
+}
+
+void Shrinker::shed_after(const FencePtr& fence, Arena& arena, const LifePtr& life,
+                          const DevicePool& pool) {
   Prerequisites next;
-  if (FencePtr fence = space_.transit.advance(life, method))
-    next.fences.push_back(std::move(fence));
-  const std::lock_guard lock(shedding_mutex_);
-  if (!shedding_.insert(key_of(life)).second) return;
+  if (fence) next.fences.push_back(fence);
+  if (arena.is_shedding.exchange(true)) return;
   try {
     defer(
-        std::move(next), [this, life, pool] { finish_shedding(life, pool); }, lane());
+        std::move(next), [this, &arena, life, pool] { finish_shedding(arena, life, pool); },
+        lane());
   } catch (...) {
-    shedding_.erase(key_of(life));
+    arena.is_shedding.store(false);
     throw;
   }
 }
 
-void Shrinker::finish_shedding(const LifePtr& life, const DevicePool& pool) {
-  {
-    const std::lock_guard lock(shedding_mutex_);
-    shedding_.erase(key_of(life));
-  }
+void Shrinker::finish_shedding(Arena& arena, const LifePtr& life, const DevicePool& pool) {
+  arena.is_shedding.store(false);
   if (!context_.alive()) return;
   const CallScope scope(context_);
-  const bool more_is_coming = space_.transit.advance(life, FenceMethod::unobtrusive) != nullptr;
-  {
-    const std::lock_guard lock(release_mutex_);
-    release_idle(bytes_in_use() + max_idle_bytes_);
-  }
+  space_.collect_all();
+  supply_.release_idle(bytes_in_use() + max_idle_bytes_);
   // The next job is no part of this one, or drain() would never see the end of a busy stream's.
   const DeferredQueue::FreshStart fresh;
-  if (more_is_coming && has_too_much_idle()) shed(life, FenceMethod::unobtrusive, pool);
+  for (const LifePtr& each : {life, arena.life()}) {
+    if (!each || !has_too_much_idle()) continue;
+    FencePtr fence = each->mark_after(each->completed()).fence;
+    if (!fence) fence = space_.set_aside.awaited_by(*each);
+    if (fence) shed_after(fence, arena, each, pool);
+  }
 }
 
 }  // namespace gpubuf::detail

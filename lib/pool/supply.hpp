@@ -1,8 +1,9 @@
-// Finding memory for an arena that has run out.
+// Finding memory for an allocation that its stream's own free space cannot serve.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
-#include <cstdint>
+#include <mutex>
 
 #include "base/mutex.hpp"
 #include "order/active_stream.hpp"
@@ -13,35 +14,37 @@ namespace gpubuf::detail {
 /// One allocation on the slow path.
 struct Demand {
   Request request;
-  const ActiveStream& stream;
+  const ActiveStream* stream;  // null if only idle memory will do
   Arena& arena;
-  LifePtr life;  // the arena's; null for a graph
+  LifePtr life;  // the stream's, or null
 };
 
-/// Never blocks the host for the GPU. Thread-safe. Members need a CallScope.
+/// Gets pages from the driver, and gives them back. It never makes the host wait for the GPU, but
+/// for the quarantine and to free a slab. Thread-safe. Members need a CallScope.
 class Supply {
 public:
-  explicit Supply(PoolSpace& space) noexcept : space_(space) {}
+  Supply(PoolSpace& space, bool may_map_ahead) noexcept
+      : space_(space), may_map_ahead_(may_map_ahead) {}
 
-  [[nodiscard]] Demand demand_of(const Request& request, const ActiveStream& stream);
+  [[nodiscard]] Demand demand_of(const Request& request, const ActiveStream* stream);
 
-  /// Tries in turn: the stream's own space, idle space, what other streams can spare, and moving or
-  /// making pages. Null if that is not enough.
+  /// Tries in turn: its own and idle holes, what other streams have finished with, the free space
+  /// of resting arenas, and new pages. Null if that is not enough.
   [[nodiscard]] PoolBlock* take(const Demand& demand);
-
-  struct Attempt {
-    PoolBlock* block = nullptr;
-    Shortage shortage = Shortage::none;  // none if it succeeded
-    Transit::Pending pending{};          // as it was before the attempt
-  };
-  /// Takes all that is idle, from every stream, and rearranges it as need be.
-  [[nodiscard]] Attempt take_all_that_is_idle(const Demand& demand);
-  /// Makes the stream wait for space that is not idle yet. Null if no one range is large enough.
+  /// For the limit, once all is collected. Idle pages go back to the driver if that makes room for
+  /// new ones side by side, which is how scattered pages serve a large request.
+  [[nodiscard]] PoolBlock* take_by_releasing(const Demand& demand, Shortage& shortage);
+  /// Makes the stream wait for space that is not idle yet. Null if that would not make enough.
   [[nodiscard]] PoolBlock* take_by_waiting(const Demand& demand);
 
-  /// The first two for an extension. A shortage is no failure yet.
+  /// The same two steps for an extension, which takes the place of idle pages where it can.
   [[nodiscard]] Shortage extend(Extension& extension);
-  [[nodiscard]] Attempt take_all_that_is_idle(Extension& extension);
+  [[nodiscard]] Shortage extend_by_releasing(Extension& extension);
+
+  /// Adds new pages as idle space.
+  [[nodiscard]] Shortage reserve(std::size_t bytes);
+  /// Releases idle pages until at most `keep_bytes` are reserved.
+  void release_idle(std::size_t keep_bytes);
 
   /// Calls `change` while no thread is growing the pool.
   template <std::invocable Change>
@@ -50,33 +53,23 @@ public:
     change();
   }
 
-  /// Adds new pages to the idle space.
-  [[nodiscard]] Shortage reserve(std::size_t bytes);
-  /// Puts the free space of every arena in transit.
-  void gather_all();
-
 private:
-  enum class Urgency { normal, last_resort };
+  [[nodiscard]] PoolBlock* take_fitting(const Demand& demand);
+  [[nodiscard]] PoolBlock* take_joined(const Demand& demand);
 
-  [[nodiscard]] PoolBlock* take_from_arena(const Demand& demand);
-  [[nodiscard]] PoolBlock* take_own(const Demand& demand);
-  // The rest need mutex_.
-  [[nodiscard]] PoolBlock* take_idle(const Demand& demand);
-  [[nodiscard]] PoolBlock* take_from_predecessors(const Demand& demand);
-  [[nodiscard]] PoolBlock* take_from_others(const Demand& demand);
-  [[nodiscard]] PoolBlock* take_new(const Demand& demand, Urgency urgency, Shortage& shortage);
-  [[nodiscard]] Shortage grow(const Demand& demand, Urgency urgency);
-  [[nodiscard]] Shortage lay_out(Extension& extension, heap::Bundle& moved);
-  [[nodiscard]] Transit::Pending make_all_idle();
-  void look_until_idle(const LifePtr& life, FenceMethod method);
-  [[nodiscard]] heap::Range choose_tail(const Demand& demand, heap::Bundle& idle);
-  void make_own_pages_idle(const Demand& demand, std::size_t bytes, std::uintptr_t spared);
+  // The rest needs mutex_.
+  [[nodiscard]] PoolBlock* take_new(const Demand& demand, bool may_release, Shortage& shortage);
+  [[nodiscard]] heap::Range choose_tail(const Demand& demand);
+  [[nodiscard]] bool is_too_scattered(const Demand& demand, std::size_t growth);
+  [[nodiscard]] Shortage add_pages(Extension& extension);
+  [[nodiscard]] bool release_for(const Extension& extension, Shortage shortage);
 
   PoolSpace& space_;
-  Mutex<LockRank::pool_supply> mutex_;  // guards the rest; one thread at a time gathers or grows
-  std::uintptr_t shared_end_ = 0;       // of the latest pages for small blocks
-  std::size_t comfort_used_ = 0;
-  std::size_t move_credit_ = 0;
+  const bool may_map_ahead_;
+  Mutex<LockRank::pool_growth> mutex_;  // one thread at a time adds or releases pages
+  std::uintptr_t end_ = 0;              // of the range's latest pages
+  std::size_t traded_ = 0;     // idle bytes that have been released for new ones side by side
+  std::size_t displaced_ = 0;  // idle bytes that were released for extensions yet to come
 };
 
 }  // namespace gpubuf::detail

@@ -8,9 +8,11 @@
 #include <stdexcept>
 
 #include "base/text.hpp"
+#include "cuda/context.hpp"
 #include "python/dlpack_export.hpp"
 #include "python/foreign_array.hpp"
 #include "python/gil.hpp"
+#include "transfer/route.hpp"
 
 namespace gpubuf::python {
 namespace {
@@ -39,9 +41,16 @@ DevicePool chosen_pool(std::optional<int> device, const DevicePool* pool) {
   return *pool;
 }
 
+// No protocol tells what an array's library has queued on pinned memory, or on which stream.
+void wait_for_work_on(std::span<const std::byte> host) {
+  if (!host.empty() && !detail::classify(detail::operand(host)).pageable)
+    detail::barrier_on_all_devices();
+}
+
 ArrayHandle upload(nb::handle array, std::optional<int> device, const DevicePool* pool) {
   const ForeignArray source = ForeignArray::on_host(array, ForeignArray::Access::read);
   const WithoutGil unlocked;
+  wait_for_work_on(source.bytes);
   return {std::make_shared<DeviceArray>(source.layout, source.bytes, chosen_pool(device, pool))};
 }
 
@@ -68,6 +77,7 @@ nb::object download_into(nb::object out, const Layout& layout, DeviceView<const 
   if (is_fresh) {
     detail::copy_to_fresh(detail::operand(source), detail::operand(destination.bytes), stream);
   } else {
+    wait_for_work_on(destination.bytes);
     copy_sync(source, destination.bytes, stream);
   }
   return out;
@@ -81,7 +91,7 @@ nb::object download(nb::handle tensor, nb::object out) {
       const WithoutGil unlocked;
       stream = array.after_consumers();
     }
-    return download_into(std::move(out), array.layout(), array.buffer(), stream);
+    return download_into(std::move(out), array.layout(), array.bytes(), stream);
   }
   const ForeignArray source = ForeignArray::on_device(tensor, stream);
   const auto view = borrow<const std::byte>(source.bytes.data(), source.bytes.size());
@@ -99,8 +109,11 @@ nb::object export_array(const ArrayHandle& self, std::optional<std::intptr_t> st
   if (moves || copy.value_or(false)) {
     throw nb::buffer_error("gpubuf: a DeviceArray is exported in place; to_host makes a copy");
   }
-  constexpr std::intptr_t legacy_stream = 1;
-  self.array->add_consumer(stream.value_or(legacy_stream));
+  if (stream.value_or(0) < -1) {
+    throw std::invalid_argument(
+        formatted("gpubuf: {} is not the number of a CUDA stream", *stream));
+  }
+  self.array->note_export();
   const bool is_versioned = max_version && max_version->first >= 1;
   return to_capsule(self.array, is_versioned ? CapsuleKind::versioned : CapsuleKind::unversioned);
 }
@@ -113,11 +126,11 @@ void bind_arrays(nb::module_& module) {
                           "An array on a device. Any library's from_dlpack takes it with no copy.")
       .def_prop_ro("shape", [](Self self) { return shape_of(self.array->layout()); })
       .def_prop_ro("dtype", [](Self self) { return name_of(self.array->layout().type); })
-      .def_prop_ro("nbytes", [](Self self) { return self.array->buffer().size(); })
+      .def_prop_ro("nbytes", [](Self self) { return self.array->bytes().size(); })
       .def_prop_ro("device", [](Self self) { return self.array->device(); })
       .def_prop_ro(
           "address",
-          [](Self self) { return std::bit_cast<std::uintptr_t>(self.array->buffer().data()); })
+          [](Self self) { return std::bit_cast<std::uintptr_t>(self.array->bytes().data()); })
       .def("__dlpack_device__", place_of)
       .def("__dlpack__", export_array, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())

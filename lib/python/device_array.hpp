@@ -1,12 +1,10 @@
-// An array in a pool, and the streams of the libraries that it has been exported to.
+// An array in a pool, which other libraries may use on any stream.
 #pragma once
 
-#include <gpubuf/device_buffer.hpp>
+#include <atomic>
 #include <gpubuf/device_pool.hpp>
-#include <memory>
-#include <mutex>
+#include <gpubuf/device_view.hpp>
 #include <span>
-#include <vector>
 
 #include "python/layout.hpp"
 
@@ -20,33 +18,26 @@ public:
   DeviceArray(Layout layout, std::span<const std::byte> contents, const DevicePool& pool);
   DeviceArray(const DeviceArray&) = delete;
   DeviceArray& operator=(const DeviceArray&) = delete;
-  ~DeviceArray();
+  ~DeviceArray() { free(); }
 
-  /// Keeps the memory from being reused under work on that stream, numbered as in DLPack.
-  void add_consumer(std::intptr_t stream);
+  /// From now on its uses are unknown: DLPack names one stream, but a consumer is not bound to it.
+  void note_export();
 
-  /// A stream of this thread that follows all that consumers have queued. It may block.
+  /// A stream of this thread, once all that consumers have queued is done.
   [[nodiscard]] Stream after_consumers() const;
 
   [[nodiscard]] const Layout& layout() const noexcept { return layout_; }
-  [[nodiscard]] const DeviceBuffer<std::byte>& buffer() const noexcept { return buffer_; }
+  [[nodiscard]] DeviceView<const std::byte> bytes() const noexcept { return bytes_; }
   [[nodiscard]] int device() const noexcept { return pool_.device(); }
 
 private:
-  struct Consumers {
-    std::vector<Stream> default_streams;
-    /// Any other stream is known only by a number, and Python may destroy it at any time. So it is
-    /// never touched, and a wait for the whole device stands in for it.
-    bool others = false;
-  };
-
-  void free_once_device_is_done();
+  void free() noexcept;
 
   Layout layout_;
   DevicePool pool_;
-  DeviceBuffer<std::byte> buffer_;
-  mutable std::mutex mutex_;  // guards consumers_
-  Consumers consumers_;
+  Stream home_;
+  DeviceView<std::byte> bytes_;
+  std::atomic<bool> is_exported_ = false;
 };
 
 }  // namespace gpubuf::python

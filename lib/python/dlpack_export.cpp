@@ -30,7 +30,7 @@ nb::object capsule_of(std::shared_ptr<const DeviceArray> array) {
   std::unique_ptr<Export<Managed>> owner(new Export<Managed>{std::move(array)});
   Managed& managed = owner->managed;
   managed.deleter = [](Managed* self) { delete static_cast<Export<Managed>*>(self->context); };
-  managed.tensor = {.data = const_cast<std::byte*>(owner->array->buffer().data()),
+  managed.tensor = {.data = const_cast<std::byte*>(owner->array->bytes().data()),
                     .device_type = dlpack::DeviceType::cuda,
                     .device = owner->array->device(),
                     .dimensions = static_cast<std::int32_t>(owner->shape.size()),

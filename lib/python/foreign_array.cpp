@@ -101,9 +101,20 @@ std::pair<DeviceType, int> place_of(nb::handle array) {
                                         wanted, static_cast<int>(type)));
 }
 
+// PyTorch conjugates and negates by a flag, which DLPack does not carry.
+nb::object with_signs_applied(nb::handle array, Access access) {
+  nb::object plain = nb::borrow(array);
+  if (!nb::hasattr(array, "resolve_neg")) return plain;
+  plain = plain.attr("resolve_conj")().attr("resolve_neg")();
+  if (access == Access::write && !plain.is(array))
+    throw std::invalid_argument("gpubuf: the array to be written is a conjugated or negated view");
+  return plain;
+}
+
 }  // namespace
 
-ForeignArray ForeignArray::on_host(nb::handle array, Access access) {
+ForeignArray ForeignArray::on_host(nb::handle given, Access access) {
+  const nb::object array = with_signs_applied(given, access);
   // JAX's arrays have the buffer protocol wherever they are.
   const bool is_buffer = PyObject_CheckBuffer(array.ptr()) != 0;
   if (!is_buffer || nb::hasattr(array, "__dlpack_device__")) {
@@ -115,7 +126,8 @@ ForeignArray ForeignArray::on_host(nb::handle array, Access access) {
                    : from_capsule(ask_for_capsule(array, nb::none()), access);
 }
 
-ForeignArray ForeignArray::on_device(nb::handle tensor, Stream& stream) {
+ForeignArray ForeignArray::on_device(nb::handle given, Stream& stream) {
+  const nb::object tensor = with_signs_applied(given, Access::read);
   const auto [type, device] = place_of(tensor);
   if (type != DeviceType::cuda && type != DeviceType::cuda_managed)
     refuse_place("on a CUDA device", type);

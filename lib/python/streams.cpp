@@ -9,7 +9,8 @@ namespace gpubuf::python {
 
 Stream own_stream(int device) {
   thread_local std::map<int, Stream> streams;
-  if (!streams.contains(device)) streams.emplace(device, Stream::create({.device = device}));
+  if (!streams.contains(device))
+    streams.emplace(device, Stream::create({.device = device, .non_blocking = true}));
   return streams.at(device);
 }
 

@@ -38,7 +38,7 @@ constexpr std::size_t torch_alignment = 512;
 struct Device {
   DevicePool pool;
   Stream default_stream = stream_numbered(0, pool.device());
-  Stream joining_stream = Stream::create({.device = pool.device()});
+  Stream joining_stream = Stream::create({.device = pool.device(), .non_blocking = true});
 
   [[nodiscard]] Stream stream(cudaStream_t raw) const {
     return raw == nullptr ? default_stream : Stream(raw);

@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "capture.hpp"
+#include "sim/work.hpp"
 
 using namespace gpubuf::sim::detail;
 
@@ -29,12 +30,70 @@ cudaError_t instantiate(const char* name, cudaGraphExec_t* result, cudaGraph_t h
 }
 
 #if CUDART_VERSION >= 12030
-const cudaGraphEdgeData* plain_edges(std::size_t count) {
-  thread_local std::vector<cudaGraphEdgeData> edges;
-  edges.resize(count);
-  return edges.data();
+using EdgeData = cudaGraphEdgeData;
+
+EdgeData data_of(const Edge& edge) {
+  EdgeData data{};
+  if (!edge.early) return data;
+  data.type = cudaGraphDependencyTypeProgrammatic;
+  data.from_port = *edge.early == gpubuf::sim::EarlyPort::programmatic
+                       ? cudaGraphKernelNodePortProgrammatic
+                       : cudaGraphKernelNodePortLaunchCompletion;
+  return data;
 }
+#else
+struct EdgeData {};
+
+EdgeData data_of(const Edge&) { return {}; }
 #endif
+
+// A caller that takes no edge data is refused what would mislead it.
+void require_plain(const std::vector<Edge>& edges) {
+  constexpr auto lossy_query = static_cast<cudaError_t>(913);
+  for (const Edge& edge : edges) require(!edge.early, lossy_query);
+}
+
+cudaError_t get_capture_info(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                             unsigned long long* id, cudaGraph_t* graph,
+                             const cudaGraphNode_t** nodes, const EdgeData** edges,
+                             std::size_t* node_count) {
+  return call("cudaStreamGetCaptureInfo", [&] {
+    const auto found = find_stream(stream);
+    output(status) = capture_status(*found);
+    if (*status != cudaStreamCaptureStatusActive) return;
+    const std::vector<Edge>& tips = found->captured.nodes;
+    if (nodes != nullptr && edges == nullptr) require_plain(tips);
+    if (id != nullptr) *id = found->captured.capture->id;
+    if (graph != nullptr) *graph = found->captured.capture->graph_handle;
+    if (node_count != nullptr) *node_count = tips.size();
+    if (nodes != nullptr) *nodes = tips_of(*found).data();
+    if (edges == nullptr) return;
+    thread_local std::vector<EdgeData> shown;
+    shown.resize(tips.size());
+    std::ranges::transform(tips, shown.begin(), data_of);
+    *edges = shown.data();
+  });
+}
+
+cudaError_t get_dependencies(cudaGraphNode_t node, cudaGraphNode_t* nodes, EdgeData* edges,
+                             std::size_t* count) {
+  return call("cudaGraphNodeGetDependencies", [&] {
+    const auto [graph, index] = find_node(node);
+    const std::vector<Edge>& all = graph->nodes[index].dependencies;
+    if (nodes != nullptr && edges == nullptr) require_plain(all);
+    output(count) = nodes != nullptr ? std::min(output(count), all.size()) : all.size();
+    for (std::size_t i = 0; nodes != nullptr && i < *count; ++i) {
+      nodes[i] = handle_of(*graph, all[i].node);
+      if (edges != nullptr) edges[i] = data_of(all[i]);
+    }
+  });
+}
+
+std::size_t index_in(const std::shared_ptr<Graph>& graph, cudaGraphNode_t node) {
+  const auto [its_graph, index] = find_node(node);
+  require(its_graph == graph);
+  return index;
+}
 
 }  // namespace
 
@@ -54,64 +113,89 @@ SIM_EXPORT cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCapt
               [&] { output(status) = capture_status(*find_stream(stream)); });
 }
 
+// Before CUDA 13, the two that take edge data have names of their own.
+#if CUDART_VERSION < 13000
 SIM_EXPORT cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
                                                 cudaStreamCaptureStatus* status,
                                                 unsigned long long* id, cudaGraph_t* graph,
                                                 const cudaGraphNode_t** nodes,
-#if CUDART_VERSION >= 13000
-                                                const cudaGraphEdgeData** edges,
-#endif
                                                 std::size_t* node_count) {
-  return call("cudaStreamGetCaptureInfo", [&] {
-    const auto found = find_stream(stream);
-    output(status) = capture_status(*found);
-    if (*status != cudaStreamCaptureStatusActive) return;
-    if (id != nullptr) *id = found->captured.capture->id;
-    if (graph != nullptr) *graph = found->captured.capture->graph_handle;
-    if (node_count != nullptr) *node_count = found->captured.nodes.size();
-    if (nodes != nullptr) *nodes = tips_of(*found).data();
-#if CUDART_VERSION >= 13000
-    if (edges != nullptr) *edges = plain_edges(found->captured.nodes.size());
-#endif
-  });
+  return get_capture_info(stream, status, id, graph, nodes, nullptr, node_count);
 }
 
 SIM_EXPORT cudaError_t cudaGraphNodeGetDependencies(cudaGraphNode_t node, cudaGraphNode_t* nodes,
-#if CUDART_VERSION >= 13000
-                                                    cudaGraphEdgeData* edges,
-#endif
                                                     std::size_t* count) {
-  return call("cudaGraphNodeGetDependencies", [&] {
-    const std::vector<cudaGraphNode_t> all = dependencies_of(node);
-    output(count) = nodes != nullptr ? std::min(output(count), all.size()) : all.size();
-    if (nodes != nullptr) std::copy_n(all.begin(), *count, nodes);
-#if CUDART_VERSION >= 13000
-    if (edges != nullptr) std::fill_n(edges, *count, cudaGraphEdgeData{});
+  return get_dependencies(node, nodes, nullptr, count);
+}
+
+#define SIM_CAPTURE_INFO cudaStreamGetCaptureInfo_v3
+#define SIM_DEPENDENCIES cudaGraphNodeGetDependencies_v2
+#else
+#define SIM_CAPTURE_INFO cudaStreamGetCaptureInfo
+#define SIM_DEPENDENCIES cudaGraphNodeGetDependencies
 #endif
+
+#if CUDART_VERSION >= 12030
+SIM_EXPORT cudaError_t SIM_CAPTURE_INFO(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                        unsigned long long* id, cudaGraph_t* graph,
+                                        const cudaGraphNode_t** nodes,
+                                        const cudaGraphEdgeData** edges, std::size_t* node_count) {
+  return get_capture_info(stream, status, id, graph, nodes, edges, node_count);
+}
+
+SIM_EXPORT cudaError_t SIM_DEPENDENCIES(cudaGraphNode_t node, cudaGraphNode_t* nodes,
+                                        cudaGraphEdgeData* edges, std::size_t* count) {
+  return get_dependencies(node, nodes, edges, count);
+}
+#endif
+
+SIM_EXPORT cudaError_t cudaGraphAddMemcpyNode1D(cudaGraphNode_t* node, cudaGraph_t handle,
+                                                const cudaGraphNode_t* parents, std::size_t count,
+                                                void* to, const void* from, std::size_t bytes,
+                                                cudaMemcpyKind kind) {
+  return call("cudaGraphAddMemcpyNode1D", [&] {
+    const auto graph = find_graph(handle);
+    require(kind == cudaMemcpyDeviceToDevice && !graph->is_being_captured, cudaErrorNotSupported);
+    require(bytes != 0);
+    Work work{.name = "a copy node",
+              .engine = Engine::copy,
+              .extents = {{.address = address_of(from), .width = bytes},
+                          {.address = address_of(to), .width = bytes, .write = true}}};
+    work.run = [bytes](const std::vector<Span>& spans) {
+      std::vector<std::byte> held(bytes);
+      spans[0].read(0, held.data(), bytes);
+      spans[1].write(0, held.data(), bytes);
+    };
+    // On a lane of its own, so that only its edges order it.
+    Node added{
+        ~graph->nodes.size(), current_device(), {}, [work](Stream& lane) { submit(lane, work); }};
+    for (std::size_t i = 0; i < count; ++i)
+      added.dependencies.push_back({index_in(graph, parents[i])});
+    output(node) = handle_of(*graph, graph->nodes.size());
+    graph->nodes.push_back(std::move(added));
   });
 }
 
-// The names that the same two have with edge data before CUDA 13. Every edge here is a plain one.
-#if CUDART_VERSION >= 12030 && CUDART_VERSION < 13000
-SIM_EXPORT cudaError_t cudaStreamGetCaptureInfo_v3(cudaStream_t stream,
-                                                   cudaStreamCaptureStatus* status,
-                                                   unsigned long long* id, cudaGraph_t* graph,
-                                                   const cudaGraphNode_t** nodes,
-                                                   const cudaGraphEdgeData** edges,
-                                                   std::size_t* node_count) {
-  const cudaError_t result = cudaStreamGetCaptureInfo(stream, status, id, graph, nodes, node_count);
-  if (edges != nullptr && node_count != nullptr) *edges = plain_edges(*node_count);
-  return result;
-}
-
-SIM_EXPORT cudaError_t cudaGraphNodeGetDependencies_v2(cudaGraphNode_t node, cudaGraphNode_t* nodes,
-                                                       cudaGraphEdgeData* edges,
-                                                       std::size_t* count) {
-  const cudaError_t result = cudaGraphNodeGetDependencies(node, nodes, count);
-  if (result == cudaSuccess && edges != nullptr) std::fill_n(edges, *count, cudaGraphEdgeData{});
-  return result;
-}
+SIM_EXPORT cudaError_t cudaGraphAddDependencies(cudaGraph_t handle, const cudaGraphNode_t* from,
+                                                const cudaGraphNode_t* to,
+#if CUDART_VERSION >= 13000
+                                                const cudaGraphEdgeData* edges,
 #endif
+                                                std::size_t count) {
+  return call("cudaGraphAddDependencies", [&] {
+    const auto graph = find_graph(handle);
+    require(!graph->is_being_captured, cudaErrorNotSupported);
+#if CUDART_VERSION >= 13000
+    require(edges == nullptr, cudaErrorNotSupported);
+#endif
+    for (std::size_t i = 0; i < count; ++i) {
+      const Edge edge{index_in(graph, from[i])};
+      std::vector<Edge>& present = graph->nodes[index_in(graph, to[i])].dependencies;
+      require(std::ranges::count(present, edge) == 0);
+      present.push_back(edge);
+    }
+  });
+}
 
 SIM_EXPORT cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
   return call("cudaThreadExchangeStreamCaptureMode", [&] { exchange_capture_mode(output(mode)); });
@@ -145,8 +229,10 @@ SIM_EXPORT cudaError_t cudaGraphClone(cudaGraph_t* clone, cudaGraph_t original) 
 SIM_EXPORT cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes,
                                          std::size_t* count) {
   return call("cudaGraphGetNodes", [&] {
-    require(nodes == nullptr, cudaErrorNotSupported);
-    output(count) = find_graph(graph)->nodes.size();
+    const auto found = find_graph(graph);
+    const std::size_t all = found->nodes.size();
+    output(count) = nodes != nullptr ? std::min(output(count), all) : all;
+    for (std::size_t i = 0; nodes != nullptr && i < *count; ++i) nodes[i] = handle_of(*found, i);
   });
 }
 

@@ -27,7 +27,7 @@ cudaError_t make_event(const char* name, cudaEvent_t* event, unsigned flags) {
 }
 
 StreamPtr find_stream_for_host(cudaStream_t handle) {
-  auto stream = find_stream(handle);
+  auto stream = touch_stream(handle);
   forbid_on_capturing_stream(*stream);
   if (stream->kind == Stream::Kind::legacy) order_implicitly(*stream);
   forbid_unsafe_call();

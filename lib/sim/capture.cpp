@@ -8,6 +8,7 @@ namespace {
 
 struct Captures {
   std::vector<std::shared_ptr<Capture>> active;
+  std::map<std::uint64_t, std::weak_ptr<Graph>> graphs;  // by the id of their capture
   std::uint64_t ids = 0;
 };
 
@@ -39,10 +40,10 @@ bool has_blocking_stream(const Capture& capture, int device) {
 bool all_nodes_lead_to_origin(const Capture& capture) {
   const auto& nodes = capture.graph->nodes;
   std::vector<bool> reached(nodes.size());
-  for (const auto node : capture.streams.front()->captured.nodes) reached[node] = true;
+  for (const Edge& edge : capture.streams.front()->captured.nodes) reached[edge.node] = true;
   for (std::size_t node = nodes.size(); node-- > 0;) {
     if (!reached[node]) return false;
-    for (const auto earlier : nodes[node].dependencies) reached[earlier] = true;
+    for (const Edge& edge : nodes[node].dependencies) reached[edge.node] = true;
   }
   return true;
 }
@@ -57,16 +58,6 @@ void finish(std::shared_ptr<Capture> capture) {
 }
 
 constexpr int node_index_bits = 32;
-
-std::vector<cudaGraphNode_t> handles_of(const Capture& capture,
-                                        const std::vector<std::size_t>& nodes) {
-  std::vector<cudaGraphNode_t> handles;
-  handles.reserve(nodes.size());
-  for (const std::size_t node : nodes) {
-    handles.push_back(reinterpret_cast<cudaGraphNode_t>(capture.id << node_index_bits | node));
-  }
-  return handles;
-}
 
 void require_valid(cudaStreamCaptureMode mode) {
   require(mode == cudaStreamCaptureModeGlobal || mode == cudaStreamCaptureModeThreadLocal ||
@@ -85,6 +76,11 @@ void begin_capture(const StreamPtr& stream, cudaStreamCaptureMode mode) {
   capture->mode = mode;
   capture->graph = std::make_shared<Graph>();
   capture->graph->is_being_captured = true;
+  capture->graph->capture = capture->id;
+  auto& known = immortal<Captures>().graphs;
+  if (capture->id % 1024 == 0)
+    std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
+  known[capture->id] = capture->graph;
   capture->graph_handle = graphs().add(capture->graph);
   capture->streams = {stream};
   active_captures().push_back(capture);
@@ -143,7 +139,7 @@ bool is_capturing(const Stream& stream) {
 void add_node(Stream& stream, Issue issue) {
   auto& nodes = stream.captured.capture->graph->nodes;
   nodes.push_back({stream.lane, stream.device, stream.captured.nodes, std::move(issue)});
-  stream.captured.nodes = {nodes.size() - 1};
+  stream.captured.nodes = {{nodes.size() - 1}};
 }
 
 void join_capture(const StreamPtr& stream, const CapturePoint& point) {
@@ -163,24 +159,32 @@ void join_capture(const StreamPtr& stream, const CapturePoint& point) {
     spoil(*stream->captured.capture, reason, cudaErrorStreamCaptureMerge);
   }
   auto& nodes = stream->captured.nodes;
-  for (const auto node : point.nodes) {
+  for (const Edge& node : point.nodes) {
     if (std::ranges::find(nodes, node) == nodes.end()) nodes.push_back(node);
   }
 }
 
 const std::vector<cudaGraphNode_t>& tips_of(const Stream& stream) {
   Capture& capture = *stream.captured.capture;
-  return capture.shown_tips[stream.lane] = handles_of(capture, stream.captured.nodes);
+  auto& tips = capture.shown_tips[stream.lane] = {};
+  for (const Edge& edge : stream.captured.nodes)
+    tips.push_back(handle_of(*capture.graph, edge.node));
+  return tips;
 }
 
-std::vector<cudaGraphNode_t> dependencies_of(cudaGraphNode_t node) {
-  const auto bits = reinterpret_cast<std::uintptr_t>(node);
-  const auto capture = std::ranges::find(active_captures(), bits >> node_index_bits, &Capture::id);
-  if (capture == active_captures().end()) {
-    refuse(ViolationKind::dead_handle, "names a node that is in no capture");
-  }
-  return handles_of(**capture,
-                    (*capture)->graph->nodes.at(static_cast<std::uint32_t>(bits)).dependencies);
+cudaGraphNode_t handle_of(const Graph& graph, std::size_t node) {
+  return reinterpret_cast<cudaGraphNode_t>(graph.capture << node_index_bits | node);
+}
+
+std::pair<std::shared_ptr<Graph>, std::size_t> find_node(cudaGraphNode_t handle) {
+  const auto bits = reinterpret_cast<std::uintptr_t>(handle);
+  const auto& known = immortal<Captures>().graphs;
+  const auto found = known.find(bits >> node_index_bits);
+  const auto graph = found != known.end() ? found->second.lock() : nullptr;
+  const std::size_t node = static_cast<std::uint32_t>(bits);
+  if (!graph || node >= graph->nodes.size())
+    refuse(ViolationKind::dead_handle, "names a node that is in no graph");
+  return {graph, node};
 }
 
 void dispatch(Stream& stream, Issue issue) {

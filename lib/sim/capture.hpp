@@ -35,9 +35,10 @@ bool is_capturing(const Stream& stream);
 void add_node(Stream& stream, Issue issue);
 void join_capture(const StreamPtr& stream, const CapturePoint& point);
 
-// A node has a handle only while its graph is being captured.
+// A node has a handle while the graph that was captured lives.
+cudaGraphNode_t handle_of(const Graph& graph, std::size_t node);
+std::pair<std::shared_ptr<Graph>, std::size_t> find_node(cudaGraphNode_t handle);
 const std::vector<cudaGraphNode_t>& tips_of(const Stream& stream);
-std::vector<cudaGraphNode_t> dependencies_of(cudaGraphNode_t node);
 
 // Queues the work now or, under capture, at each launch.
 void dispatch(Stream& stream, Issue issue);

@@ -4,6 +4,7 @@
 
 #include "capture.hpp"
 #include "device.hpp"
+#include "event.hpp"
 #include "scheduler.hpp"
 
 namespace gpubuf::sim {
@@ -105,6 +106,22 @@ void make_conditional_body(cudaStream_t stream) {
   });
   if (result != cudaSuccess)
     throw std::invalid_argument("gpubuf::sim: the stream is not being captured");
+}
+
+void record_early_event(cudaEvent_t event, cudaStream_t stream, EarlyPort port) {
+  const cudaError_t result = call("record_early_event", [&] {
+    require(is_capturing(*find_stream(stream)));
+    record_event(event, stream, 0);
+    for (Edge& edge : find_event(event)->captured.nodes) edge.early = port;
+  });
+  if (result != cudaSuccess)
+    throw std::invalid_argument("gpubuf::sim: the stream is not being captured");
+}
+
+void confine_to_this_thread(cudaStream_t stream) {
+  const cudaError_t result =
+      call("confine_to_this_thread", [&] { find_stream(stream)->confined_to = this_thread().id; });
+  if (result != cudaSuccess) throw std::invalid_argument("gpubuf::sim: that is not a stream");
 }
 
 InjectedFailure clear_failure() noexcept {

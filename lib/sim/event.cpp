@@ -52,7 +52,7 @@ std::shared_ptr<Event> find_event_for_host(cudaEvent_t handle) {
 
 void record_event(cudaEvent_t handle, cudaStream_t stream_handle, unsigned flags) {
   require((flags & ~unsigned{cudaEventRecordExternal}) == 0);
-  const auto stream = find_stream(stream_handle);
+  const auto stream = touch_stream(stream_handle);
   const auto event = find_event(handle);
   if (event->device != stream->device) {
     refuse(ViolationKind::wrong_device,
@@ -77,7 +77,7 @@ void record_event(cudaEvent_t handle, cudaStream_t stream_handle, unsigned flags
 
 void wait_for_event(cudaStream_t stream_handle, cudaEvent_t handle, unsigned flags) {
   require((flags & ~unsigned{cudaEventWaitExternal}) == 0);
-  const auto stream = find_stream(stream_handle);
+  const auto stream = touch_stream(stream_handle);
   const auto event = find_event(handle);
   if (flags == cudaEventWaitExternal) {
     require(is_capturing(*stream), cudaErrorIllegalState);

@@ -1,5 +1,6 @@
 #include "graph.hpp"
 
+#include <algorithm>
 #include <climits>
 #include <map>
 
@@ -18,6 +19,30 @@ struct UserObjectEntry {
 };
 
 auto& user_objects() { return immortal<HandleTable<cudaUserObject_t, UserObjectEntry>>(); }
+
+// That of their making, unless edges were added afterwards.
+std::vector<std::size_t> in_order_of_edges(const std::vector<Node>& nodes) {
+  std::vector<std::size_t> order;
+  std::vector<std::size_t> parents_seen(nodes.size());
+  std::vector<bool> is_entered(nodes.size());
+  for (std::size_t first = 0; first < nodes.size(); ++first) {
+    if (is_entered[first]) continue;
+    is_entered[first] = true;
+    for (std::vector<std::size_t> path{first}; !path.empty();) {
+      const std::size_t node = path.back();
+      if (parents_seen[node] == nodes[node].dependencies.size()) {
+        order.push_back(node);
+        path.pop_back();
+        continue;
+      }
+      const std::size_t parent = nodes[node].dependencies[parents_seen[node]++].node;
+      require(!is_entered[parent] || std::ranges::count(path, parent) == 0);  // or it is a cycle
+      if (!is_entered[parent]) path.push_back(parent);
+      is_entered[parent] = true;
+    }
+  }
+  return order;
+}
 
 void free_leftovers(const Executable& executable, Stream& stream) {
   for (const auto address : executable.graph.allocations) {
@@ -48,17 +73,21 @@ void launch_graph(Executable& executable, Stream& stream) {
     if (node.lane == 0 && node.device == stream.device) return stream;
     return branches.try_emplace(node.lane, node.device, Stream::Kind::non_blocking).first->second;
   };
-  std::vector<Marker> after;
-  for (const Node& node : executable.graph.nodes) {
+  const std::vector<Node>& nodes = executable.graph.nodes;
+  std::vector<Marker> before(nodes.size());
+  std::vector<Marker> after(nodes.size());
+  for (const std::size_t index : in_order_of_edges(nodes)) {
+    const Node& node = nodes[index];
     Stream& lane = stream_for(node);
     join(lane, start);
-    for (const auto earlier : node.dependencies) join(lane, after[earlier]);
+    for (const Edge& edge : node.dependencies) join(lane, (edge.early ? before : after)[edge.node]);
+    before[index] = lane.head;
     try {
       node.issue(lane);
     } catch (const Failure&) {
       // What the node used is gone. That has been reported, and CUDA's launch would not notice.
     }
-    after.push_back(lane.head);
+    after[index] = lane.head;
   }
   for (const auto& [lane, branch] : branches) join(stream, branch.head);
   for (const auto& object : executable.graph.user_objects) {

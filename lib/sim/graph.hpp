@@ -12,7 +12,7 @@ using Issue = std::function<void(Stream&)>;
 struct Node {
   std::size_t lane = 0;
   int device = 0;
-  std::vector<std::size_t> dependencies;  // always earlier nodes
+  std::vector<Edge> dependencies;
   Issue issue;
 };
 
@@ -30,6 +30,7 @@ struct UserObject {
 };
 
 struct Graph {
+  std::uint64_t capture = 0;  // which its nodes' handles are made of
   std::vector<Node> nodes;
   std::vector<std::shared_ptr<UserObject>> user_objects;
   std::vector<std::uintptr_t> allocations;

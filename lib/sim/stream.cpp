@@ -139,6 +139,14 @@ StreamPtr find_stream(cudaStream_t handle) {
   return stream;
 }
 
+StreamPtr touch_stream(cudaStream_t handle) {
+  StreamPtr stream = find_stream(handle);
+  if (stream->confined_to != 0 && stream->confined_to != this_thread().id)
+    report(ViolationKind::other_threads_stream,
+           "touches a stream that is confined to another thread");
+  return stream;
+}
+
 void append(Stream& stream, Operation operation) {
   const Stamp stamp = enqueue(stream.head.last.slot, std::move(operation));
   stream.head.last = stamp;

@@ -1,16 +1,26 @@
 // Streams, and the order between them.
 #pragma once
 
+#include <gpubuf/sim.hpp>
+#include <optional>
 #include "clock.hpp"
 
 namespace gpubuf::sim::detail {
 
 struct Capture;
 
+// From a node's completion, or from a kernel's port that fires while it still runs.
+struct Edge {
+  std::size_t node = 0;
+  std::optional<EarlyPort> early{};
+
+  friend bool operator==(const Edge&, const Edge&) = default;
+};
+
 // A place in a capture: the nodes that the next one depends on.
 struct CapturePoint {
   std::shared_ptr<Capture> capture;
-  std::vector<std::size_t> nodes;
+  std::vector<Edge> nodes;
 };
 
 struct Stream {
@@ -26,6 +36,7 @@ struct Stream {
   bool in_other_context = false;
   int priority = 0;
   std::uint64_t id;
+  std::uint64_t confined_to = 0;  // a thread, or 0
   Marker head;
   CapturePoint captured;  // empty unless the stream is capturing
   std::size_t lane = 0;   // its number among the streams of that capture
@@ -39,6 +50,9 @@ void destroy_streams(int device);
 
 // Takes the special handles too. Fails if the stream's device has faulted.
 StreamPtr find_stream(cudaStream_t handle);
+
+// The same for a call that records on the stream, makes it wait or waits for it.
+StreamPtr touch_stream(cudaStream_t handle);
 
 inline cudaStream_t or_per_thread(cudaStream_t handle) {
   return handle == nullptr ? cudaStreamPerThread : handle;

@@ -130,12 +130,12 @@ void try_to_wake(DevicePoolState& pool) {
   PageTable& table = pool.space().pages;
   if (!table.is_asleep()) return;
   const CallScope scope(pool.context());
-  hurry_deferred();
+  hurry_deferred(Lane::prompt);
   pool.trim(0);  // what was dropped meanwhile
   if (table.reserved() > DeviceMemory::now().free)
     DeviceShare::of(pool.context()).make_room(table.reserved());
 
-  const Stream stream = Stream::create({.device = pool.context().device()});
+  const Stream stream = Stream::create({.device = pool.context().device(), .non_blocking = true});
   const Frozen frozen(table);
   const std::vector<Page*> pages = frozen.all();
   const auto sleep_on = [&] {
@@ -172,15 +172,11 @@ void DevicePool::sleep(const SleepOptions& options) const {
   if (!options.keep_contents) pool.saved().contents.reset();
   if (table.is_asleep()) return;
   const CallScope scope(pool.context());
-  const Stream stream = Stream::create({.device = pool.context().device()});
+  const Stream stream = Stream::create({.device = pool.context().device(), .non_blocking = true});
   pool.supply().between_growths([&] { table.begin_sleep(); });
   try {
-    // Other devices may be copying from it.
-    for (Context* const context : Context::all_living()) {
-      const CallScope its_scope(*context);
-      context->barrier();
-    }
-    hurry_deferred();
+    barrier_on_all_devices();  // others may be copying from it
+    hurry_deferred(Lane::prompt);
     pool.trim(0);
     const Frozen frozen(table);
     const std::vector<Page*> pages = frozen.all();

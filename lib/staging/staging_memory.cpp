@@ -33,7 +33,8 @@ std::shared_ptr<PinnedPoolState> staging_pool() {
   const std::lock_guard lock(settings.mutex);
   if (!settings.pool && limit.load() != 0) {
     settings.pool = PinnedPoolState::create(
-        {.max_bytes = limit.load(), .inherit_on_fork = false, .region_bytes = staging_region});
+        {{.max_bytes = limit.load(), .inherit_on_fork = false, .all_uses_announced = true},
+         staging_region});
   }
   return settings.pool;
 }

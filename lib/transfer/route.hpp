@@ -107,7 +107,7 @@ void call_on(int device, const Stream& stream, Work work) {
     if (call.device() == device) return work(call);
     call.stream().require_live("a transfer on the memory of another device");
   }
-  const Stream stand_in = Stream::create({.device = device});
+  const Stream stand_in = Stream::create({.device = device, .non_blocking = true});
   stand_in.wait(stream);
   {
     StreamCall call(stand_in);

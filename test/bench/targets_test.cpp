@@ -54,10 +54,10 @@ TEST_CASE("parity allows half a microsecond, and is reported by its worst miss")
   CHECK((!verdicts[0].met && verdicts[0].rows == 3 && verdicts[0].rows_missed == 1));
 }
 
-TEST_CASE("growth has a target in one step, and none in many") {
+TEST_CASE("growth has a target in one step, and another in many") {
   const std::vector results{took("gpubuf", 2), took("driver pool", 1)};
   CHECK(judge({{"alloc/grow/1x1GiB", 0, results}}).size() == 1);
-  CHECK(judge({{"alloc/grow/256x4MiB", 0, results}}).empty());
+  CHECK(judge({{"alloc/grow/256x4MiB", 0, results}}).size() == 1);
 }
 
 TEST_CASE("a ceiling with no rival is in its quantity's unit") {

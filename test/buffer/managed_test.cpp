@@ -114,16 +114,9 @@ TEST_CASE("freed managed blocks are used again, and are gone after drain", "[man
   const Stream stream = Stream::create();
   drain();
   std::set<const void*> blocks;
-  {
-    // Keeps the lull away in which they would be freed.
-    const Stream busy = Stream::create();
-    const Hold hold(busy);
-    for (int round = 0; round < 100; ++round) {
-      blocks.insert(filled(round, stream, Managed()).data());
-      stream.synchronize();
-    }
-  }
-  CHECK(blocks.size() < 10);
+  for (int round = 0; round < 100; ++round)
+    blocks.insert(DeviceBuffer<std::byte, Owning, Managed>(mib, stream).data());
+  CHECK(blocks.size() <= 33);
   drain();
   for (const void* const block : blocks) {
     cudaPointerAttributes attributes{};

@@ -30,6 +30,23 @@ Bytes part(const Bytes& all, std::size_t offset, std::size_t size) {
   return {all.data() + offset, all.data() + offset + size};
 }
 
+TEST_CASE_METHOD(Scene, "either of C's frees suits either malloc, and no other pointer") {
+  CPool own;
+  REQUIRE_OK(gpubuf_pool_create(here, nullptr, own.out()));
+  gpubuf_pool* const from = GENERATE(false, true) ? own.get() : nullptr;
+  cudaStream_t const stream = GENERATE(false, true) ? raw(home) : nullptr;
+  void* first = nullptr;
+  void* second = nullptr;
+  REQUIRE_OK(gpubuf_malloc(from, 1000, &first));
+  REQUIRE_OK(gpubuf_malloc_async(from, 1000, stream, &second));
+  REQUIRE_CUDA(cudaMemcpyAsync(second, first, 1000, cudaMemcpyDefault, stream));
+  CHECK_FAILS(GPUBUF_INVALID_ARGUMENT, Mentions("not a live"), gpubuf_free(address(x)));
+  REQUIRE_OK(gpubuf_free_async(first, stream));
+  REQUIRE_OK(gpubuf_free(second));
+  CHECK_FAILS(GPUBUF_INVALID_ARGUMENT, Mentions("not a live"), gpubuf_free_async(second, stream));
+  REQUIRE_OK(gpubuf_free(nullptr));
+}
+
 TEST_CASE_METHOD(Scene, "C's copies and fills keep to their offsets") {
   CBuffer y;
   REQUIRE_OK(gpubuf_buffer_create(pool, 100, home, y.out()));

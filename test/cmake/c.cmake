@@ -24,6 +24,12 @@ endfunction()
 gpubuf_add_c_client(client-cxx17 "a C++17 program without exceptions runs"
   c/cxx17.cpp -fno-exceptions -fno-rtti)
 
+add_library(cupy-hooks MODULE c/cupy_hooks.cpp)
+target_link_libraries(cupy-hooks PRIVATE gpubuf::c)
+gpubuf_add_test("CuPy allocates through the C hooks" gpu
+  sh -c [[exec "${GPUBUF_TEST_PYTHON:-python3}" "$@"]] python
+  "${CMAKE_CURRENT_SOURCE_DIR}/c/cupy_hooks_test.py" $<TARGET_FILE:cupy-hooks>)
+
 # Building gpubuf, tests included, must not need a C compiler.
 include(CheckLanguage)
 check_language(C)

@@ -182,17 +182,24 @@ TEST_CASE("a kept buffer is no later capture's temporary until it is dropped") {
     kept.reset();
     CHECK(becomes_empty(pool));
   }
-  SECTION("its space comes back once its other uses are over") {
+  SECTION("its space comes back once its graph and its other uses are over") {
+    first = Graph();
     const Stream other = Stream::create();
     Hold hold(other);
     fill_async(kept, original, other);
     kept.reset();
-    second = capture();
-    CHECK(temporary != address);
-    hold.release();
-    drain();
-    second = capture();
-    CHECK(temporary == address);
+    const std::size_t reserved = pool.stats().reserved_bytes;
+    const auto capture_both = [&] {
+      return Graph::capture(stream, memory, [&] {
+        const DeviceBuffer<int> one(mib, stream, pool), two(mib, stream, pool);
+      });
+    };
+    const bool is_over = GENERATE(false, true);
+    if (is_over) hold.release();
+    REQUIRE((!is_over ||
+             after_drain([&] { return pool.trim(), pool.stats().reserved_bytes < reserved; })));
+    const Graph third = capture_both();
+    CHECK((pool.stats().reserved_bytes <= reserved) == is_over);
   }
 }
 

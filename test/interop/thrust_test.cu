@@ -149,18 +149,15 @@ TEST_CASE("a device_vector grows, moves and swaps with its pool") {
   CHECK(second.stats().live_bytes == 0);
 }
 
-TEST_CASE("a device_vector's default stream waits for the last user of its block") {
+TEST_CASE("a device_vector gets no block that its stream still uses") {
   const Stream stream = Stream::create();
   const ThrustAllocator<int> allocator(stream, DevicePool());
-  allocator.deallocate(allocator.allocate(10), 10);
-  Stream::legacy().synchronize();
-
-  Hold hold(stream);
+  const Hold hold(stream);
+  const int* const freed = DeviceBuffer<int>(10, stream, allocator.pool()).data();
   const auto data = allocator.allocate(10);
-  CHECK(cudaStreamQuery(cudaStreamLegacy) == cudaErrorNotReady);
-  hold.release();
+  CHECK(data.get() != freed);
   allocator.deallocate(data, 10);
-  Stream::legacy().synchronize();
+  CHECK_FALSE(hold.timed_out());
 }
 
 TEST_CASE("a buffer is a span on the host and in a kernel") {

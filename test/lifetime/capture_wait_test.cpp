@@ -38,9 +38,7 @@ TEMPLATE_LIST_TEST_CASE("clone, resize and release refuse to miss a write that a
   const int* const data = t.buffer.data();
   t.buffer.use_on(t.other);
   t.write();
-  const bool ends_use = GENERATE(false, true);
   const Graph graph(t.other, [&] {
-    if (ends_use) t.buffer.done_on(t.other);
     const Mentions cause("capture", "done_on");
     CHECK_REFUSED(std::invalid_argument, cause, t.buffer.clone());
     CHECK_REFUSED(std::invalid_argument, cause, t.buffer.resize(2 * count));
@@ -50,6 +48,15 @@ TEMPLATE_LIST_TEST_CASE("clone, resize and release refuse to miss a write that a
   });
   CHECK((t.buffer.data() == data && t.buffer.size() == count));
   t.check_clone_sees_it();
+}
+
+TEST_CASE("a clone waits for a write whose use was ended inside a capture", "[lifetime][graph]") {
+  PendingWrite<Pooled> t;
+  t.buffer.use_on(t.other);
+  t.write();
+  const Graph graph(t.other, [&] { t.buffer.done_on(t.other); });
+  const auto releaser = release_soon(*t.hold);
+  CHECK(all_are(to_host(t.buffer.clone(), t.home), marker));
 }
 
 TEST_CASE("a use that began in one capture covers the work before the next", "[lifetime][graph]") {

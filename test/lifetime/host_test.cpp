@@ -178,10 +178,10 @@ TEST_CASE("no destructor of a buffer, a pool or a stream waits for a held stream
   if (in_use) CHECK(all_are(to_host(result, held), original));
 }
 
-TEST_CASE("giving memory back in the background holds up no call while a stream is busy",
+TEST_CASE("the end of a pinned pool holds up no call while a stream is busy, and drain unpins it",
           "[lifetime]") {
   const Stream held = GENERATE(false, true) ? Stream::legacy() : Stream::create();
-  const Stream other = Stream::create();
+  const Stream other = Stream::create({.non_blocking = true});
   std::optional<PinnedVector<int>> pinned(std::in_place, count, original, PinnedPool());
   const void* const memory = pinned->data();
   const auto is_pinned = [&] {
@@ -195,7 +195,8 @@ TEST_CASE("giving memory back in the background holds up no call while a stream 
   other.record().synchronize();
   CHECK(is_pinned());
   hold.release();
-  CHECK(eventually([&] { return !is_pinned(); }));
+  drain();
+  CHECK_FALSE(is_pinned());
   CHECK_FALSE(hold.timed_out());
 }
 

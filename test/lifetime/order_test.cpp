@@ -152,7 +152,11 @@ TEST_CASE("a block that is freed on a held stream neither goes to another nor ma
   copy_async(buffer, seen, a);
   buffer.reset();
 
-  if (GENERATE(false, true)) pool.pool()->trim();
+  std::jthread releaser;
+  if (GENERATE(false, true)) {
+    releaser = release_soon(hold);  // the stream has no mark, so trim waits for the device
+    pool.pool()->trim();
+  }
   CHECK(all_are(to_host(filled(marker, b, pool), b), marker));
   hold.release();
   a.synchronize();

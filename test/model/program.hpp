@@ -52,25 +52,18 @@ private:
   };
 
   static std::span<const Step> steps() {
-    static constexpr Step all[] = {{"make", &Program::make, 12},
-                                   {"drop", &Program::drop, 12},
-                                   {"fill", &Program::fill, 10},
-                                   {"upload", &Program::upload, 6},
-                                   {"copy", &Program::copy, 8},
-                                   {"download", &Program::download, 8},
-                                   {"announce", &Program::announce, 6},
-                                   {"resize", &Program::resize_or_clone, 4},
-                                   {"share", &Program::share, 4},
-                                   {"stream", &Program::replace_stream, 3},
-                                   {"capture", &Program::capture, 2},
-                                   {"replay", &Program::replay, 3},
-                                   {"trim", &Program::trim, 2},
-                                   {"wait", &Program::wait, 2},
-                                   {"start", &Program::start, 3},
-                                   {"file", &Program::through_file, 1},
-                                   {"graph", &Program::capture_graph, 2},
-                                   {"sleep", &Program::sleep, 1},
-                                   {"look", &Program::look, 2}};
+    static constexpr Step all[] = {
+        {"make", &Program::make, 12},          {"drop", &Program::drop, 12},
+        {"fill", &Program::fill, 10},          {"upload", &Program::upload, 6},
+        {"copy", &Program::copy, 8},           {"download", &Program::download, 8},
+        {"announce", &Program::announce, 6},   {"resize", &Program::resize_or_clone, 4},
+        {"share", &Program::share, 4},         {"stream", &Program::replace_stream, 3},
+        {"capture", &Program::capture, 2},     {"replay", &Program::replay, 3},
+        {"trim", &Program::trim, 2},           {"wait", &Program::wait, 2},
+        {"start", &Program::start, 3},         {"file", &Program::through_file, 1},
+        {"graph", &Program::capture_graph, 2}, {"sleep", &Program::sleep, 1},
+        {"look", &Program::look, 2},           {"raw", &Program::raw_copies, 6},
+        {"bare", &Program::through_bare, 3},   {"fail", &Program::fail_a_read, 1}};
     return all;
   }
 
@@ -206,7 +199,9 @@ private:
       lane.raw.reset(raw, cudaStreamDestroy);
       lane.stream = raw;
     });
-    if (kind > 4) lane.stream = Stream::create({.device = device});
+    // Stream 0 would spoil the capture of a blocking stream, in whichever thread.
+    if (kind > 4) lane.stream = Stream::create({.device = device, .non_blocking = kind > 5});
+    lane.can_capture &= kind != 5;
     return lane;
   }
 
@@ -397,8 +392,12 @@ private:
     Entry& entry = any_entry();
     const Range range = any_part(entry.range);
     const Lane& lane = lane_on(range.view.device());
-    const auto byte = static_cast<Word>(1 + below(255));
     range.view.use_on(lane.stream);
+    memset_on(range, lane);
+    one_in(2) ? range.view.done_on(lane.stream) : entry.raw_streams->push_back(lane.raw);
+  }
+  void memset_on(const Range& range, const Lane& lane) {
+    const auto byte = static_cast<Word>(1 + below(255));
     range.memory->before_write(lane.stream);
     on_device(lane.device, [&] {
       check_cuda(cudaMemsetAsync(range.view.data(), static_cast<int>(byte), range.view.size_bytes(),
@@ -406,7 +405,68 @@ private:
     });
     range.memory->after_write(lane.stream);
     std::ranges::fill(range, byte * 0x01010101U);
-    one_in(2) ? range.view.done_on(lane.stream) : entry.raw_streams->push_back(lane.raw);
+  }
+
+  // CUDA's own copies, from and to pinned memory that is dropped at once and never announced.
+  void raw_copies() {
+    const Range range = any_part(any_entry().range);
+    const Lane& lane = lane_on(range.view.device());
+    const auto raw_copy = [&](void* to, const void* from) {
+      on_device(lane.device, [&] {
+        check_cuda(
+            cudaMemcpyAsync(to, from, range.view.size_bytes(), cudaMemcpyDefault, lane.stream));
+      });
+    };
+    std::ranges::fill(range, ++last_value_);
+    range.view.use_on(lane.stream);
+    range.memory->before_write(lane.stream);
+    raw_copy(range.view.data(), PinnedVector<Word>(range.begin(), range.end(), pinned_).data());
+    raw_copy(PinnedVector<Word>(range.view.size(), pinned_).data(), range.view.data());
+    range.memory->after_write(lane.stream);
+    range.view.done_on(lane.stream);
+  }
+
+  // Stream 0 takes its turn between two steps on a blocking stream, with no event.
+  void through_bare() {
+    const auto pair = any_pair();
+    if (!pair || pair->source.view.device() != pair->destination.view.device()) return;
+    const int device = pair->source.view.device();
+    const Stream stream = Stream::create({.device = device});
+    const DevicePool& pool = pool_on(device);
+    const std::size_t bytes = pair->source.view.size_bytes();
+    const std::shared_ptr<void> first(pool.allocate(bytes), [&](void* p) { pool.deallocate(p); });
+    const std::shared_ptr<void> second(pool.allocate(bytes, stream), [&](void* p) {
+      one_in(2) ? pool.deallocate(p) : pool.deallocate(p, stream);
+    });
+    const std::size_t count = pair->source.view.size();
+    in_order(*pair, stream, [&] {
+      copy_async(pair->source.view, borrow<Word>(first.get(), count, device), stream);
+      on_device(device, [&] {
+        check_cuda(cudaMemcpyAsync(second.get(), first.get(), bytes, cudaMemcpyDefault, nullptr));
+      });
+      copy_async(borrow<Word>(second.get(), count, device), pair->destination.view, stream);
+    });
+  }
+
+  // The file shrinks after the call has checked it, so the read may fail, or may be first.
+  void fail_a_read() {
+    const Range range = any_part(any_entry().range);
+    const Stream& stream = stream_for(range);
+    const int descriptor = memfd_create("model", MFD_CLOEXEC);
+    const std::size_t bytes = range.view.size_bytes();
+    expect(ftruncate(descriptor, static_cast<off_t>(bytes)) == 0, "ftruncate failed");
+    range.memory->before_write(stream);
+    const Transfer read =
+        start_copy(File::from_descriptor(descriptor).range(0, bytes), range.view, stream);
+    expect(ftruncate(descriptor, 0) == 0, "ftruncate failed");
+    close(descriptor);
+    try {
+      read.wait();
+    } catch (const std::system_error&) {
+      log_ += "!";
+    }
+    range.memory->after_write(stream);
+    std::ranges::fill(range, unknown);
   }
 
   void resize_or_clone() {
@@ -430,6 +490,9 @@ private:
       entry.range.view = owner.view();
       return;
     }
+    const Lane& other = lane_on(owner.device());
+    const bool is_announced = !clones && one_in(3);
+    if (is_announced) owner.use_on(other.stream), entry.raw_streams->push_back(other.raw);
     AnyBuffer clone;
     clones ? void(clone = owner.clone()) : owner.resize(count);
     // Within its capacity, the buffer would go on sharing its memory with the graph.
@@ -440,6 +503,7 @@ private:
     range.memory->after_write(home);
     if (clones) return entries_.push_back({entry.raw_streams, std::move(clone), range});
     entry.range = range;
+    if (is_announced) memset_on(range, other);
   }
 
   void share() {
@@ -505,6 +569,7 @@ private:
     const Lane fork = lane_on(lane.device);
     if (!lane.can_capture || !fork.can_capture) return;
     const std::size_t count = pair->source.view.size();
+    AnyBuffer kept;
     pair->graph = gpubuf::Graph::capture(lane.stream, graph_memory_, [&] {
       DeviceBuffer<Word> held(count, lane.stream, pool_on(lane.device));
       copy_async(pair->source.view, held, lane.stream);
@@ -516,8 +581,19 @@ private:
         held = std::move(next);
       }
       copy_async(held, pair->destination.view, lane.stream);
+      held.reset();
+      if (one_in(2)) kept = DeviceBuffer<Word>(count, lane.stream, pool_on(lane.device));
       while (one_in(2)) one_in(4) ? trim() : drop();
     });
+    // No node of the program's names it, so no launch may change it. Its saving and restoring are
+    // the graph's own work on it, though, and are ordered as such.
+    if (const Range range = new_range(kept); !range.view.empty()) {
+      range.memory->in_graph = true;
+      pair->kept = range.memory;
+      entries_.push_back(
+          {std::make_shared<std::vector<RawHandle>>(1, lane.raw), std::move(kept), range});
+      fill(range);
+    }
     pair->source.memory->in_graph = pair->destination.memory->in_graph = true;
     launch(*pair, stream_for(pair->source));
     replays_.push_back(*pair);
@@ -532,11 +608,13 @@ private:
   }
 
   void launch(const Replay& replay, const Stream& stream) {
+    if (replay.kept) replay.kept->before_write(stream);
     in_order(replay, stream, [&] {
       if (replay.graph) return replay.graph.launch(stream);
       on_device(replay.source.view.device(),
                 [&] { check_cuda(cudaGraphLaunch(replay.executable.get(), stream)); });
     });
+    if (replay.kept) replay.kept->after_write(stream);
     launches_.push_back(replay.destination.memory->written);
   }
 

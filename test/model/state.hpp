@@ -112,7 +112,8 @@ struct Replay {
   std::shared_ptr<CUgraphExec_st> executable;
   Range source;
   Range destination;
-  gpubuf::Graph graph{};  // if the library captured it, in place of `executable`
+  gpubuf::Graph graph{};           // if the library captured it, in place of `executable`
+  std::shared_ptr<Memory> kept{};  // of a buffer that was made in the capture
 };
 
 }  // namespace gpubuf::test::model

@@ -58,7 +58,8 @@ struct OnDevice {
 
 struct OnHost {
   using Buffer = PinnedBuffer<char>;
-  explicit OnHost(std::size_t max_bytes) : pool({.max_bytes = max_bytes}) {}
+  explicit OnHost(std::size_t max_bytes)
+      : pool({.max_bytes = max_bytes, .all_uses_announced = true}) {}
   [[nodiscard]] Buffer make(std::size_t bytes, const Stream& = {}) const {
     return Buffer::uninitialized(bytes, pool);
   }

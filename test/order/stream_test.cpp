@@ -1,4 +1,5 @@
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <future>
 #include <gpubuf/gpubuf.hpp>
 #include <type_traits>
@@ -24,13 +25,14 @@ static_assert(std::derived_from<OutOfMemory, std::bad_alloc>);
 static_assert(std::is_nothrow_copy_constructible_v<OutOfMemory>);
 static_assert(std::is_nothrow_copy_constructible_v<CudaError>);
 
-TEST_CASE("a created stream is non-blocking and has the device and priority asked for") {
-  const Stream stream = Stream::create({.device = 0, .priority = -1});
+TEST_CASE("a created stream has the device, the priority and the flag asked for") {
+  const bool non_blocking = GENERATE(false, true);
+  const Stream stream = Stream::create({.device = 0, .priority = -1, .non_blocking = non_blocking});
   unsigned flags = 0;
   int priority = 0;
   REQUIRE_CUDA(cudaStreamGetFlags(stream, &flags));
   REQUIRE_CUDA(cudaStreamGetPriority(stream, &priority));
-  CHECK(flags == cudaStreamNonBlocking);
+  CHECK(flags == (non_blocking ? cudaStreamNonBlocking : cudaStreamDefault));
   CHECK(priority == -1);
   CHECK(stream.device() == 0);
 }

@@ -76,9 +76,8 @@ TEST_CASE("pinned waiters are served in order") {
 TEST_CASE("running out of pinned memory says so if the cause is fragmentation") {
   const PinnedPool pool({.max_bytes = 4 * mib});
   std::vector<Bytes> blocks;
-  for (int i = 0; i < 4; ++i) blocks.push_back(Bytes::uninitialized(mib, pool));
-  blocks[0].reset();
-  blocks[2].reset();
+  for (int i = 0; i < 8; ++i) blocks.push_back(Bytes::uninitialized(mib / 2, pool));
+  for (std::size_t i = 0; i < 8; i += 2) blocks[i].reset();
   CHECK_REFUSED(OutOfMemory, Mentions("fragmentation"), Bytes::uninitialized(2 * mib, pool));
 }
 

@@ -38,7 +38,7 @@ TEST_CASE("pinned blocks are page-locked and have the alignment asked for") {
 }
 
 TEST_CASE("pinned statistics count bytes as requested, and trim keeps what is live or asked for") {
-  const PinnedPool pool;
+  const PinnedPool pool({.all_uses_announced = true});
   auto kept = Bytes::from(pattern<unsigned char>(1001), pool);
   Bytes::uninitialized(40 * mib, pool).reset();
   const PoolStats stats = pool.stats();
@@ -116,7 +116,7 @@ TEST_CASE("at its limit, a pinned pool waits for a block that is still being cop
 TEST_CASE("one unfinished copy does not hold up the reuse of other pinned blocks") {
   const Stream held = Stream::create();
   const Stream free = Stream::create();
-  const PinnedPool pool({.max_bytes = 8 * mib});
+  const PinnedPool pool({.max_bytes = 8 * mib, .all_uses_announced = true});
   DeviceBuffer<unsigned char> stuck(mib, held);
   DeviceBuffer<unsigned char> moving(mib, free);
   const Hold hold(held);

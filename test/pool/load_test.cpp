@@ -111,8 +111,8 @@ TEST_CASE("memory passes along a chain of waits, but not what was freed after th
   CHECK(seen[0] == 1);
 }
 
-TEST_CASE("scattered idle pages are moved before the pool grows") {
-  const DevicePool pool = paged();
+TEST_CASE("scattered idle pages serve a large block at the limit") {
+  const DevicePool pool = paged(1024 * mib);
   const std::vector<Stream> streams = streams_of(2);
   std::vector<Bytes> blocks;
   for (unsigned char i = 0; i < 16; ++i) blocks.push_back(marked(64 * mib, i, streams[0], pool));
@@ -191,15 +191,16 @@ TEST_CASE("waiters are served in order, and the first has a claim on what is fre
     holds.emplace_back(streams[i]);
     Bytes(32 * mib, streams[i], pool).reset();
   }
-  auto first = start([&] { return Bytes(64 * mib, streams[3], pool); });
+  auto first = start([&] { return pool.allocate(64 * mib); });
   CHECK(is_waiting(first));
   freed_later.reset();
   auto second = start([&] { return Bytes(32 * mib, streams[2], pool); });
   CHECK(is_waiting(second));
 
   holds[0].release();
-  const Bytes served = first.get();
+  void* const served = first.get();
   CHECK(second.get().size() == 32 * mib);
+  pool.deallocate(served);
   CHECK_FALSE(holds[1].timed_out());
 }
 

@@ -45,7 +45,7 @@ bool holds_in_child(std::predicate auto condition) {
 
 int main() {
   const Stream stream = Stream::create();
-  const PinnedPool pool;
+  const PinnedPool pool({.all_uses_announced = true});
   const std::size_t at_start = bytes_not_inherited();
   const PinnedVector<char> live(bytes, 1, pool);
   // An older Linux would take a shared page from the GPU when the parent next writes it.

@@ -21,6 +21,9 @@ inline constexpr std::size_t gib = std::size_t{1} << 30;
 
 bool simulated() noexcept;
 
+/// On the simulator, a violation if another thread touches the stream. A GPU would only crash.
+void confine_to_this_thread(cudaStream_t stream);
+
 /// For helpers and other threads, where Catch2's macros cannot go.
 inline void check_cuda(cudaError_t result) {
   if (result != cudaSuccess) throw std::runtime_error(cudaGetErrorName(result));

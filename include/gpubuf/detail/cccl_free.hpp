@@ -1,4 +1,4 @@
-// The frees of CCCL's allocators, from which no exception may escape.
+// What CCCL's allocators need beyond a DevicePool's members. No exception escapes from a free.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -13,9 +13,13 @@ namespace gpubuf::detail {
                                                          std::size_t bytes, cudaStream_t stream,
                                                          ZeroStream zero = zero_stream) noexcept;
 
-/// A free with the rules of cudaFree. In a capture on `stream`, it has those of cudaFreeAsync.
-[[gnu::visibility("default")]] void deallocate_after_all_work(const DevicePool& pool, void* data,
+/// These have the rules of cudaMalloc and cudaFree, or in a capture on `stream` those of their
+/// asynchronous twins. The first may be given no stream.
+[[gnu::visibility("default")]] void* allocate_for_all_streams(const DevicePool& pool,
                                                               std::size_t bytes,
+                                                              std::size_t alignment,
+                                                              const Stream* stream);
+[[gnu::visibility("default")]] void deallocate_after_all_work(const DevicePool& pool, void* data,
                                                               const Stream& stream) noexcept;
 
 }  // namespace gpubuf::detail

@@ -204,7 +204,7 @@ TEST_CASE("A heap that cannot get a node is left as it was", "[heap]") {
     while (heap.allocate(granule, granule, thorough) != nullptr) taken += granule;
   };
   REQUIRE_THROWS_AS(take_all(), std::bad_alloc);
-  REQUIRE(heap.free_below(1001 * granule) == 1000 * granule - taken);
+  REQUIRE(heap.free_bytes() == 1000 * granule - taken);
   source.refuses = false;
   take_all();
   REQUIRE(taken == 1000 * granule);

@@ -14,7 +14,7 @@ TEST_CASE("a pool at its limit does not wait for a busy stream of another device
   const RawStream raw;
   Hold hold(elsewhere);
 
-  const PinnedPool pinned({.max_bytes = 2 * mib});
+  const PinnedPool pinned({.max_bytes = 2 * mib, .all_uses_announced = true});
   auto block = PinnedBuffer<char>::uninitialized(2 * mib, pinned);
   use_on(block, raw);
   Graph(raw.get(), [&] { block.reset(); }).destroy();

@@ -123,6 +123,7 @@ sim::Usage settled_usage() {
   check_cuda(cudaDeviceSynchronize());
   drain();
   DevicePool::default_pool().trim();
+  PinnedPool::default_pool().trim();
   sim::Usage usage = sim::usage(0);
   usage.live_events = 0;  // cached
   return usage;

@@ -189,7 +189,7 @@ TEST_CASE("a pool's handler is not asked about another pool's shortage, or under
   int calls = 0;
   outer.set([&](std::size_t) { return ++calls == 0; });
   const auto fail = [] { throw OutOfMemory(1, "full"); };
-  const auto look = [] { return Snapshot(); };
+  const auto look = [] { return PoolSurvey{0, [] { return Snapshot(); }}; };
   CHECK_THROWS_AS(outer.retrying([&] { inner.retrying(fail, look); }, look), OutOfMemory);
   Mutex<LockRank::default_pools> mutex;
   const std::lock_guard lock(mutex);

@@ -15,11 +15,13 @@ namespace {
 
 using Bytes = PinnedBuffer<std::byte>;
 
+PinnedPool announced_pool() { return PinnedPool({.all_uses_announced = true}); }
+
 TEST_CASE("a new pinned pool takes over the region of a dead one while the GPU is busy") {
   RUN_ALONE();
   const Stream stream = Stream::create();
   const Hold hold(stream);
-  for (int i = 0; i < 100; ++i) Bytes::uninitialized(32 * mib, PinnedPool()).reset();
+  for (int i = 0; i < 100; ++i) Bytes::uninitialized(32 * mib, announced_pool()).reset();
   CHECK(sim::usage(0).pinned_bytes == 32 * mib);
   CHECK_FALSE(hold.timed_out());
 }
@@ -48,9 +50,9 @@ TEST_CASE("events level off over many small uploads from a pinned pool with room
 TEST_CASE("trim unpins the regions that its own pool has retired, and waits for no other's") {
   RUN_ALONE();
   const Stream stream = Stream::create();
-  const PinnedPool pool;
+  const PinnedPool pool = announced_pool();
   const PinnedPool bystander;
-  Hold hold(stream);  // there is no lull for the background
+  Hold hold(stream);
   Bytes::uninitialized(60 * mib, pool).reset();
   pool.reset_peaks();
   Bytes::uninitialized(kib, pool).reset();
@@ -68,7 +70,7 @@ TEST_CASE("trim unpins the regions that its own pool has retired, and waits for 
 
 TEST_CASE("a growing pinned pool leaves no thread at work for a reset to meet, and drain unpins") {
   RUN_ALONE();
-  const PinnedPool pool;
+  const PinnedPool pool = announced_pool();
   Bytes::uninitialized(60 * mib, pool).reset();
   pool.reset_peaks();
   Bytes::uninitialized(kib, pool).reset();

@@ -106,7 +106,7 @@ TEST_CASE("a warm pooled buffer makes no call that takes the driver's lock") {
 
 TEST_CASE("a warm pinned allocation only asks whether its device has been reset") {
   RUN_ALONE();
-  const PinnedPool pool;
+  const PinnedPool pool({.all_uses_announced = true});
   const auto use_pool = [&] {
     const PinnedVector<int> small(100, pool);
     const auto large = PinnedBuffer<std::byte>::uninitialized(5 * mib, pool);

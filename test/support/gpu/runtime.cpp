@@ -39,4 +39,6 @@ CATCH_REGISTER_LISTENER(PrepareForHolds)
 
 bool simulated() noexcept { return false; }
 
+void confine_to_this_thread(cudaStream_t) {}
+
 }  // namespace gpubuf::test

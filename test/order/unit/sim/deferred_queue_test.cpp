@@ -74,18 +74,6 @@ TEST_CASE_METHOD(Queue, "a pass asks about one event of a stream, however many j
   CHECK(eventually([&] { return *runs == 900; }));
 }
 
-TEST_CASE_METHOD(Queue, "a late stream is fenced once its capture is over") {
-  test::Hold hold(held);
-  const test::Graph graph(held, [&] {
-    queue.add(
-        {{}, {LateStream::of(*StreamState::of(held))}}, [count = runs] { ++*count; }, 1);
-    CHECK_FALSE(queue.drain(1).waits_for_gpu);
-  });
-  CHECK(queue.drain(1).waits_for_gpu);
-  hold.release();
-  CHECK(eventually([&] { return *runs == 1; }));
-}
-
 TEST_CASE_METHOD(Queue, "a job that throws is reported and tried once more") {
   test::ErrorRecorder errors;
   queue.add(

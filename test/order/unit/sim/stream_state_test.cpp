@@ -40,7 +40,8 @@ TEST_CASE("a callback that drops a stream does not wait for a thread that is stu
   StreamState* const state = StreamState::of(*stream);
 
   make_next_capture_query_stick();
-  auto fence = std::async(std::launch::async, [state] { return state->fence_work(); });
+  auto fence = std::async(std::launch::async,
+                          [state, life = state->life()] { return state->fence_life(*life); });
   REQUIRE(eventually([] { return is_stuck.load(); }));
   const auto drop = [](void* data) { static_cast<std::optional<Stream>*>(data)->reset(); };
   REQUIRE_CUDA(cudaLaunchHostFunc(callbacks.get(), drop, &stream));

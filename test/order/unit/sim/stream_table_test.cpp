@@ -5,6 +5,7 @@
 #include <deque>
 #include <future>
 #include <gpubuf/gpubuf.hpp>
+#include <set>
 
 #include "support/hold.hpp"
 #include "support/runtime.hpp"
@@ -18,21 +19,28 @@ using namespace std::chrono_literals;
 TEST_CASE("the state of a destroyed stream passes to the next new handle") {
   RUN_ALONE();
   std::deque<RawStream> squatters;  // keep CUDA from handing a handle out again
+  std::set<const detail::StreamState*> states;
   for (int i = 0; i < 500; ++i) {
-    DeviceBuffer<int>(100, Stream::create()).reset();
+    const Stream stream = Stream::create();
+    DeviceBuffer<int>(100, stream).reset();
+    states.insert(detail::StreamState::of(stream));
     squatters.emplace_back();
   }
-  CHECK(detail::named_streams().size() <= 2);
+  CHECK(states.size() <= 2);
 }
 
 TEST_CASE("the states of raw streams that are out of use pass to new handles") {
   RUN_ALONE();
   std::deque<RawStream> streams;
+  std::set<const detail::StreamState*> states;
   for (int round = 0; round < 8; ++round) {
-    for (int i = 0; i < 50; ++i) DeviceBuffer<int>(100, streams.emplace_back().get()).reset();
+    for (int i = 0; i < 50; ++i) {
+      DeviceBuffer<int>(100, streams.emplace_back().get()).reset();
+      states.insert(&*detail::resolve(streams.back().get()));
+    }
     std::this_thread::sleep_for(110ms);
   }
-  CHECK(detail::named_streams().size() <= 110);
+  CHECK(states.size() <= 110);
 }
 
 TEST_CASE("a raw stream that lost its state keeps its freed memory from the new handle") {

@@ -26,40 +26,26 @@ TEST_CASE_METHOD(PoolParts, "a block is ready at the stamp of its arena's last f
   free(second, a);
 }
 
-TEST_CASE_METHOD(PoolParts, "an arena gives up its space only for a tick after its last free") {
+TEST_CASE_METHOD(PoolParts, "a resting arena gives up its space only after a mark") {
   Arena& own = arena(a, 2 * mib);
-  const Stamp before = life(a)->tick().tick;
   free(*take(a, mib), a);
-  FreeSpace given;
-  own.extract_all(life(a).get(), before, given);
-  CHECK(given.ranges.empty());
-  CHECK_FALSE(own.try_pass_to(life(b)));
-
-  own.extract_all(life(a).get(), life(a)->tick().tick, given);
-  CHECK(given.ranges.bytes() == 2 * mib);
-  CHECK(own.try_pass_to(life(b)));
-  space.idle.add(std::move(given.ranges));
-}
-
-TEST_CASE_METHOD(PoolParts, "small and large blocks of an arena can use each other's space") {
-  Arena& own = arena(a, 4 * mib);
-  CHECK(take(a, kib) == nullptr);
-  CHECK(own.rebalance(request(kib)));
-  free(*take(a, kib), a);
-  CHECK(take(a, 4 * mib) == nullptr);
-  CHECK(own.rebalance(request(4 * mib)));
-  free(*take(a, 4 * mib), a);
+  own.spill(space.range, Arena::Spill::resting);
+  CHECK(space.range.size() == 0);
+  StreamState::of(a)->mark();
+  own.spill(space.range, Arena::Spill::resting);
+  CHECK(space.range.free_bytes() == 2 * mib);
+  CHECK(space.range.idle_bytes() == 0);
 }
 
 TEST_CASE_METHOD(PoolParts,
                  "a free needs attention until its arena is listed, and while it holds the pool") {
-  Arena& own = arena(a, 2 * mib);
-  CHECK(own.give_back(*take(a, mib), life(a).get()) == Arena::Freed::needs_attention);
+  Arena& own = arena(a, 128 * kib);
+  CHECK(own.give_back(*take(a, kib), life(a).get()) == Arena::Freed::needs_attention);
   CHECK_FALSE(own.end_record());
   space.arenas.list(own);
-  CHECK(own.give_back(*take(a, mib), life(a).get()) == Arena::Freed::done);
+  CHECK(own.give_back(*take(a, kib), life(a).get()) == Arena::Freed::done);
 
-  PoolBlock& block = *take(a, mib);
+  PoolBlock& block = *take(a, kib);
   int holds = 0;
   for (int i = 0; i < 2; ++i) own.hold_pool([&] { ++holds; });
   CHECK(holds == 1);
@@ -73,8 +59,8 @@ TEST_CASE_METHOD(PoolParts, "the validators notice a damaged heap and a lost ran
   CHECK_FALSE(test::aborts([&] { space.validate_at_rest(); }));
   CHECK(test::aborts([&] { block.size += block_unit, space.validate(); }));
   CHECK(test::aborts([&] {
-    FreeSpace lost;
-    block.arena->extract_all(life(a).get(), SIZE_MAX, lost);
+    heap::Bundle lost;
+    static_cast<void>(space.pages.grow({}, 2 * mib, lost));
     space.validate_at_rest();
   }));
   free(block, a);

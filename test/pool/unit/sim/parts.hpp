@@ -7,6 +7,7 @@
 #include "order/active_stream.hpp"
 #include "pool/pool_space.hpp"
 #include "support/hold.hpp"
+#include "support/runtime.hpp"
 
 namespace gpubuf::detail {
 
@@ -19,14 +20,18 @@ struct PoolParts {
   static Request request(std::size_t bytes) { return {bytes, round_up(bytes, block_unit), 1}; }
   static const LifePtr& life(const Stream& stream) { return StreamState::of(stream)->life(); }
 
+  void grow(std::size_t bytes) {
+    heap::Bundle pages;
+    REQUIRE(space.pages.grow({}, bytes, pages) == Shortage::none);
+    space.range.add_idle(std::move(pages));
+  }
   /// A stream's arena, with `bytes` of new pages.
   Arena& arena(const Stream& stream, std::size_t bytes = 0) {
     Arena& found = space.arenas.find_or_add(StreamState::of(stream)->index());
-    REQUIRE(found.try_pass_to(life(stream)));
-    heap::Bundle none;
-    FreeSpace grown;
-    if (bytes != 0) REQUIRE(space.pages.grow({}, bytes, none, grown.ranges) == Shortage::none);
-    found.add(std::move(grown), request(bytes));
+    found.pass_to(life(stream), space.range);
+    if (bytes == 0) return found;
+    grow(round_up(bytes, 2 * mib));
+    REQUIRE(found.refill(life(stream).get(), space.range, request(bytes)));
     return found;
   }
   PoolBlock* take(const Stream& stream, std::size_t bytes) {

@@ -1,5 +1,6 @@
-#include "pool/graph_holes.hpp"
+#include "graph/graph_holes.hpp"
 
+#include <algorithm>
 #include "base/assert.hpp"
 #include "base/bytes.hpp"
 
@@ -40,27 +41,26 @@ void GraphHoles::add(std::uintptr_t address, std::size_t size, LastUsePtr use) {
   add_hole(start, end);
 }
 
-std::optional<std::uintptr_t> GraphHoles::take(std::size_t size, std::size_t alignment,
-                                               const CapturePlace& place, std::uintptr_t open_end) {
+std::optional<Spot> GraphHoles::take(std::size_t size, std::size_t alignment,
+                                     const CapturePlace& place, std::uintptr_t open_end) {
   auto candidate = by_size_.lower_bound({size, 0});
   for (std::size_t tried = 0; candidate != by_size_.end() && tried < most_holes_tried;
        ++candidate, ++tried) {
     if (candidate->second == open_end) continue;
-    if (const auto address = take_from(holes_.find(candidate->second), size, alignment, place))
-      return address;
+    if (const auto spot = take_from(holes_.find(candidate->second), size, alignment, place))
+      return spot;
   }
   const auto last = holes_.find(open_end);
   return last != holes_.end() ? take_from(last, size, alignment, place) : std::nullopt;
 }
 
-std::optional<std::uintptr_t> GraphHoles::take_from(Holes::iterator hole, std::size_t size,
-                                                    std::size_t alignment,
-                                                    const CapturePlace& place) {
+std::optional<Spot> GraphHoles::take_from(Holes::iterator hole, std::size_t size,
+                                          std::size_t alignment, const CapturePlace& place) {
   const auto first = pieces_.find(hole->second);
   auto usable = first;  // from here up to `piece`, `place` follows them all
   std::size_t passed = 0;
   std::size_t in_row = 0;
-  std::optional<std::uintptr_t> found;
+  std::optional<Spot> found;
   for (auto piece = first; !found && piece != pieces_.end() && piece->first < hole->first;) {
     const std::uintptr_t end = piece->first + piece->second.size;
     ++in_row;
@@ -68,11 +68,13 @@ std::optional<std::uintptr_t> GraphHoles::take_from(Holes::iterator hole, std::s
       usable = piece;
       passed += std::exchange(in_row, 0);
     } else if (const std::uintptr_t at = round_up(usable->first, alignment); at + size <= end) {
-      found = at;
+      found = {at, std::any_of(usable, piece, [&](const Pieces::value_type& each) {
+                 return each.second.use && each.second.use->capture == place.capture;
+               })};
     }
   }
   if (passed > most_pieces_passed) coarsen(first, usable, place);
-  if (found) cut_out(hole, *found, size);
+  if (found) cut_out(hole, found->address, size);
   return found;
 }
 
@@ -85,6 +87,7 @@ void GraphHoles::coarsen(Pieces::iterator first, Pieces::iterator last, const Ca
     const LastUsePtr& use = piece->second.use;
     if (use && use->capture == place.capture && use->nodes && all.nodes) {
       all.nodes->add(*use->nodes);
+      all.tips.insert(all.tips.end(), use->tips.begin(), use->tips.end());
     } else if (!place.follows(use)) {
       all.nodes.reset();
     }

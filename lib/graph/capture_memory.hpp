@@ -1,0 +1,65 @@
+// Which graph space each capture allocates from.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "graph/graph_space.hpp"
+#include "graph/graph_window.hpp"
+
+namespace gpubuf::detail {
+
+/// The spaces that some graphs share: one for each pool. It keeps none of them alive, and makes no
+/// CUDA call. Thread-safe.
+class SharedSpaces {
+public:
+  [[nodiscard]] std::shared_ptr<GraphSpace> in(DevicePoolState& pool);
+
+private:
+  Mutex<LockRank::graph_memory> mutex_;
+  std::map<const DevicePoolState*, std::weak_ptr<GraphSpace>> spaces_;
+};
+
+/// One capture's. It ends with the graph, in a CUDA callback. Thread-safe. Members that take a
+/// stream need a CallScope, and the stream must be capturing.
+class CaptureMemory {
+public:
+  /// Null if the capture has not needed one.
+  [[nodiscard]] static std::shared_ptr<CaptureMemory> of(const ActiveStream& stream);
+  [[nodiscard]] static std::shared_ptr<CaptureMemory> make_for(const ActiveStream& stream);
+
+  /// Who ends the capture. Only Graph::capture can settle it.
+  enum class End { unattached, users, ours };
+
+  /// From now on buffers come from these spaces too. False if the capture has been given others.
+  [[nodiscard]] bool attach(std::shared_ptr<SharedSpaces> spaces, End end);
+
+  /// Null for a buffer that must share nothing. The block's record is complete but for its home.
+  [[nodiscard]] PoolBlock* allocate(DevicePoolState& pool, const Request& request,
+                                    const ActiveStream& stream);
+  /// For the end of Graph::capture: GraphWindow::settle on each of its windows.
+  [[nodiscard]] std::vector<KeptBuffer> settle();
+  [[nodiscard]] CaptureOrder& order() noexcept { return order_; }
+
+private:
+  using Mode = GraphWindow::Mode;
+
+  [[nodiscard]] std::shared_ptr<GraphWindow> window_for(const std::shared_ptr<GraphSpace>& space,
+                                                        Mode mode, const GraphSpace::Run& run,
+                                                        const heap::Range& block,
+                                                        const FencePtr& graph);
+
+  CaptureOrder order_;
+  SharedSpaces own_spaces_;  // for what other graphs cannot safely share
+
+  Mutex<LockRank::graph_memory> mutex_;  // guards the rest
+  End end_ = End::unattached;
+  std::shared_ptr<SharedSpaces> spaces_;
+  // The graph keeps the windows alive, and they their spaces.
+  std::map<const GraphSpace*, GraphSpace::Visit> visits_;
+  std::map<std::pair<const GraphSpace*, const AddressClaim*>, std::weak_ptr<GraphWindow>> windows_;
+};
+
+}  // namespace gpubuf::detail
