@@ -1,6 +1,4 @@
-// to_device, to_host and DeviceArray.
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
+// What to_device, to_host and DeviceArray stand on, for arrays with no gaps.
 #include <nanobind/stl/string.h>
 
 #include <bit>
@@ -12,13 +10,13 @@
 #include "python/dlpack_export.hpp"
 #include "python/foreign_array.hpp"
 #include "python/gil.hpp"
+#include "python/streams.hpp"
 #include "transfer/route.hpp"
 
 namespace gpubuf::python {
 namespace {
 
 using detail::formatted;
-using Pair = std::pair<int, int>;
 using namespace nb::literals;
 
 /// What Python holds. A shared_ptr from nanobind would need the GIL for its release.
@@ -32,36 +30,43 @@ nb::tuple shape_of(const Layout& layout) {
   return nb::tuple(extents);
 }
 
-DevicePool chosen_pool(std::optional<int> device, const DevicePool* pool) {
-  if (pool == nullptr) return DevicePool::default_pool(device.value_or(current_device));
-  if (device && *device != pool->device()) {
-    throw std::invalid_argument(formatted(
-        "gpubuf: device {} was asked for, but the pool is on device {}", *device, pool->device()));
-  }
-  return *pool;
-}
-
 // No protocol tells what an array's library has queued on pinned memory, or on which stream.
 void wait_for_work_on(std::span<const std::byte> host) {
   if (!host.empty() && !detail::classify(detail::operand(host)).pageable)
     detail::barrier_on_all_devices();
 }
 
-ArrayHandle upload(nb::handle array, std::optional<int> device, const DevicePool* pool) {
+ArrayHandle upload(nb::handle array, const DevicePool& pool) {
   const ForeignArray source = ForeignArray::on_host(array, ForeignArray::Access::read);
   const WithoutGil unlocked;
   wait_for_work_on(source.bytes);
-  return {std::make_shared<DeviceArray>(source.layout, source.bytes, chosen_pool(device, pool))};
+  const auto result = std::make_shared<DeviceArray>(source.layout, pool);
+  copy_sync(source.bytes, result->bytes(), own_stream(pool.device()));
+  return {result};
 }
 
-nb::object new_host_array(const Layout& layout) {
-  if (!numpy_has(layout.type)) {
-    throw nb::type_error(
-        formatted("gpubuf: NumPy has no {}: give to_host a tensor of that type as `out`",
-                  name_of(layout.type))
-            .c_str());
-  }
+ArrayHandle make_empty(std::int64_t bytes, const DevicePool& pool) {
+  const auto result =
+      std::make_shared<DeviceArray>(Layout{{dlpack::Code::natural, 8}, {bytes}}, pool);
+  own_stream(pool.device()).synchronize();
+  return {result};
+}
+
+ArrayHandle clone(const ArrayHandle& self) {
+  const auto result = std::make_shared<DeviceArray>(self.array->layout(), self.array->pool());
+  copy_sync(self.array->bytes(), result->bytes(), self.array->after_consumers());
+  return {result};
+}
+
+// NumPy knows bfloat16 and the 8-bit floats once ml_dtypes has been imported.
+nb::object new_host_array(const Layout& layout) try {
   return nb::module_::import_("numpy").attr("empty")(shape_of(layout), name_of(layout.type));
+} catch (const nb::python_error& error) {
+  if (!error.matches(PyExc_TypeError)) throw;
+  throw nb::type_error(
+      formatted("gpubuf: NumPy has no {}: import ml_dtypes, or give to_host such a tensor as `out`",
+                name_of(layout.type))
+          .c_str());
 }
 
 nb::object download_into(nb::object out, const Layout& layout, DeviceView<const std::byte> source,
@@ -98,32 +103,18 @@ nb::object download(nb::handle tensor, nb::object out) {
   return download_into(std::move(out), source.layout, view, stream);
 }
 
-Pair place_of(const ArrayHandle& self) {
-  return {static_cast<int>(dlpack::DeviceType::cuda), self.array->device()};
-}
-
-nb::object export_array(const ArrayHandle& self, std::optional<std::intptr_t> stream,
-                        std::optional<Pair> max_version, const std::optional<nb::tuple>& place,
-                        std::optional<bool> copy) {
-  const bool moves = place && !place->equal(nb::cast(place_of(self)));
-  if (moves || copy.value_or(false)) {
-    throw nb::buffer_error("gpubuf: a DeviceArray is exported in place; to_host makes a copy");
-  }
-  if (stream.value_or(0) < -1) {
-    throw std::invalid_argument(
-        formatted("gpubuf: {} is not the number of a CUDA stream", *stream));
-  }
+nb::object export_array(const ArrayHandle& self, bool is_versioned, bool is_copy) {
   self.array->note_export();
-  const bool is_versioned = max_version && max_version->first >= 1;
-  return to_capsule(self.array, is_versioned ? CapsuleKind::versioned : CapsuleKind::unversioned);
+  if (!is_versioned) return to_capsule(self.array, CapsuleKind::unversioned);
+  return to_capsule(self.array, is_copy ? CapsuleKind::versioned_copy : CapsuleKind::versioned);
 }
 
 }  // namespace
 
 void bind_arrays(nb::module_& module) {
   using Self = const ArrayHandle&;
-  nb::class_<ArrayHandle>(module, "DeviceArray",
-                          "An array on a device. Any library's from_dlpack takes it with no copy.")
+  using Unlocked = nb::call_guard<WithoutGil>;
+  nb::class_<ArrayHandle>(module, "Array")
       .def_prop_ro("shape", [](Self self) { return shape_of(self.array->layout()); })
       .def_prop_ro("dtype", [](Self self) { return name_of(self.array->layout().type); })
       .def_prop_ro("nbytes", [](Self self) { return self.array->bytes().size(); })
@@ -131,20 +122,19 @@ void bind_arrays(nb::module_& module) {
       .def_prop_ro(
           "address",
           [](Self self) { return std::bit_cast<std::uintptr_t>(self.array->bytes().data()); })
-      .def("__dlpack_device__", place_of)
-      .def("__dlpack__", export_array, nb::kw_only(), "stream"_a = nb::none(),
-           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
-      .def("__repr__", [](Self self) {
-        return formatted("<gpubuf.DeviceArray: {} on device {}>",
-                         self.array->layout().description(), self.array->device());
-      });
+      .def("clone", clone, Unlocked())
+      .def("note_export", [](Self self) { self.array->note_export(); })
+      .def("to_capsule", export_array);
 
-  module.def("to_device", upload, "array"_a, nb::kw_only(), "device"_a = nb::none(),
-             "pool"_a = nb::none(),
-             "Copies a contiguous host array to a device. The copy is complete on return.");
-  module.def("to_host", download, "tensor"_a, nb::kw_only(), "out"_a = nb::none(),
-             "Copies a contiguous CUDA tensor, after the work that its library has queued, into a "
-             "new NumPy array or into `out`, and returns that.");
+  module.def("to_device", upload);
+  module.def("to_host", download, "tensor"_a, "out"_a.none());
+  module.def("empty", make_empty, Unlocked());
+  module.def(
+      "wait_for_work_on",
+      [](std::uintptr_t address) {
+        wait_for_work_on({std::bit_cast<const std::byte*>(address), address == 0 ? 0U : 1U});
+      },
+      Unlocked());
 }
 
 }  // namespace gpubuf::python

@@ -1,25 +1,18 @@
 #include "python/device_array.hpp"
 
-#include <gpubuf/copy.hpp>
 #include <stdexcept>
 
 #include "python/streams.hpp"
 
 namespace gpubuf::python {
 
-DeviceArray::DeviceArray(Layout layout, std::span<const std::byte> contents, const DevicePool& pool)
+DeviceArray::DeviceArray(Layout layout, const DevicePool& pool)
     : layout_(std::move(layout)), pool_(pool), home_(own_stream(pool.device())) {
-  void* const data = pool_.allocate(contents.size(), home_);
-  try {
-    bytes_ = borrow<std::byte>(static_cast<std::byte*>(data), contents.size());
-    copy_sync(contents, bytes_, home_);
-  } catch (...) {
-    pool_.deallocate(data);
-    throw;
-  }
+  const std::size_t size = layout_.size_bytes();
+  bytes_ = borrow<std::byte>(pool_.allocate(size, home_), size, pool_.device());
 }
 
-void DeviceArray::free() noexcept {
+DeviceArray::~DeviceArray() {
   is_exported_ ? pool_.deallocate(bytes_.data()) : pool_.deallocate(bytes_.data(), home_);
 }
 

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <gpubuf/device_pool.hpp>
 #include <gpubuf/device_view.hpp>
-#include <span>
 
 #include "python/layout.hpp"
 
@@ -14,11 +13,11 @@ namespace gpubuf::python {
 /// GIL or without.
 class DeviceArray {
 public:
-  /// The copy is complete on return, so no consumer has anything to wait for.
-  DeviceArray(Layout layout, std::span<const std::byte> contents, const DevicePool& pool);
+  /// Its maker fills it on own_stream, and waits, so that no consumer has anything to wait for.
+  DeviceArray(Layout layout, const DevicePool& pool);
   DeviceArray(const DeviceArray&) = delete;
   DeviceArray& operator=(const DeviceArray&) = delete;
-  ~DeviceArray() { free(); }
+  ~DeviceArray();
 
   /// From now on its uses are unknown: DLPack names one stream, but a consumer is not bound to it.
   void note_export();
@@ -27,12 +26,11 @@ public:
   [[nodiscard]] Stream after_consumers() const;
 
   [[nodiscard]] const Layout& layout() const noexcept { return layout_; }
-  [[nodiscard]] DeviceView<const std::byte> bytes() const noexcept { return bytes_; }
+  [[nodiscard]] DeviceView<std::byte> bytes() const noexcept { return bytes_; }
+  [[nodiscard]] const DevicePool& pool() const noexcept { return pool_; }
   [[nodiscard]] int device() const noexcept { return pool_.device(); }
 
 private:
-  void free() noexcept;
-
   Layout layout_;
   DevicePool pool_;
   Stream home_;

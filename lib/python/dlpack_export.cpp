@@ -26,9 +26,9 @@ void delete_if_untaken(PyObject* capsule) noexcept {
 }
 
 template <ManagedTensor Managed>
-nb::object capsule_of(std::shared_ptr<const DeviceArray> array) {
+nb::object capsule_of(std::shared_ptr<const DeviceArray> array, Managed start) {
   std::unique_ptr<Export<Managed>> owner(new Export<Managed>{std::move(array)});
-  Managed& managed = owner->managed;
+  Managed& managed = owner->managed = start;
   managed.deleter = [](Managed* self) { delete static_cast<Export<Managed>*>(self->context); };
   managed.tensor = {.data = const_cast<std::byte*>(owner->array->bytes().data()),
                     .device_type = dlpack::DeviceType::cuda,
@@ -48,8 +48,11 @@ nb::object capsule_of(std::shared_ptr<const DeviceArray> array) {
 }  // namespace
 
 nb::object to_capsule(std::shared_ptr<const DeviceArray> array, CapsuleKind kind) {
-  return kind == CapsuleKind::versioned ? capsule_of<dlpack::Versioned>(std::move(array))
-                                        : capsule_of<dlpack::Unversioned>(std::move(array));
+  using dlpack::Unversioned, dlpack::Versioned;
+  if (kind == CapsuleKind::unversioned) return capsule_of(std::move(array), Unversioned{});
+  return capsule_of(
+      std::move(array),
+      Versioned{.flags = kind == CapsuleKind::versioned_copy ? Versioned::is_copy : 0});
 }
 
 }  // namespace gpubuf::python

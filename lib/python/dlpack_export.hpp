@@ -8,7 +8,7 @@
 
 namespace gpubuf::python {
 
-enum class CapsuleKind : bool { unversioned, versioned };
+enum class CapsuleKind { unversioned, versioned, versioned_copy };
 
 /// The tensor shares the array. Its deleter touches nothing of Python, so it needs no GIL, and may
 /// run after the interpreter has ended.

@@ -122,8 +122,15 @@ ForeignArray ForeignArray::on_host(nb::handle given, Access access) {
     if (type != DeviceType::cpu && type != DeviceType::cuda_host)
       refuse_place("in host memory", type);
   }
-  return is_buffer ? from_buffer(array, access)
-                   : from_capsule(ask_for_capsule(array, nb::none()), access);
+  if (!is_buffer) return from_capsule(ask_for_capsule(array, nb::none()), access);
+  const nb::object dtype = nb::getattr(array, "dtype", nb::none());
+  // A dtype's name takes microseconds, and that of its scalar type does not.
+  const nb::object scalar = nb::getattr(dtype, "type", nb::none());
+  const auto type = small_float_named(nb::str(nb::getattr(scalar, "__name__", nb::none())).c_str());
+  if (!type) return from_buffer(array, access);
+  ForeignArray result = from_buffer(array.attr("view")(type->bits == 8 ? "u1" : "u2"), access);
+  result.layout.type = *type;
+  return result;
 }
 
 ForeignArray ForeignArray::on_device(nb::handle given, Stream& stream) {

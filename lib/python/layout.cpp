@@ -11,6 +11,26 @@ namespace gpubuf::python {
 using detail::formatted;
 using dlpack::Code;
 
+// By code. The names of the first six lack their width.
+constexpr std::array names{"int",
+                           "uint",
+                           "float",
+                           "handle",
+                           "bfloat",
+                           "complex",
+                           "bool",
+                           "float8_e3m4",
+                           "float8_e4m3",
+                           "float8_e4m3b11fnuz",
+                           "float8_e4m3fn",
+                           "float8_e4m3fnuz",
+                           "float8_e5m2",
+                           "float8_e5m2fnuz",
+                           "float8_e8m0fnu",
+                           "float6_e2m3fn",
+                           "float6_e3m2fn",
+                           "float4_e2m1fn"};
+
 std::size_t Layout::count() const {
   return detail::compact_count(static_cast<int>(shape.size()), shape.data(), nullptr);
 }
@@ -28,25 +48,6 @@ std::string Layout::description() const {
 }
 
 std::string name_of(dlpack::Type type) {
-  // By code. The names of the first six lack their width.
-  static constexpr std::array names{"int",
-                                    "uint",
-                                    "float",
-                                    "handle",
-                                    "bfloat",
-                                    "complex",
-                                    "bool",
-                                    "float8_e3m4",
-                                    "float8_e4m3",
-                                    "float8_e4m3b11fnuz",
-                                    "float8_e4m3fn",
-                                    "float8_e4m3fnuz",
-                                    "float8_e5m2",
-                                    "float8_e5m2fnuz",
-                                    "float8_e8m0fnu",
-                                    "float6_e2m3fn",
-                                    "float6_e3m2fn",
-                                    "float4_e2m1fn"};
   const auto code = static_cast<std::size_t>(type.code);
   std::string name = code < names.size() ? names[code] : formatted("code{}_{}", code, +type.bits);
   if (type.code < Code::boolean) name += std::to_string(type.bits);
@@ -54,21 +55,12 @@ std::string name_of(dlpack::Type type) {
   return name;
 }
 
-bool numpy_has(dlpack::Type type) noexcept {
-  if (type.lanes != 1) return false;
-  switch (type.code) {
-    case Code::integer:
-    case Code::natural:
-      return type.bits <= 64;
-    case Code::floating:
-      return type.bits >= 16 && type.bits <= 64;
-    case Code::complex:
-      return type.bits >= 64;
-    case Code::boolean:
-      return type.bits == 8;
-    default:
-      return false;
+std::optional<dlpack::Type> small_float_named(std::string_view name) {
+  if (name == "bfloat16") return dlpack::Type{Code::bfloat, 16};
+  for (std::uint8_t code = 0; name.starts_with("float8_") && code < names.size(); ++code) {
+    if (name == names[code]) return dlpack::Type{Code{code}, 8};
   }
+  return std::nullopt;
 }
 
 std::optional<dlpack::Type> type_of_format(std::string_view format,

@@ -27,7 +27,8 @@ struct Layout {
 
 /// As NumPy and PyTorch spell it: "float32".
 [[nodiscard]] std::string name_of(dlpack::Type type);
-[[nodiscard]] bool numpy_has(dlpack::Type type) noexcept;
+/// For bfloat16 and the 8-bit floats, which the buffer protocol cannot describe.
+[[nodiscard]] std::optional<dlpack::Type> small_float_named(std::string_view name);
 
 /// For a format of the buffer protocol. Empty unless it is one number in this machine's byte order.
 [[nodiscard]] std::optional<dlpack::Type> type_of_format(std::string_view format,

@@ -53,7 +53,7 @@ struct Block {
   std::uint64_t capture = 0;       // that it was allocated in
   std::vector<Stream> recorded{};
 
-  void free_on(const Stream& stream) const { pool.deallocate(data, bytes, stream); }
+  void free_on(const Stream& stream) const { pool.deallocate(data, stream); }
 };
 
 struct Registry {

@@ -35,6 +35,14 @@ def test_an_export_outlives_the_consumers_stream(cupy, pool):
     assert pool.stats().live_bytes == 0
 
 
+def test_cupy_takes_an_array_in_place_and_gives_one_with_gaps(cupy):
+    source = np.arange(24.0).reshape(4, 6)
+    x = gpubuf.to_device(source, device=cupy.cuda.Device())
+    array = cupy.asarray(x)
+    assert array.data.ptr == x.address
+    np.testing.assert_array_equal(gpubuf.to_host(array.T[::-1]), source.T[::-1], strict=True)
+
+
 def test_cupy_and_pytorch_share_one_limit(cupy, torch_on_gpu, pool):
     torch, memory = torch_on_gpu, gpubuf.torch.mem_pool(pool)
     array = cupy.ones(40 * MIB, cupy.uint8)

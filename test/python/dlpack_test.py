@@ -42,11 +42,32 @@ def test_an_export_that_cannot_be_made_is_refused(device):
     x = gpubuf.to_device(b"abc")
     assert peek(capsule := x.__dlpack__(max_version=(1, 0), dl_device=(2, 0))).tensor.ndim == 1
     del capsule
-    for request in ({"copy": True}, {"dl_device": (1, 0)}):
+    for request in ({"dl_device": (2, 1), "copy": True}, {"dl_device": (1, 0)}):
         with pytest.raises(BufferError, match="in place"):
             x.__dlpack__(**request)
     with pytest.raises(ValueError, match="-7 is not the number of a CUDA stream"):
         x.__dlpack__(stream=-7)
+
+
+def test_an_export_is_a_copy_on_request(cuda):
+    x = gpubuf.to_device(b"abc")
+    managed = peek(capsule := x.__dlpack__(max_version=(1, 0), copy=True))
+    cuda.fill(x.address, 0, 3, 1)
+    assert (managed.flags, cuda.read(managed.tensor.data, 3).tobytes()) == (2, b"abc")
+    capsule = x.__dlpack__(max_version=(1, 0), dl_device=(1, 0), copy=True)
+    assert list(peek(capsule).tensor.device) == [1, 0]
+
+
+@pytest.mark.parametrize("protocol", ["dlpack", "cuda array interface"])
+def test_a_consumer_may_work_on_a_stream_that_it_never_named(cuda, protocol):
+    pool, side = gpubuf.DevicePool(max_bytes=8 * MIB), cuda.stream()
+    seen = gpubuf.to_device(bytes(20))
+    for batch in range(20):
+        x = gpubuf.to_device(np.full(2 * MIB, batch, np.uint8), pool=pool)
+        held = x.__dlpack__(stream=1) if protocol == "dlpack" else x.__cuda_array_interface__
+        cuda.copy(x.address, seen.address + batch, 1, side)
+        del x, held
+    assert cuda.read(seen.address, 20).tolist() == list(range(20))
 
 
 @pytest.mark.parametrize("kind", STREAMS)

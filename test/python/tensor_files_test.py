@@ -92,7 +92,7 @@ def test_a_slice_has_the_elements_that_numpy_chooses(tmp_path, place, io_mode, s
             zip(view.shape, view.strides, strict=True),
         )
         file.read([("big", memory(x)[0], offset, list(axes))], memory(x)[1], None)
-        np.testing.assert_array_equal(x if isinstance(x, np.ndarray) else gpubuf.to_host(x), view)
+        np.testing.assert_array_equal(np.asarray(x), view)
 
 
 def test_a_slice_that_leaves_its_tensor_or_a_file_that_has_shrunk_is_refused(tmp_path):

@@ -38,8 +38,49 @@ def test_to_host_follows_the_current_stream(torch, on_side_stream):
         torch.cuda._sleep(BUSY_CYCLES)
         tensor += 2
         assert (gpubuf.to_host(tensor[10:]) == 2).all()
-        with pytest.raises(ValueError, match="contiguous"):
-            gpubuf.to_host(tensor.T)
+        assert gpubuf.to_host(tensor.T).shape == (1000, 100)
+
+
+def test_a_tensor_is_read_on_a_side_stream_after_it_is_dropped_in_bounded_memory(torch, pool):
+    side, batch = torch.cuda.Stream(), np.empty(32 * MIB, np.uint8)
+    seen = torch.zeros(40, dtype=torch.uint8, device="cuda")
+    torch.cuda.synchronize()
+    for index in range(40):
+        batch[-1] = index
+        x = torch.from_dlpack(gpubuf.to_device(batch, pool=pool))
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(BUSY_CYCLES // 20)
+            seen[index] = x[-1]
+        x.record_stream(side)
+        del x
+    side.synchronize()
+    assert seen.tolist() == list(range(40))
+    assert pool.stats().peak_reserved_bytes <= 384 * MIB
+
+
+@pytest.mark.parametrize("count", [100, MIB])
+def test_copies_follow_the_work_that_is_still_queued(torch, count):
+    x, pinned = torch.ones(count, device="cuda"), torch.zeros(count).pin_memory()
+    for upload in gpubuf.to_device, gpubuf.torch.to_device:
+        pinned.zero_()
+        torch.cuda._sleep(BUSY_CYCLES)
+        pinned.copy_(x, non_blocking=True)
+        assert (gpubuf.to_host(upload(pinned)) == 1).all()
+    array = gpubuf.to_device(np.zeros(count, np.float32))
+    tensor = torch.from_dlpack(array)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(BUSY_CYCLES)
+        tensor.copy_(x)
+        assert gpubuf.torch.to_host(tensor).eq(1).all()
+        torch.cuda._sleep(BUSY_CYCLES)
+        tensor.zero_()
+    assert not gpubuf.to_host(array).any()
+
+
+def test_to_host_gives_the_values_of_lazy_signs_and_parameters(torch):
+    z = torch.tensor([1 + 2j], device="cuda")
+    assert gpubuf.to_host(z[0].conj().imag) == -2
+    assert gpubuf.to_host(torch.nn.Parameter(z).conj()).tolist() == [1 - 2j]
 
 
 @pytest.mark.parametrize("side", [4, 1500])
@@ -167,7 +208,7 @@ def test_a_moved_model_keeps_its_values_through_a_sleep_and_trains_on(
     assert [x.data_ptr() for x in tensors] == addresses
 
     pool.sleep()
-    for use in gpubuf.torch.to_host, lambda x: gpubuf.torch.save_file({"x": x}, ""):
+    for use in gpubuf.to_host, gpubuf.torch.to_host, lambda x: gpubuf.torch.save_file({"x": x}, ""):
         with pytest.raises(ValueError, match="asleep"):
             use(model[2].bias)
     pool.wake()

@@ -9,17 +9,8 @@ import typing as _typing
 from collections import abc as _abc
 
 from . import _core
-from ._core import (
-    CudaError,
-    DeviceArray,
-    OutOfMemory,
-    PoolStats,
-    Snapshot,
-    __version__,
-    drain,
-    to_device,
-    to_host,
-)
+from ._arrays import DeviceArray, to_device, to_host
+from ._core import CudaError, OutOfMemory, PoolStats, Snapshot, __version__, drain
 from ._pool import DevicePool
 
 __all__ = [
