@@ -97,7 +97,7 @@ struct Volumes {
     cudaMemcpy3DParms copy{};
     copy.srcPtr = up ? dense : theirs;
     copy.dstPtr = up ? theirs : dense;
-    (up ? copy.dstPos : copy.srcPos) = {origin[2] * sizeof(Word), origin[1], origin[0]};
+    (up ? copy.dstPos : copy.srcPos) = cudaPos{origin[2] * sizeof(Word), origin[1], origin[0]};
     copy.extent = {width, box[1], box[0]};
     copy.kind = up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
     if (ours.extent(0) > 1) {
