@@ -34,6 +34,7 @@ void download_to_fresh(std::uintptr_t from, std::uintptr_t to, std::size_t bytes
 void bind_copies(nb::module_& module) {
   module.def("upload", upload, nb::call_guard<WithoutGil>());
   module.def("download_to_fresh", download_to_fresh, nb::call_guard<WithoutGil>());
+  module.def("any_asleep", &Sleeper::any);
   module.def("refuse_sleeping", [](std::uintptr_t address) {
     if (Sleeper::any()) Sleeper::refuse(at(address));
   });

@@ -11,14 +11,15 @@ from ._arrays import host_array
 
 Device: TypeAlias = str | int | torch.device
 
-# PyTorch's own call is as fast for less.
+# PyTorch's own call is as fast for less. Each question to a tensor adds a few percent to it.
 _FEWEST_BYTES = 1 << 20
+_FEWEST_ELEMENTS = _FEWEST_BYTES // 16
 
 
 def to_device(tensor: object, device: Device | None = None) -> torch.Tensor:
     """Like tensor.cuda(device). It also takes a NumPy array, or what NumPy makes one of."""
     x = tensor if isinstance(tensor, torch.Tensor) else _as_tensor(tensor)
-    if x.numel() * x.itemsize < _FEWEST_BYTES or not x.is_cpu or not is_plain(x):
+    if x.numel() < _FEWEST_ELEMENTS or not (x.is_cpu and _is_worth_it(x)):
         return x.cuda() if device is None else x.cuda(device)
     target = as_device("cuda" if device is None else device)
     if target.type != "cuda":
@@ -31,10 +32,9 @@ def to_host(tensor: torch.Tensor) -> torch.Tensor:
     """Like tensor.cpu()."""
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"gpubuf: expected a tensor, and got {type(tensor)}")
-    if not tensor.is_cuda or not is_plain(tensor):
-        return tensor.cpu()
-    _core.refuse_sleeping(tensor.data_ptr())
-    if tensor.nbytes < _FEWEST_BYTES:
+    if _core.any_asleep():
+        refuse_sleeping(tensor)
+    if tensor.numel() < _FEWEST_ELEMENTS or not (tensor.is_cuda and _is_worth_it(tensor)):
         return tensor.cpu()
     result: torch.Tensor = _Copy.apply(tensor, torch.device("cpu"))
     return result
@@ -51,6 +51,11 @@ def is_plain(tensor: torch.Tensor) -> bool:
         and tensor.layout is torch.strided
         and not (tensor.is_quantized or tensor.is_nested)
     )
+
+
+def refuse_sleeping(tensor: torch.Tensor) -> None:
+    if tensor.is_cuda and is_plain(tensor):
+        _core.refuse_sleeping(tensor.data_ptr())
 
 
 def place_of(device: torch.device) -> tuple[int, int]:
@@ -81,6 +86,10 @@ class _Copy(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:  # noqa: ANN401
         return gradients[0].to(context.source), None
+
+
+def _is_worth_it(tensor: torch.Tensor) -> bool:
+    return is_plain(tensor) and tensor.nbytes >= _FEWEST_BYTES
 
 
 def _as_tensor(values: object) -> torch.Tensor:

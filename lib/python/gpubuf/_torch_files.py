@@ -12,7 +12,7 @@ import torch
 from tqdm.auto import tqdm
 
 from . import _core
-from ._torch_copies import Device, as_device, is_plain, place_of
+from ._torch_copies import Device, as_device, is_plain, place_of, refuse_sleeping
 
 Path = str | os.PathLike[str]
 IoMode = Literal["automatic", "cached", "direct"]
@@ -247,8 +247,7 @@ def _plain(name: object, tensor: object) -> torch.Tensor:
         raise ValueError(f"gpubuf: tensor {name!r} is sparse: call to_dense() first")
     if not tensor.is_contiguous():
         raise ValueError(f"gpubuf: tensor {name!r} is not contiguous: call contiguous() first")
-    if is_plain(tensor):
-        _core.refuse_sleeping(tensor.data_ptr())
+    refuse_sleeping(tensor)
     plain = (tensor if tensor.is_cuda else tensor.cpu()).resolve_conj().resolve_neg()
     if plain.data_ptr() == 0 and plain.numel() != 0:
         raise ValueError(f"gpubuf: tensor {name!r} has no memory of its own")

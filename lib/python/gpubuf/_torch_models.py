@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import torch
 
-from . import _core
-from ._torch_copies import Device, as_device, is_plain
+from ._torch_copies import Device, as_device, is_plain, refuse_sleeping
 from ._torch_files import IoMode, Path, Progress, safe_open, save_file
 
 # A model's memory is asked of PyTorch in parts of about this size. Each can be given back alone.
@@ -57,8 +56,8 @@ def load_model(
         if problems:
             start = f"gpubuf: {os.fspath(filename)!r} does not fit this {type(model).__name__}:"
             raise RuntimeError("\n    ".join([start, *problems]))
-        for tensor in filter(is_plain, wanted.values()):
-            _core.refuse_sleeping(tensor.data_ptr())
+        for tensor in wanted.values():
+            refuse_sleeping(tensor)
 
         made = _make_real(model, wanted.values(), as_device(device))
         wanted = {name: made.get(id(tensor), tensor) for name, tensor in wanted.items()}
@@ -94,7 +93,7 @@ def save_model(
     tensors = {name: tensor for name, tensor in state.items() if name not in covered}
     for name, tensor in tensors.items():
         if force_contiguous and _has_storage(tensor):
-            _core.refuse_sleeping(tensor.data_ptr())
+            refuse_sleeping(tensor)
             tensors[name] = tensor.contiguous()
     save_file(tensors, filename, covered | dict(metadata or {}), progress=progress)
 

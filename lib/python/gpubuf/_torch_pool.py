@@ -10,7 +10,7 @@ import torch
 from . import _core
 from ._arrays import empty
 from ._pool import DevicePool, device_number, wrap
-from ._torch_copies import Device, copy_bytes, is_plain
+from ._torch_copies import Device, copy_bytes, is_plain, refuse_sleeping
 from ._torch_models import laid_over, storage_key
 
 _is_installed = False
@@ -74,7 +74,7 @@ def move_to_pool(pool: "DevicePool | torch.cuda.MemPool", *owners: object) -> No
         if tensor.is_meta or not is_plain(tensor):
             why = "is on 'meta'" if tensor.is_meta else "is no plain, dense tensor"
             raise ValueError(f"gpubuf: {name} {why}, and so nothing was moved")
-        _core.refuse_sleeping(tensor.data_ptr())
+        refuse_sleeping(tensor)
         groups.setdefault(storage_key(tensor), []).append(tensor)
     addresses = {key: group[0].untyped_storage().data_ptr() for key, group in groups.items()}
     in_place = set(target._held_among(list(addresses.values())))
