@@ -280,6 +280,9 @@ TEST_CASE_METHOD(Scratch, "an index loads its shards through links, and opens on
   const Tensors tensors = load_safetensors(index, stream);
   CHECK((tensors.size() == 2 && tensors.metadata.at("k") == "v"));
   CHECK(text_of(tensors.at("a"), stream) + text_of(tensors.at("b"), stream) == "aab");
+  CHECK(list_safetensors(folder / "snapshot") == list_safetensors(index));
+  CHECK_REFUSED(std::system_error, Mentions("blobs", "no safetensors file"),
+                load_safetensors(folder / "blobs", stream));
   fs::remove(folder / "snapshot/more/two");
   CHECK(load_safetensors(index, stream, {.names = {"a"}}).size() == 1);
   CHECK_REFUSED(std::system_error, Mentions("more/two"),

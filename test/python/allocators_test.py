@@ -123,6 +123,22 @@ def test_a_segment_from_a_capture_sleeps_wakes_and_serves_the_graph(cuda, pool):
     del allocator
 
 
+def test_the_whole_allocator_serves_the_given_pool_and_labels_each_tensor(device):
+    code = """
+        import allocators_test, gpubuf, types
+        gpubuf._core.install_for_torch(pool := gpubuf.DevicePool())
+        hooks = types.SimpleNamespace(functions=gpubuf._core.torch_functions)
+        allocate, free = allocators_test.functions_of(hooks)
+        with gpubuf.label("kv"):
+            first = allocate(1000, 0, None)
+        second = allocate(24, 0, None)
+        print(pool.snapshot().holders, first % 512, second % 512)
+        free(first, 1000, 0, None)
+        print(pool.stats().live_bytes, gpubuf._core.installed_pool(0) == pool)
+    """
+    assert run_python(code) == "{'kv': 1000, '': 24} 0 0\n24 True"
+
+
 def test_a_block_keeps_its_stream_until_it_is_freed(cuda, pool):
     class Stream:
         ptr = cuda.stream()

@@ -305,3 +305,13 @@ def test_programs_run_on_the_installed_allocator(torch):
     torch.cuda.init()
     with pytest.raises(RuntimeError, match="before PyTorch first uses CUDA"):
         gpubuf.torch.install()
+
+
+def test_record_stream_protects_nothing_without_its_hook(torch):
+    code = """
+        import gpubuf
+        gpubuf._core.torch_hooks.clear()
+        import installed_cases
+        print(installed_cases.wrong_elements_behind_a_delay() > 0)
+    """
+    assert run_python(code) == "True"
