@@ -65,11 +65,13 @@ std::vector<Result> warm(std::size_t bytes, unsigned threads) {
   std::vector<Contender> contenders{
       contender("gpubuf", [=](unsigned) { const auto buffer = Pinned::uninitialized(bytes); }),
       contender("gpubuf announced",
-                [&](unsigned) { const auto buffer = Pinned::uninitialized(bytes, announced); }),
+                [&](unsigned) { announced.deallocate(announced.allocate(bytes)); }),
       contender("driver host pool", [&](unsigned member) {
         cudaStream_t stream = streams[member].get();
         check(cudaFreeAsync(from_host_pool(bytes, pool.get(), stream), stream), "cudaFreeAsync");
       })};
+  // Until the pool has a whole batch for its quarantine, it is not warm.
+  contenders.front().begin = [&] { contenders.front().sample(2048); };
   contenders.back().begin = [&] { pool = make_driver_pool(cudaMemLocationTypeHostNuma); };
   if (threads == 1) {
     contenders.push_back(
@@ -81,35 +83,36 @@ std::vector<Result> warm(std::size_t bytes, unsigned threads) {
 }
 
 /// Each batch is written on the host, uploaded with CUDA's own call, and worked on for 300 us.
+template <std::integral Word>
 std::vector<Result> loop() {
   constexpr std::size_t batches = 200;
-  constexpr std::size_t words = mib;
-  constexpr std::size_t bytes = words * sizeof(int);
+  constexpr std::size_t bytes = 4 * mib;
+  constexpr std::size_t words = bytes / sizeof(Word);
   const RawStream stream = make_stream();
   const DeviceMemory device = malloc_device(batches * bytes);
   const RawEvent copied = make_event();
   const gpubuf::PinnedPool pool;
-  gpubuf::PinnedVector<int> reused(words, pool);
-  int first = 0;
+  gpubuf::PinnedVector<Word> reused(words, pool);
+  std::size_t first = 0;
 
-  const auto upload = [&](const int* host, std::size_t batch) {
+  const auto upload = [&](const Word* host, std::size_t batch) {
     copy_on(stream.get(), device.get() + batch * bytes, host, bytes);
     check(cudaEventRecord(copied.get(), stream.get()), "cudaEventRecord");
     launch_spin(stream.get(), std::chrono::microseconds(300));
   };
   const auto verify = [&] {
-    std::vector<int> seen(words);
+    std::vector<Word> seen(words);
     for (std::size_t batch = 0; batch < batches; ++batch) {
       copy_and_wait(seen.data(), device.get() + batch * bytes, bytes, cudaMemcpyDeviceToHost);
-      if (std::ranges::count(seen, first + static_cast<int>(batch)) != words)
+      if (std::ranges::count(seen, static_cast<Word>(first + batch)) != words)
         throw std::runtime_error(fmt::format("batch {} arrived wrong", batch));
     }
   };
-  const auto contender = [&](const char* name, std::function<void(int, std::size_t)> step) {
+  const auto contender = [&](const char* name, std::function<void(Word, std::size_t)> step) {
     const auto sample = [&, step](std::size_t) {
       ++first;
       Timing timing = timed([&] {
-        for (std::size_t i = 0; i < batches; ++i) step(first + static_cast<int>(i), i);
+        for (std::size_t i = 0; i < batches; ++i) step(static_cast<Word>(first + i), i);
         synchronize(stream.get());
       });
       verify();
@@ -119,18 +122,18 @@ std::vector<Result> loop() {
   };
   std::vector<Contender> contenders{
       contender("gpubuf",
-                [&](int value, std::size_t batch) {
-                  upload(gpubuf::PinnedVector<int>(words, value, pool).data(), batch);
+                [&](Word value, std::size_t batch) {
+                  upload(gpubuf::PinnedVector<Word>(words, value, pool).data(), batch);
                 }),
       contender("one vector",
-                [&](int value, std::size_t batch) {
+                [&](Word value, std::size_t batch) {
                   check(cudaEventSynchronize(copied.get()), "cudaEventSynchronize");
                   std::ranges::fill(reused, value);
                   upload(reused.data(), batch);
                 }),
-      contender("cudaMallocHost", [&](int value, std::size_t batch) {
+      contender("cudaMallocHost", [&](Word value, std::size_t batch) {
         const PinnedMemory memory = malloc_pinned(bytes);
-        int* const host = reinterpret_cast<int*>(memory.get());
+        Word* const host = reinterpret_cast<Word*>(memory.get());
         std::fill_n(host, words, value);
         upload(host, batch);
       })};
@@ -143,7 +146,8 @@ std::vector<Result> loop() {
 }  // namespace
 
 void run_pinned(Report& report) {
-  report.row("pinned/loop", 4 * mib, loop);
+  report.row("pinned/loop/bytes", 4 * mib, loop<unsigned char>);
+  report.row("pinned/loop/words", 4 * mib, loop<unsigned>);
   report.row("pinned/cold/1GiB", gib, [] { return cold(gib); });
   for (const unsigned threads : {1u, 8u}) {
     for (const std::size_t bytes : {4 * kib, mib}) {

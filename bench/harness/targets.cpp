@@ -93,10 +93,10 @@ constexpr Target targets[] = {
     {"pinned/cold/1GiB", "gpubuf", "cudaMallocHost", 7},
     {"pinned/warm/1-thread/4KiB", "gpubuf", "driver host pool", 5},
     {"pinned/warm/*", "gpubuf announced", "driver host pool", 10},
-    {"pinned/loop", "gpubuf", "one vector", 1.1, cost},
-    {"pinned/loop", "gpubuf", "cudaMallocHost", 5},
+    {"pinned/loop/*", "gpubuf", "one vector", 1.1, cost},
+    {"pinned/loop/*", "gpubuf", "cudaMallocHost", 5},
     // The quarantine's bound, and the one block that is live.
-    {"pinned/loop", "gpubuf", nullptr, 260, host},
+    {"pinned/loop/*", "gpubuf", nullptr, 260, host},
     {"policy/*", "gpubuf Pooled", "cudaMallocAsync", 4},
     {"policy/*", "gpubuf MallocAsync", "cudaMallocAsync", 1.15, cost},
     {"policy/*", "gpubuf Malloc", "cudaMalloc", 1.15, cost},

@@ -208,7 +208,20 @@ cudaStream_t Context::legacy_follower() { return own_stream(legacy_follower_, cu
 
 void Context::barrier() {
   // Either waits for every stream, destroyed ones too.
-  if (traits_.uses_host_page_tables || !wait_by_unregistering()) wait_by_freeing();
+  if (anchors_.load() != 0 || traits_.uses_host_page_tables || !wait_by_unregistering())
+    wait_by_freeing();
+}
+
+void* Context::drop_anchor() {
+  void* anchor = nullptr;
+  if (check_allocation(cudaMalloc(&anchor, 1), "cudaMalloc", 1)) ++anchors_;
+  return anchor;
+}
+
+void Context::lift_anchor(void* anchor) noexcept {
+  if (anchor == nullptr || !alive()) return;
+  --anchors_;
+  retry_or_report([&] { unless_faulted([&] { check(cudaFree(anchor), "cudaFree"); }); });
 }
 
 void barrier_on_all_devices() {

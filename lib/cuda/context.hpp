@@ -99,6 +99,10 @@ public:
   /// Blocks until all that was queued on the device has run. Unlike cudaDeviceSynchronize, it is
   /// harmless to a capture in progress.
   void barrier();
+  /// An *anchor* is a live byte from cudaMalloc, which takes 2 MiB. Beside one, a barrier on an
+  /// idle device takes 3 us and not 100. Null if there is no room. Lifting it waits for the device.
+  [[nodiscard]] void* drop_anchor();
+  void lift_anchor(void* anchor) noexcept;
 
 private:
   Status status_after(CUresult result) noexcept;
@@ -113,6 +117,7 @@ private:
   unsigned long long id_ = 0;
   [[maybe_unused]] const Context* const previous_;  // keeps it reachable for leak checkers
   std::atomic<bool> dead_{false};
+  std::atomic<int> anchors_{0};
   const DeviceTraits traits_;
 
   alignas(64) Mutex<LockRank::spare_events> events_mutex_;  // guards the next two

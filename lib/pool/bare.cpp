@@ -3,29 +3,26 @@
 #include <algorithm>
 #include <array>
 #include <stdexcept>
-#include <unordered_map>
 
 #include "base/bytes.hpp"
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
 #include "order/stream_table.hpp"
+#include "pool/bare_table.hpp"
 #include "pool/device_pool_state.hpp"
 #include "pool/resize.hpp"
 
 namespace gpubuf::detail {
 namespace {
 
-using Blocks = std::unordered_map<const void*, PoolBlock*>;
-
 struct alignas(128) Shard {
   SpinLock<LockRank::bare_table> lock;
-  Blocks blocks;
-  Blocks::node_type spare;  // so that a warm call leaves the host's heap alone
+  BareTable blocks;
 };
 
 Shard& shard_of(const void* data) {
-  constexpr std::size_t shards = 61;
-  return immortal<std::array<Shard, shards>>()[to_address(data) / block_unit % shards];
+  constexpr int bits = 6;
+  return immortal<std::array<Shard, 1 << bits>>()[BareTable::hash(data) >> (64 - bits)];
 }
 
 // Null if a stale block has every address that `block` could be known by.
@@ -34,13 +31,7 @@ void* enter(PoolBlock& block, std::size_t slack, std::size_t step) {
     void* const data = static_cast<std::byte*>(block.data) + offset;
     Shard& shard = shard_of(data);
     const std::lock_guard lock(shard.lock);
-    if (!shard.spare) {
-      if (shard.blocks.try_emplace(data, &block).second) return data;
-      continue;
-    }
-    shard.spare.key() = data;
-    shard.spare.mapped() = &block;
-    if (shard.blocks.insert(std::move(shard.spare)).inserted) return data;
+    if (shard.blocks.insert(data, block)) return data;
   }
   return nullptr;
 }
@@ -74,21 +65,20 @@ StreamRef home_for(Context& context, const Stream& stream) {
 PoolBlock& block_at(const void* data) {
   Shard& shard = shard_of(data);
   std::unique_lock lock(shard.lock);
-  if (const auto found = shard.blocks.find(data); found != shard.blocks.end())
-    return *found->second;
+  if (PoolBlock* const block = shard.blocks.find(data)) return *block;
   lock.unlock();
   throw_not_live(data);
 }
 
 // Null if it is not there, or `may_take` refuses it.
 template <std::predicate<const PoolBlock&> MayTake>
-PoolBlock* take_out(const void* data, MayTake may_take) noexcept {
+PoolBlock* take_out(const void* data, MayTake may_take) {
   Shard& shard = shard_of(data);
   const std::lock_guard lock(shard.lock);
-  const auto found = shard.blocks.find(data);
-  if (found == shard.blocks.end() || !may_take(*found->second)) return nullptr;
-  shard.spare = shard.blocks.extract(found);
-  return shard.spare.mapped();
+  PoolBlock* const block = shard.blocks.find(data);
+  if (block == nullptr || !may_take(*block)) return nullptr;
+  shard.blocks.erase(data);
+  return block;
 }
 
 PoolBlock& take_out(const void* data) {
@@ -98,15 +88,15 @@ PoolBlock& take_out(const void* data) {
 }
 
 // Frees the block unless it returns an address.
-void* enter_or_free(PoolBlock& block, std::size_t slack, std::size_t step,
-                    const StreamRef& stream) {
+void* enter_or_free(PoolBlock& block, std::size_t slack, std::size_t step, StreamState* stream) {
+  const auto free = [&] { free_on(block, stream != nullptr ? StreamRef(*stream) : StreamRef()); };
   try {
     if (void* const data = enter(block, slack, step)) return data;
   } catch (...) {
-    free_on(block, stream);
+    free();
     throw;
   }
-  free_on(block, stream);
+  free();
   return nullptr;
 }
 
@@ -114,20 +104,21 @@ void* enter_or_free(PoolBlock& block, std::size_t slack, std::size_t step,
 
 // After a device reset, CUDA hands out again addresses that blocks of older pools are still known
 // by. Then a larger block is known by an address further in, so that a stale free cannot hit it.
-void* allocate_bare(DevicePoolState& pool, std::size_t bytes, std::size_t alignment,
-                    const StreamRef& stream) {
+[[gnu::flatten]] void* allocate_bare(DevicePoolState& pool, std::size_t bytes,
+                                     std::size_t alignment, StreamState* stream) {
   const std::size_t step = std::max(alignment, block_unit);
   for (std::size_t slack = 0;; slack = 2 * slack + step) {
     Request request = pool.request_for(bytes + slack, alignment);
     request.is_bare = true;
-    PoolBlock& block =
-        stream ? pool.allocate(request, ActiveStream(*stream)) : pool.allocate_idle(request);
+    PoolBlock& block = stream != nullptr ? pool.allocate(request, ActiveStream(*stream))
+                                         : pool.allocate_idle(request);
     if (void* const data = enter_or_free(block, slack, step, stream)) return data;
   }
 }
 
 void* make_bare(PoolBlock& block, const StreamRef& stream) {
-  if (void* const data = enter_or_free(block, 0, block_unit, stream)) return data;
+  if (void* const data = enter_or_free(block, 0, block_unit, stream ? &*stream : nullptr))
+    return data;
   throw std::invalid_argument(
       "gpubuf: bare memory from before a device reset still has this address; deallocate it");
 }

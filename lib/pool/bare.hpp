@@ -9,9 +9,9 @@
 
 namespace gpubuf::detail {
 
-/// With an empty `stream`, the memory is ready for all.
+/// With no `stream`, the memory is ready for all.
 void* allocate_bare(DevicePoolState& pool, std::size_t bytes, std::size_t alignment,
-                    const StreamRef& stream);
+                    StreamState* stream);
 
 /// Makes a new block known by its address, or frees it on `stream` and throws.
 void* make_bare(PoolBlock& block, const StreamRef& stream);

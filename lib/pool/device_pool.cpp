@@ -24,7 +24,13 @@ DevicePool DevicePool::default_pool(int device) {
 
 void* DevicePool::allocate(std::size_t bytes, const Stream& stream, std::size_t alignment) const {
   check_request(bytes, alignment);
-  return bytes == 0 ? nullptr : allocate_bare(*state_, bytes, alignment, resolve(stream));
+  if (bytes == 0) return nullptr;
+  StreamState* const counted = StreamState::of(stream);
+  if (counted == nullptr) return allocate_bare(*state_, bytes, alignment, &*resolve(stream));
+  // The caller's count keeps it, which saves two atomic updates.
+  refuse_if_forked();
+  counted->context().require_alive();
+  return allocate_bare(*state_, bytes, alignment, counted);
 }
 
 void* DevicePool::allocate(std::size_t bytes) const {

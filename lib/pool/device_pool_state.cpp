@@ -404,7 +404,7 @@ DevicePoolState::DevicePoolState(Context& context, const DevicePoolOptions& opti
       announces_(red_zone_ != 0 || options.max_idle_bytes != unlimited),
       space_(this, options.max_idle_bytes != unlimited, source_for(context, options),
              options.max_bytes),
-      supply_(space_, options.max_idle_bytes == unlimited),
+      supply_(context, space_, options.max_idle_bytes == unlimited),
       shrinker_(context, space_, supply_, options.max_idle_bytes),
       limit_(*this, context, space_, supply_) {}
 
@@ -454,6 +454,7 @@ void DevicePoolState::dismantle() {
   if constexpr (checks_on) space_.validate_at_rest();
   const auto end = [this, counted] {
     const LivingScope scope(context_);
+    space_.lift_anchor(context_);
     delete this;
   };
   Prerequisites idle = space_.close(context_);

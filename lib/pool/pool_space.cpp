@@ -67,6 +67,11 @@ void PoolSpace::clear_quarantine() {
   });
 }
 
+void PoolSpace::clear_quarantine_often(Context& context) {
+  if (!has_anchor()) context.lift_anchor(anchor_.exchange(context.drop_anchor()));
+  clear_quarantine();
+}
+
 Prerequisites PoolSpace::close(Context& context) {
   Prerequisites all;
   collect_all();
@@ -80,7 +85,7 @@ Prerequisites PoolSpace::close(Context& context) {
     await(life, stamp);
     all.fences.insert(all.fences.end(), uses.begin(), uses.end());
   });
-  if (quarantine.bytes() != 0) all.barriers = {&context};
+  if (quarantine.bytes() != 0 || has_anchor()) all.barriers = {&context};
   return all;
 }
 

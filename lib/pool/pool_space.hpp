@@ -46,6 +46,10 @@ struct PoolSpace {
   /// Waits for the device, after which all that is free now is idle. Needs a CallScope.
   void pass_barrier(Context& context);
   void clear_quarantine();
+  /// The same for a pool that will do so again and again. It keeps an anchor from then on.
+  void clear_quarantine_often(Context& context);
+  [[nodiscard]] bool has_anchor() const noexcept { return anchor_.load() != nullptr; }
+  void lift_anchor(Context& context) noexcept { context.lift_anchor(anchor_.exchange(nullptr)); }
   /// For the end of the pool: all that must be over for everything to be idle.
   [[nodiscard]] Prerequisites close(Context& context);
 
@@ -63,6 +67,9 @@ struct PoolSpace {
   SetAside set_aside;
   Quarantine quarantine;
   Holdings holdings;
+
+private:
+  std::atomic<void*> anchor_{nullptr};
 };
 
 }  // namespace gpubuf::detail

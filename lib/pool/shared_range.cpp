@@ -68,7 +68,9 @@ bool SharedRange::insert(heap::Block& block, Holes* holes, Stamp stamp) noexcept
   for (const heap::Block* const neighbour : {block.below, block.above}) {
     if (is_hole(*neighbour) && holes_.size() > 1) kept_apart += neighbour->size;
   }
-  return holes->unmarked + kept_apart >= private_share();
+  if (holes->unmarked + kept_apart < private_share()) return false;
+  if (std::exchange(holes->last_marked, block.address) != block.address) holes->repeats = 0;
+  return ++holes->repeats <= tuning::most_repeated_marks;
 }
 
 std::size_t SharedRange::private_share() const noexcept {
@@ -264,6 +266,7 @@ bool SharedRange::sweep(const StreamLife& life) noexcept {
   const std::lock_guard lock(lock_);
   Holes* const holes = find_holes(&life);
   if (holes == nullptr) return false;
+  holes->repeats = 0;
   holes->take_if([&](heap::Block& hole) { return life.has_completed(stamp_of(hole)); },
                  [&](heap::Block& hole) {
                    holes->bytes -= hole.size;

@@ -133,6 +133,9 @@ private:
     // that has one.
     std::size_t unmarked = 0;
     Stamp counted_since = no_work;
+    // The hole that last asked for a mark, and how often in a row since another stream has looked.
+    std::uintptr_t last_marked = 0;
+    std::size_t repeats = 0;
   };
   /// Holes that lie side by side.
   struct Row {

@@ -16,6 +16,7 @@ constexpr std::chrono::microseconds pause_between_looks{100};
 PoolSpace::Pending Shrinker::trim(std::size_t keep_bytes, Barrier barrier) {
   if (space_.pages.reserved() <= keep_bytes) return {};
   const LivingScope scope(context_);
+  if (barrier != Barrier::never) space_.lift_anchor(context_);
   PoolSpace::Pending pending = space_.collect_all();
   for (int look = 1; look < trim_looks && pending.coming != 0 && barrier != Barrier::never;
        ++look) {

@@ -45,7 +45,7 @@ PoolBlock* Supply::take(const Demand& demand) {
   } while (life != nullptr &&
            space_.set_aside.wait_for_oldest(*demand.stream, SetAside::Patience::bounded));
 
-  if (space_.quarantine.is_due(demand.request.size)) space_.clear_quarantine();
+  if (space_.quarantine.is_due(demand.request.size)) space_.clear_quarantine_often(context_);
   if (demand.request.is_large()) demand.arena.spill(space_.range, Arena::Spill::usable);
   space_.gather_resting();
   // Or the holes of streams that have ended could pile up faster than misses come to them.
@@ -96,8 +96,11 @@ bool Supply::is_too_scattered(const Demand& demand, std::size_t growth) {
   if (!space_.pages.source().can_move() ||
       demand.request.size < std::max(reserved / tuning::pool_per_traded_byte, usual_page_bytes))
     return false;
+  // Space that has been in the quarantine will be again.
+  const std::size_t quarantined = space_.has_anchor() ? Quarantine::most_bytes : 0;
   const std::size_t live =
-      std::max(space_.arenas.raise_peak(), space_.arenas.live_bytes() + demand.request.size);
+      std::max(space_.arenas.raise_peak(), space_.arenas.live_bytes() + demand.request.size) +
+      quarantined;
   return reserved + growth > live + live / tuning::live_per_spare_byte + usual_page_bytes +
                                  traded_ / tuning::traded_per_spare_byte;
 }

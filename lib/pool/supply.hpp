@@ -23,8 +23,8 @@ struct Demand {
 /// for the quarantine and to free a slab. Thread-safe. Members need a CallScope.
 class Supply {
 public:
-  Supply(PoolSpace& space, bool may_map_ahead) noexcept
-      : space_(space), may_map_ahead_(may_map_ahead) {}
+  Supply(Context& context, PoolSpace& space, bool may_map_ahead) noexcept
+      : context_(context), space_(space), may_map_ahead_(may_map_ahead) {}
 
   [[nodiscard]] Demand demand_of(const Request& request, const ActiveStream* stream);
 
@@ -64,6 +64,7 @@ private:
   [[nodiscard]] Shortage add_pages(Extension& extension);
   [[nodiscard]] bool release_for(const Extension& extension, Shortage shortage);
 
+  Context& context_;
   PoolSpace& space_;
   const bool may_map_ahead_;
   Mutex<LockRank::pool_growth> mutex_;  // one thread at a time adds or releases pages

@@ -30,9 +30,13 @@ inline constexpr std::size_t traded_per_spare_byte = 64;
 inline constexpr std::size_t pool_per_private_byte = 16;
 inline constexpr std::size_t least_private_bytes = 4 * mib;
 
+// A mark takes 1 us, a third of a launch. A loop that keeps taking back its one large temporary
+// leaves no more after this many, until another stream looks for memory.
+inline constexpr std::size_t most_repeated_marks = 256;
+
 // A pool that is filling maps this part of its size ahead, since a page of any size takes 40 us.
 inline constexpr std::size_t pool_per_byte_ahead = 8;
-inline constexpr std::size_t most_bytes_ahead = 32 * mib;
+inline constexpr std::size_t most_bytes_ahead = 64 * mib;
 
 // These keep the cost of a miss level, however many streams and holes there are.
 inline constexpr std::size_t streams_per_miss = 16;
