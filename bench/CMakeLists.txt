@@ -13,10 +13,9 @@ set_source_files_properties(harness/json.cpp harness/options.cpp harness/table.c
 gpubuf_glob(sources *.cpp groups/*.cpp load/*.cpp support/*.cpp support/*.cu)
 add_executable(gpubuf-bench ${sources}
   files/team.cpp files/test_file.cpp
-  ../docs/examples/server/layer_gpu.cu
+  jobs/layer_gpu.cu
   allocators/cub.cu allocators/gpubuf.cpp allocators/runtime.cpp
   allocators/driver_pools.cpp allocators/gpubuf_pools.cpp allocators/ways.cpp)
-target_include_directories(gpubuf-bench PRIVATE ../docs/examples)
 target_link_libraries(gpubuf-bench PRIVATE gpubuf-bench-harness gpubuf::gpubuf)
 foreach(header algorithm atomic chrono filesystem functional map memory random ranges span string
     thread vector fmt/format.h gpubuf/gpubuf.hpp)
@@ -31,6 +30,14 @@ set_source_files_properties(soak/main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # it 
 target_sources(gpubuf-soak-sim PRIVATE soak/runtime_sim.cpp)
 target_sources(gpubuf-soak-gpu PRIVATE soak/runtime_gpu.cu support/spin.cu)
 gpubuf_add_test("a short soak" sim gpubuf-soak-sim 3)
+
+gpubuf_add_program(gpubuf-server ../test/bench/server.cpp)
+gpubuf_compile_quickly(gpubuf-server-objects)
+target_sources(gpubuf-server-sim PRIVATE jobs/layer_sim.cpp)
+target_sources(gpubuf-server-gpu PRIVATE jobs/layer_gpu.cu)
+foreach(runtime sim gpu)
+  gpubuf_add_test("the server answers, sleeps and wakes" ${runtime} gpubuf-server-${runtime})
+endforeach()
 
 gpubuf_glob_tests(sources "${PROJECT_SOURCE_DIR}/test/bench/*_test.cpp")
 if(sources)

@@ -33,6 +33,7 @@ int run(const bench::Options& options) {
   bench::run_buffer(report);
   bench::run_growth(report);
   bench::run_sleep(report);
+  bench::run_layers(report);
   bench::run_tensor_job(report);
   bench::run_safetensors_job(report);
   bench::run_pipeline_job(report);

@@ -6,8 +6,8 @@
 #include <stdexcept>
 
 #include "groups/groups.hpp"
+#include "jobs/layer.hpp"
 #include "load/trial.hpp"
-#include "server/layer.hpp"
 
 namespace bench {
 namespace {
@@ -178,9 +178,45 @@ std::vector<Result> compare_replays(Shape shape) {
                  {.warm_up = 2, .rounds = 15, .budget_seconds = 1});
 }
 
+/// As ggml does: each step is captured anew, with bare memory, and updates the one executable.
+load::Outcome capture_at_every_step(bool attaches) {
+  constexpr std::size_t steps = 2000;
+  constexpr std::size_t bytes = 32 * mib;
+  const Stream stream = Stream::create();
+  const gpubuf::DevicePool pool;
+  const gpubuf::GraphMemory memory;
+  auto count = gpubuf::DeviceBuffer<Word>::zeroed(1, stream);
+  const auto one = gpubuf::DeviceBuffer<Word>::filled(1, 1U, stream);
+  RawExecutable executable;
+  const double start = now();
+  for (std::size_t step = 0; step < steps; ++step) {
+    const RawGraph graph = capture(stream, [&] {
+      if (attaches) memory.attach(stream);
+      auto* const scratch = static_cast<Word*>(pool.allocate(bytes, stream));
+      server::launch_layer({count.data(), 1, one.data(), 1, scratch, 1}, stream);
+      server::launch_layer({scratch, 1, one.data(), 1, count.data(), 1}, stream);
+      pool.deallocate(scratch, stream);
+    });
+    if (!executable) executable = instantiate(graph.get());
+    cudaGraphExecUpdateResultInfo result{};
+    check(cudaGraphExecUpdate(executable.get(), graph.get(), &result), "cudaGraphExecUpdate");
+    launch(executable, stream);
+    synchronize(stream);
+  }
+  const double seconds = load::seconds_each(start, steps);
+  if (to_host(count, stream)[0] != 2 * steps) throw std::runtime_error("a step was lost");
+  return {.seconds = seconds,
+          .reserved_over_live = load::ratio(pool.stats().peak_reserved_bytes, bytes)};
+}
+
 }  // namespace
 
 void run_graph(Report& report) {
+  report.row("graph/every-step", 0, [] {
+    return load::compare({{"gpubuf", [] { return capture_at_every_step(false); }},
+                          {"gpubuf attached", [] { return capture_at_every_step(true); }}},
+                         3);
+  });
   report.row("graph/capture/small-first", 0, [] { return compare_captures(Shape::small_first); });
   report.row("graph/capture/large-first", 0, [] { return compare_captures(Shape::large_first); });
   report.row("graph/capture/forked", 0, [] { return compare_captures(Shape::forked); });

@@ -30,6 +30,7 @@ void run_graph(Report& report);
 void run_buffer(Report& report);
 void run_growth(Report& report);
 void run_sleep(Report& report);
+void run_layers(Report& report);
 void run_tensor_job(Report& report);
 void run_safetensors_job(Report& report);
 void run_pipeline_job(Report& report);

@@ -39,13 +39,25 @@ std::vector<Result> compare() {
   std::vector<float>& input = data.input;
   std::vector<float>& output = data.output;
   const jobs::PipelineStreams streams;
+  gpubuf::PinnedVector<float> pinned_input(input.begin(), input.end());
+  gpubuf::PinnedVector<float> pinned_output(output.size());
+  const auto run_pinned = [&] {
+    jobs::run_pipeline(pinned_input, pinned_output, chunk, streams, launch_kernel);
+  };
+  Contender pinned = data.contender("pinned", run_pinned);
+  pinned.begin = data.contender("",
+                                [&] {
+                                  run_pinned();
+                                  std::ranges::copy(pinned_output, output.begin());
+                                })
+                     .begin;
   Blocking one(1);
   Blocking three(3);
 
   return measure(
       {data.contender("gpubuf",
                       [&] { jobs::run_pipeline(input, output, chunk, streams, launch_kernel); }),
-       data.contender("three threads", [&] { three.run(input, output); }),
+       pinned, data.contender("three threads", [&] { three.run(input, output); }),
        data.contender("one thread", [&] { one.run(input, output); })},
       {.rounds = 7, .budget_seconds = 0.6, .report_cpu = true});
 }

@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 #include "groups/groups.hpp"
+#include "jobs/server.hpp"
 #include "load/trial.hpp"
-#include "server/server.hpp"
 
 namespace bench {
 namespace {

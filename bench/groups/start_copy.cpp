@@ -5,6 +5,7 @@
 #include <span>
 #include <thread>
 
+#include "files/test_file.hpp"
 #include "groups/groups.hpp"
 #include "support/gate.hpp"
 
@@ -86,6 +87,40 @@ std::vector<Result> waiting(Area& area) {
                  {.warm_up = 0, .rounds = 3, .report_cpu = true});
 }
 
+/// The longest that a small download takes on six streams, beside four writes of a checkpoint.
+std::vector<Result> beside_checkpoint(Area& area) {
+  constexpr std::size_t part = Area::bytes / 4;
+  constexpr std::size_t small = 64 * kib;
+  const TestFile store(Store::disk, Area::bytes);
+  const gpubuf::File file = gpubuf::File::from_descriptor(store.descriptor());
+  std::vector<gpubuf::Stream> streams(10);
+  for (gpubuf::Stream& stream : streams) stream = gpubuf::Stream::create();
+  const auto sample = [&](std::size_t) {
+    store.empty();
+    std::vector<gpubuf::Transfer> writes;
+    for (std::size_t i = 0; i < 4; ++i) {
+      writes.push_back(gpubuf::start_copy(area.our_device.subview(i * part, part),
+                                          file.range(i * part, part), streams[i]));
+    }
+    Timing longest;
+    for (const gpubuf::Stream& stream : std::span(streams).subspan(4)) {
+      longest.wall = std::max(longest.wall, timed([&] {
+                                              copy_on(stream, area.driver_pinned.get(),
+                                                      area.reference.get(), small);
+                                              synchronize(stream);
+                                            }).wall);
+    }
+    for (const gpubuf::Transfer& write : writes) write.wait();
+    return longest;
+  };
+  const auto verify = [&] {
+    area.verify({{area.driver_pinned.get(), false, 0, small}}, [&] { sample(1); });
+    file.read(0, {area.pageable.get(), Area::bytes});
+    area.expect_pattern({area.pageable.get(), false, 0, Area::bytes});
+  };
+  return measure({{"gpubuf", sample, verify, {}, 1}}, {.warm_up = 0, .rounds = 3});
+}
+
 }  // namespace
 
 void run_start_copy(Report& report, LazyArea& area) {
@@ -99,6 +134,7 @@ void run_start_copy(Report& report, LazyArea& area) {
                  [&] { return compare(area.get(), up, is_busy, &Times::done); });
     }
   }
+  report.row("start/checkpoint", 0, [&] { return beside_checkpoint(area.get()); });
   report.row("start/waiting", 0, [&] { return waiting(area.get()); });
 }
 

@@ -113,9 +113,31 @@ std::vector<Result> narrow_rows(Area& area, Direction direction) {
                   contender("cudaMemcpy2DAsync", area.driver_device.get(), theirs)});
 }
 
+/// What the host pays for a small pinned upload. A sample is shorter than the stream's queue.
+std::vector<Result> queue_small_copies(Area& area) {
+  constexpr std::size_t bytes = 4 * kib;
+  const auto contender = [&](const char* name, std::byte* device, auto copy) {
+    const auto sample = [=, &area](std::size_t count) {
+      const Timing timing = repeating(name, copy).sample(count);
+      area.stream.synchronize();
+      return timing;
+    };
+    const auto verify = [=, &area] { area.verify({{device, true, 0, bytes}}, [&] { sample(1); }); };
+    return Contender{name, sample, verify, {}, 256};
+  };
+  const std::span host(area.our_pinned.data(), bytes);
+  const auto view = area.our_device.subview(0, bytes);
+  std::byte* const device = area.driver_device.get();
+  return measure({contender("gpubuf", view.data(), [&] { copy_async(host, view, area.stream); }),
+                  contender("cudaMemcpyAsync", device,
+                            [&] { copy_on(area.stream, device, host.data(), bytes); })},
+                 {.rounds = 21});
+}
+
 }  // namespace
 
 void run_transfer_load(Report& report, LazyArea& area) {
+  report.row("transfer/queue/4KiB", 0, [&] { return queue_small_copies(area.get()); });
   report.row("transfer/busy-cpus/down/2MiB", 2 * mib,
              [&] { return on_busy_cpus(area.get(), 2 * mib); });
   for (const std::size_t bytes : {512 * kib, 2 * mib}) {

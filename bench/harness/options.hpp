@@ -10,9 +10,9 @@
 
 namespace bench {
 
-inline constexpr std::array<std::string_view, 12> group_names{
-    "transfer", "batch", "start",  "file",   "pinned", "policy",
-    "alloc",    "graph", "buffer", "growth", "jobs",   "load"};
+inline constexpr std::array<std::string_view, 13> group_names{
+    "transfer", "batch",  "start",  "file",   "pinned", "policy", "alloc",
+    "graph",    "buffer", "growth", "layers", "jobs",   "load"};
 
 struct Options {
   std::vector<std::string> groups;

@@ -1,4 +1,4 @@
-// The pipeline example's kernel, for sources that the host compiler builds.
+// The pipeline's kernel, for sources that the host compiler builds.
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -7,6 +7,8 @@ namespace {
 
 constexpr unsigned block_threads = 256;
 constexpr std::size_t most_fill_blocks = 4096;
+// Enough for the link, and it leaves most of the device to the program's own kernels.
+constexpr std::size_t most_packed_blocks = 64;
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
 __global__ void fill_kernel(const FillJob job) {
@@ -59,7 +61,8 @@ cudaError_t launch_copy(const CopyPiece* pieces, std::size_t count, cudaStream_t
 }
 
 cudaError_t launch_rows(const RowsJob& job, cudaStream_t stream) {
-  const std::size_t blocks = (job.bytes - 1) / (block_threads * sizeof(Word16)) + 1;
+  std::size_t blocks = (job.bytes - 1) / (block_threads * sizeof(Word16)) + 1;
+  if (job.from.pitch == 0 && job.to.pitch == 0) blocks = std::min(blocks, most_packed_blocks);
   void* arguments[] = {const_cast<RowsJob*>(&job)};
   return cudaLaunchKernel(reinterpret_cast<const void*>(rows_kernel), static_cast<unsigned>(blocks),
                           block_threads, arguments, 0, stream);

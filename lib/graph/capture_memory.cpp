@@ -1,11 +1,9 @@
 #include "graph/capture_memory.hpp"
-
-#include "order/graph_fence.hpp"
-#include "order/graph_watch.hpp"
+#include "order/capture.hpp"
 
 namespace gpubuf::detail {
 
-std::shared_ptr<GraphSpace> SharedSpaces::in(DevicePoolState& pool) {
+std::shared_ptr<GraphSpace> SharedSpaces::in(DevicePoolState& pool, bool may_have_run) {
   std::shared_ptr<GraphSpace> made;  // if it is not needed, it goes after the lock
   while (true) {
     std::unique_lock lock(mutex_);
@@ -14,18 +12,19 @@ std::shared_ptr<GraphSpace> SharedSpaces::in(DevicePoolState& pool) {
     if (made) return known = made, made;
     std::erase_if(spaces_, [](const auto& entry) { return entry.second.expired(); });
     lock.unlock();
-    made = std::make_shared<GraphSpace>(pool);
+    made = std::make_shared<GraphSpace>(pool, may_have_run);
   }
 }
 
 std::shared_ptr<CaptureMemory> CaptureMemory::of(const ActiveStream& stream) {
   return std::static_pointer_cast<CaptureMemory>(
-      attachment_of(capture_on(stream.handle()), stream.context()));
+      Capture::on(stream.handle(), stream.context())->attachment());
 }
 
 std::shared_ptr<CaptureMemory> CaptureMemory::make_for(const ActiveStream& stream) {
-  return std::static_pointer_cast<CaptureMemory>(attachment_of(
-      capture_on(stream.handle()), stream.context(), std::make_shared<CaptureMemory>()));
+  return std::static_pointer_cast<CaptureMemory>(
+      Capture::on(stream.handle(), stream.context())
+          ->attachment(std::make_shared<CaptureMemory>()));
 }
 
 bool CaptureMemory::attach(std::shared_ptr<SharedSpaces> spaces, End end) {
@@ -55,6 +54,43 @@ std::shared_ptr<GraphWindow> CaptureMemory::window_for(const std::shared_ptr<Gra
   return is_for_all ? known.lock() : window;
 }
 
+CapturePlace CaptureMemory::place_of(const ActiveStream& stream, std::uint64_t capture) {
+  std::vector<cudaGraphNode_t> tips = capture_tips(stream.handle(), Edges::of_completion);
+  std::optional<Frontier> ancestors = order_.frontier_of(tips);
+  if (!ancestors) tips.clear();
+  return {capture,         &order_,         stream.state().life()->serial(),
+          stream.handle(), std::move(tips), std::move(ancestors).value_or(Frontier())};
+}
+
+void CaptureMemory::set_aside(const GraphSpace& space, const ActiveStream& home, std::size_t size,
+                              LastUsePtr use) {
+  const std::lock_guard lock(mutex_);
+  aside_[{&space, home.handle()}].push_back({std::move(use), size, allocations_});
+}
+
+// As outside a capture, a stream that runs far ahead, or finds the pool full, waits for the oldest
+// round of its own blocks. Here that is an edge.
+bool CaptureMemory::wait_for_oldest(GraphSpace& space, GraphSpace::Visit& visit,
+                                    const Request& request, const CapturePlace& place,
+                                    const ActiveStream& stream) {
+  std::unique_lock lock(mutex_);
+  std::deque<Aside>& aside = aside_[{&space, stream.handle()}];
+  std::erase_if(aside, [&](const Aside& each) { return place.ancestors.covers(*each.use->nodes); });
+  if (aside.empty()) return false;
+  const bool is_far_ahead = SetAside::is_far_ahead(aside);
+  lock.unlock();
+  if (!is_far_ahead && space.can_grow_for(request, place, visit)) return false;
+
+  std::vector<cudaGraphNode_t> nodes;
+  lock.lock();
+  for (const std::uint64_t round = aside.empty() ? 0 : aside.front().round;
+       !aside.empty() && aside.front().round == round; aside.pop_front())
+    nodes.insert(nodes.end(), aside.front().use->tips.begin(), aside.front().use->tips.end());
+  lock.unlock();
+  add_capture_tips(stream.handle(), std::move(nodes));
+  return true;
+}
+
 PoolBlock* CaptureMemory::allocate(DevicePoolState& pool, const Request& request,
                                    const ActiveStream& stream) {
   std::unique_lock lock(mutex_);
@@ -66,35 +102,38 @@ PoolBlock* CaptureMemory::allocate(DevicePoolState& pool, const Request& request
   if (end != End::ours) mode = request.is_bare ? Mode::bare : Mode::private_at_once;
   if (mode == Mode::private_at_once && (end == End::unattached || !is_for_run)) return nullptr;
   const bool shares = shared && (is_for_run || mode == Mode::bare);
-  const std::shared_ptr<GraphSpace> space = (shares ? *shared : own_spaces_).in(pool);
+  const std::shared_ptr<GraphSpace> space = (shares ? *shared : own_spaces_).in(pool, shares);
   lock.lock();
   GraphSpace::Visit& visit = visits_[space.get()];
+  ++allocations_;
   lock.unlock();
 
   const FencePtr graph = stream.graph_fence();
   auto uses = std::make_unique<UseSet>();
   uses->add_graph(graph);
-  std::vector<cudaGraphNode_t> tips = capture_tips(stream.handle(), Edges::of_completion);
-  std::optional<Frontier> ancestors = order_.frontier_of(tips);
-  if (!ancestors) tips.clear();
-  CapturePlace place{GraphFence::of(graph).of_capture(),        order_,
-                     stream.state().life()->serial(),           std::move(tips),
-                     std::move(ancestors).value_or(Frontier()), true};
-
+  CapturePlace place = place_of(stream, Capture::of(graph).id());
   GraphSpace::Run run;
-  const Spot spot = space->take(request, place, visit, run);
+  std::optional<Spot> free = space->take_free(request, place, visit, run);
+  while (!free && wait_for_oldest(*space, visit, request, place, stream)) {
+    place = place_of(stream, place.capture);
+    free = space->take_free(request, place, visit, run);
+  }
+  const Spot spot = free ? *free : space->take(request, place, visit, run);
+
   PoolBlock* block = nullptr;
   try {
     const auto window = window_for(space, mode, run, {spot.address, request.size}, graph);
     block = &window->add_block(request, spot, place, stream);
   } catch (...) {
-    space->give_back(run, spot.address, request.size, {place.capture, place.ancestors, place.tips});
+    space->give_back(
+        spot.address, request.size,
+        std::make_shared<LastUse>(LastUse{place.capture, place.ancestors, place.tips}));
     throw;
   }
   block->uses.store(uses.release());
   // Either may be the one that has a page, which is what tells that the pool sleeps.
   for (const void* const touched : {block->data, to_pointer(spot.address)})
-    run_or_report([&] { GraphFence::of(graph).note_touch(touched, nullptr); });
+    run_or_report([&] { Capture::of(graph).note_touch(touched); });
   return block;
 }
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include <deque>
 #include "graph/graph_space.hpp"
 #include "graph/graph_window.hpp"
 
@@ -15,7 +16,7 @@ namespace gpubuf::detail {
 /// CUDA call. Thread-safe.
 class SharedSpaces {
 public:
-  [[nodiscard]] std::shared_ptr<GraphSpace> in(DevicePoolState& pool);
+  [[nodiscard]] std::shared_ptr<GraphSpace> in(DevicePoolState& pool, bool may_have_run);
 
 private:
   Mutex<LockRank::graph_memory> mutex_;
@@ -39,12 +40,27 @@ public:
   /// Null for a buffer that must share nothing. The block's record is complete but for its home.
   [[nodiscard]] PoolBlock* allocate(DevicePoolState& pool, const Request& request,
                                     const ActiveStream& stream);
+  /// Notes a temporary that streams other than its home were still using when it was dropped.
+  void set_aside(const GraphSpace& space, const ActiveStream& home, std::size_t size,
+                 LastUsePtr use);
+
   /// For the end of Graph::capture: GraphWindow::settle on each of its windows.
   [[nodiscard]] std::vector<KeptBuffer> settle();
   [[nodiscard]] CaptureOrder& order() noexcept { return order_; }
 
 private:
   using Mode = GraphWindow::Mode;
+
+  struct Aside {
+    LastUsePtr use;
+    std::size_t size;
+    std::uint64_t round;  // as in SetAside
+  };
+
+  [[nodiscard]] CapturePlace place_of(const ActiveStream& stream, std::uint64_t capture);
+  [[nodiscard]] bool wait_for_oldest(GraphSpace& space, GraphSpace::Visit& visit,
+                                     const Request& request, const CapturePlace& place,
+                                     const ActiveStream& stream);
 
   [[nodiscard]] std::shared_ptr<GraphWindow> window_for(const std::shared_ptr<GraphSpace>& space,
                                                         Mode mode, const GraphSpace::Run& run,
@@ -57,6 +73,8 @@ private:
   Mutex<LockRank::graph_memory> mutex_;  // guards the rest
   End end_ = End::unattached;
   std::shared_ptr<SharedSpaces> spaces_;
+  std::uint64_t allocations_ = 0;
+  std::map<std::pair<const GraphSpace*, cudaStream_t>, std::deque<Aside>> aside_;  // oldest first
   // The graph keeps the windows alive, and they their spaces.
   std::map<const GraphSpace*, GraphSpace::Visit> visits_;
   std::map<std::pair<const GraphSpace*, const AddressClaim*>, std::weak_ptr<GraphWindow>> windows_;

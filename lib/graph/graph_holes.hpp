@@ -25,17 +25,19 @@ using LastUsePtr = std::shared_ptr<const LastUse>;  // null for space that was n
 /// The place in a capture where an allocation is made.
 struct CapturePlace {
   std::uint64_t capture;
-  CaptureOrder& order;
+  CaptureOrder* order;
   std::uint64_t stream;
+  cudaStream_t handle;  // a raw stream has a new serial at each call
   std::vector<cudaGraphNode_t> tips;
   Frontier ancestors;
-  bool follows_other_captures;  // whether it may have what they have freed
+  bool follows_other_captures = true;  // whether it may have what they have freed
+  bool takes_unused = true;
 
   [[nodiscard]] bool follows(const LastUsePtr& use) const noexcept {
-    if (!use) return true;
+    if (!use) return takes_unused;
     if (use->capture != capture) return follows_other_captures;
     return use->nodes && ancestors.covers(*use->nodes) &&
-           (use->stream == stream || !order.may_outlast_children(use->tips));
+           (use->stream == stream || !order->may_outlast_children(use->tips));
   }
 };
 

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "observe/sanitizer.hpp"
+#include "order/capture.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -17,6 +18,9 @@ constexpr std::size_t largest_shared_chunk = 512 * kib;
 // leaves behind at most a sixteenth of what the next can hold.
 constexpr std::size_t smallest_run_capacity = 4096 * mib;
 constexpr std::size_t run_capacity_per_byte = 16;
+constexpr std::size_t smallest_branch_capacity = 256 * mib;
+// Further streams share them. It bounds what a miss costs, and the pages that are partly used.
+constexpr std::size_t most_areas = 64;
 // A kept buffer takes whole pages, so each is a small part of what lies below it.
 constexpr std::size_t run_per_page = 32;
 
@@ -37,75 +41,156 @@ bool GraphSpace::is_for_run(const DevicePoolState& pool, const Request& request)
          pool.backing() == Backing::virtual_memory;
 }
 
+bool GraphSpace::is_large(const Request& request) const noexcept {
+  return has_run_ ? is_for_run(pool(), request) : request.size >= smallest_block_in_run;
+}
+
+std::size_t GraphSpace::own_area(const Request& request, const CapturePlace& place, Visit& visit) {
+  std::vector<cudaStream_t>& owners = visit.owners[is_large(request)];
+  std::deque<Area>& areas = areas_[is_large(request)];
+  const auto index =
+      static_cast<std::size_t>(std::ranges::find(owners, place.handle) - owners.begin());
+  if (index == most_areas) return place.stream % most_areas;
+  if (index == areas.size()) areas.emplace_back();
+  if (index == owners.size()) owners.push_back(place.handle);
+  return index;
+}
+
 std::optional<Spot> GraphSpace::take_free(const Request& request, CapturePlace& place, Visit& visit,
                                           Run& run) {
   const std::lock_guard lock(mutex_);
   const bool is_back = std::exchange(last_capture_, place.capture) != place.capture;
   visit.was_interrupted |= std::exchange(visit.has_begun, true) && is_back;
-  place.follows_other_captures = !visit.was_interrupted;
-  if (!is_for_run(pool(), request))
-    return chunk_holes_.take(request.size, request.alignment, place, newest_chunk_end_);
-  const auto spot = run_holes_.take(request.size, request.alignment, place, run_end_);
-  if (spot) run = std::prev(runs_.upper_bound(spot->address))->second;
+  std::deque<Area>& areas = areas_[is_large(request)];
+  const auto take_from = [&](Area& area, bool is_own) {
+    place.takes_unused = is_own;
+    place.follows_other_captures = is_own && !visit.was_interrupted;
+    return area.holes.take(request.size, request.alignment, place, area.last.end());
+  };
+  std::optional<Spot> spot = take_from(areas[own_area(request, place, visit)], true);
+  for (std::size_t i = 0; !spot && i < visit.owners[is_large(request)].size(); ++i)
+    spot = take_from(areas[i], false);
+  if (spot) run = std::prev(parts_.upper_bound(spot->address))->second.second;
   return spot;
 }
 
+// A stream trades its area for another's that needs less, as after a join.
+GraphSpace::Growth GraphSpace::growth_for(const Request& request, const CapturePlace& place,
+                                          Visit& visit) {
+  const std::lock_guard lock(mutex_);
+  std::deque<Area>& areas = areas_[is_large(request)];
+  std::vector<cudaStream_t>& owners = visit.owners[is_large(request)];
+  CapturePlace owner = place;
+  owner.takes_unused = true;
+  owner.follows_other_captures = !visit.was_interrupted;
+  const auto room_in = [&](std::size_t index, const CapturePlace& taker) {
+    return areas[index].holes.room_below(areas[index].last.end(), taker);
+  };
+  const std::size_t own = own_area(request, place, visit);
+  std::size_t best = own;
+  for (std::size_t i = 0, most = room_in(own, owner); i < owners.size(); ++i) {
+    if (room_in(i, place) > most) most = room_in(best = i, place);
+  }
+  owners[own] = owners[best];
+  owners[best] = place.handle;
+  return {areas[best],
+          std::max(excess(round_up(request.room(), block_unit), room_in(best, owner)), block_unit)};
+}
+
 Spot GraphSpace::take(const Request& request, CapturePlace& place, Visit& visit, Run& run) {
-  std::optional<Spot> spot = take_free(request, place, visit, run);
-  if (spot) return *spot;
   if (returning.load() != 0) hurry_deferred(Lane::prompt);
   const std::lock_guard growing(growth_mutex_);
-  while (!(spot = take_free(request, place, visit, run))) {
-    if (is_for_run(pool(), request)) {
-      lengthen_run(request, place);
-      continue;
-    }
-    const heap::Range chunk =
-        add_chunk(request, std::clamp(chunks_.bytes(), smallest_chunk, largest_shared_chunk));
-    const std::lock_guard lock(mutex_);
-    newest_chunk_end_ = chunk.end();
-    chunk_holes_.add_border(chunk.address);
-    chunk_holes_.add(chunk.address, chunk.size, nullptr);
+  while (true) {
+    if (const std::optional<Spot> spot = take_free(request, place, visit, run)) return *spot;
+    const Growth growth = growth_for(request, place, visit);
+    has_run_&& is_large(request) ? lengthen_run(request, growth)
+                                 : lengthen_by_chunk(request, growth);
   }
-  return *spot;
 }
 
-void GraphSpace::give_back(const Run& run, std::uintptr_t address, std::size_t size, LastUse use) {
-  auto shared = std::make_shared<const LastUse>(std::move(use));
+void GraphSpace::give_back(std::uintptr_t address, std::size_t size, LastUsePtr use) {
   const std::lock_guard lock(mutex_);
-  (run ? run_holes_ : chunk_holes_).add(address, size, std::move(shared));
+  std::prev(parts_.upper_bound(address))->second.first->holes.add(address, size, std::move(use));
 }
 
-void GraphSpace::lengthen_run(const Request& request, const CapturePlace& place) {
+bool GraphSpace::can_grow_for(const Request& request, const CapturePlace& place, Visit& visit) {
+  const std::lock_guard growing(growth_mutex_);
+  auto [area, missing] = growth_for(request, place, visit);
+  if (const std::uintptr_t last = area.last.end() - 1; area.run)
+    missing = page_over(area.run, last + missing).end() - page_over(area.run, last).end();
+  const PoolSpace& space = pool().space();
+  return missing <= std::min(space.pages.room(), DeviceMemory::now().free) +
+                        round_down(space.range.free_bytes(), space.pages.source().unit());
+}
+
+void GraphSpace::add_to(Area& area, const heap::Range& range, bool adjoins, const Run& run) {
+  const std::lock_guard lock(mutex_);
+  if (!adjoins) {
+    area.holes.add_border(range.address);
+    parts_[range.address] = {&area, run};
+  }
+  area.last = range;
+  area.run = run;
+  area.size += range.size;
+  area.holes.add(range.address, range.size, nullptr);
+}
+
+void GraphSpace::lengthen_run(const Request& request, const Growth& growth) {
+  const auto& [area, missing] = growth;
   PageSource& source = pool().space().pages.source();
   const std::size_t most = source.mapper()->most_bytes();
   if (request.bytes > most) {
     const bool is_limit = request.bytes > pool().space().pages.max_bytes();
     pool().throw_out_of_memory(request.bytes, is_limit ? Shortage::limit : Shortage::device);
   }
+  if (area.run && area.last.end() + missing <= area.run->range().end())
+    return add_to(area, {area.last.end(), missing}, true, area.run);
+
   const std::size_t room = round_up(request.room(), block_unit);
-  const std::lock_guard lock(mutex_);
-  std::size_t missing = std::max(excess(room, run_holes_.room_below(run_end_, place)), block_unit);
-  if (!last_run_ || run_end_ + missing > last_run_->range().end()) {
-    const std::size_t size = last_run_ ? run_end_ - last_run_->range().address : 0;
-    const std::size_t wanted =
-        std::max(smallest_run_capacity, run_capacity_per_byte * (size + room));
-    const std::size_t capacity = std::max(std::min(wanted, 2 * most), room);
-    const Run run = AddressClaim::make(round_up(capacity, largest_page_bytes), source.unit());
-    if (!run) pool().throw_out_of_memory(request.bytes, Shortage::addresses);
-    run_holes_.add_border(run->range().address);
-    runs_.emplace(run->range().address, run);
-    last_run_ = run;
-    run_end_ = run->range().address;
-    missing = room;
-  }
-  run_holes_.add(run_end_, missing, nullptr);
-  run_end_ += missing;
+  std::unique_lock lock(mutex_);
+  const bool is_first = &area == &areas_[1].front();
+  lock.unlock();
+  const std::size_t wanted = std::max(is_first ? smallest_run_capacity : smallest_branch_capacity,
+                                      run_capacity_per_byte * (area.size + room));
+  const std::size_t capacity = std::max(std::min(wanted, 2 * most), room);
+  const Run run = AddressClaim::make(round_up(capacity, largest_page_bytes), source.unit());
+  if (!run) pool().throw_out_of_memory(request.bytes, Shortage::addresses);
+  add_to(area, {run->range().address, room}, false, run);
 }
 
-heap::Range GraphSpace::add_chunk(const Request& request, std::size_t ample) {
+void GraphSpace::lengthen_by_chunk(const Request& request, const Growth& growth) {
+  const heap::Range last = growth.area.last;
+  const auto adjoins = [&](const heap::Range& chunk) {
+    return chunk.address == last.end() && chunk.region == last.region && !pool().is_sanitized();
+  };
+  const std::size_t ample =
+      is_large(request) ? 0 : std::clamp(growth.area.size, smallest_chunk, largest_shared_chunk);
+  await_ending_graphs(std::max(growth.missing, ample));
   heap::Bundle chunk;
-  pool().lend(request, ample, chunk);
+  if (growth.missing < request.room()) {
+    pool().lend({request.bytes, growth.missing, 1}, ample, chunk);
+    if (!adjoins(chunk.last())) pool().take_back(std::move(chunk));
+  }
+  if (chunk.empty()) pool().lend(request, ample, chunk);  // NOLINT(bugprone-use-after-move)
+  const heap::Range added = add_chunk(std::move(chunk));
+  add_to(growth.area, added, adjoins(added), nullptr);
+}
+
+// A program that captures at every step would run ahead of CUDA's word that the last graphs are
+// gone. So before the pool grows for more than a pipeline of them, it waits while graphs are
+// ending.
+void GraphSpace::await_ending_graphs(std::size_t size) const {
+  const PoolSpace& space = pool().space();
+  const auto deadline = Capture::last_end() + graph_grace;
+  const std::size_t own = chunks_.bytes();
+  for (Backoff backoff; Capture::Clock::now() < deadline; backoff.pause()) {
+    if (space.range.largest_for(nullptr) >= size ||
+        excess(space.holdings.graph_bytes(), own) < tuning::rounds_in_flight * (own + size))
+      return;
+  }
+}
+
+heap::Range GraphSpace::add_chunk(heap::Bundle&& chunk) {
   const heap::Range range = chunk.last();
   chunks_.merge(std::move(chunk));
   if (pool().is_sanitized()) sanitizer::add_block(to_pointer(range.address), range.size);
@@ -115,7 +200,9 @@ heap::Range GraphSpace::add_chunk(const Request& request, std::size_t ample) {
 
 std::uintptr_t GraphSpace::take_chunk(std::size_t size) {
   const std::lock_guard growing(growth_mutex_);
-  return add_chunk({size, size, 1}, 0).address;
+  heap::Bundle chunk;
+  pool().lend({size, size, 1}, 0, chunk);
+  return add_chunk(std::move(chunk)).address;
 }
 
 heap::Range GraphSpace::page_over(const Run& run, std::uintptr_t address) const noexcept {

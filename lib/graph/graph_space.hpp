@@ -6,6 +6,8 @@
 #include <map>
 #include <memory>
 
+#include <array>
+#include <deque>
 #include "base/mutex.hpp"
 #include "graph/graph_holes.hpp"
 #include "pool/device_pool_state.hpp"
@@ -18,13 +20,18 @@ namespace gpubuf::detail {
 /// its end.
 ///
 /// Large blocks are laid out in a *run* of addresses, where a larger capture finds all the space of
-/// the smaller ones in one piece. A page of it exists while some window uses it. Small blocks, and
-/// all in a pool of slabs, lie in *chunks* of the pool's own space.
+/// the smaller ones in one piece. A page of it exists while some window uses it. Small blocks lie
+/// in *chunks* of the pool's own space, and so do all if the space has no run: in a pool of slabs,
+/// and for one graph alone, which then maps nothing in a warm pool.
+///
+/// Each stream of a capture lays its blocks out in *areas* of its own, one for the large and one
+/// for the small. Side by side with those of a parallel branch, its holes could never merge.
 class GraphSpace {
 public:
   using Run = std::shared_ptr<const AddressClaim>;
 
-  explicit GraphSpace(DevicePoolState& pool) noexcept : pool_(pool.handle()) {}
+  GraphSpace(DevicePoolState& pool, bool may_have_run)
+      : pool_(pool.handle()), has_run_(may_have_run && pool.backing() == Backing::virtual_memory) {}
   GraphSpace(const GraphSpace&) = delete;
   GraphSpace& operator=(const GraphSpace&) = delete;
   ~GraphSpace();
@@ -39,11 +46,16 @@ public:
     /// Another capture has allocated here since. What that one frees may have been this one's, and
     /// no longer tells in which nodes.
     bool was_interrupted = false;
+    std::array<std::vector<cudaStream_t>, 2> owners;  // of the small areas, and of the large
   };
 
-  /// Sets `run` to the one that the spot lies in, or to null for a chunk.
+  /// Both set `run` to the one that the spot lies in, or to null for a chunk. The second grows.
+  [[nodiscard]] std::optional<Spot> take_free(const Request& request, CapturePlace& place,
+                                              Visit& visit, Run& run);
   [[nodiscard]] Spot take(const Request& request, CapturePlace& place, Visit& visit, Run& run);
-  void give_back(const Run& run, std::uintptr_t address, std::size_t size, LastUse use);
+  void give_back(std::uintptr_t address, std::size_t size, LastUsePtr use);
+  /// Whether the limit and the device seem to have room for what take would add.
+  [[nodiscard]] bool can_grow_for(const Request& request, const CapturePlace& place, Visit& visit);
   /// A chunk that no block will lie in.
   [[nodiscard]] std::uintptr_t take_chunk(std::size_t size);
   /// Blocks that a deferred job is about to give back.
@@ -61,25 +73,40 @@ private:
     std::size_t users = 0;
   };
 
-  [[nodiscard]] std::optional<Spot> take_free(const Request& request, CapturePlace& place,
-                                              Visit& visit, Run& run);
+  struct Area {
+    GraphHoles holes;
+    heap::Range last;  // that was added
+    Run run;           // that `last` lies in
+    std::size_t size = 0;
+  };
+  /// An area that is to grow, and what it lacks if that can be had right after its last space.
+  struct Growth {
+    Area& area;
+    std::size_t missing;
+  };
+
+  [[nodiscard]] bool is_large(const Request& request) const noexcept;
+  [[nodiscard]] std::size_t own_area(const Request& request, const CapturePlace& place,
+                                     Visit& visit);  // needs mutex_
+  [[nodiscard]] Growth growth_for(const Request& request, const CapturePlace& place, Visit& visit);
+  void add_to(Area& area, const heap::Range& range, bool adjoins, const Run& run);
+
   // These need growth_mutex_.
-  void lengthen_run(const Request& request, const CapturePlace& place);
-  [[nodiscard]] heap::Range add_chunk(const Request& request, std::size_t ample);
+  void lengthen_run(const Request& request, const Growth& growth);
+  void lengthen_by_chunk(const Request& request, const Growth& growth);
+  void await_ending_graphs(std::size_t size) const;
+  heap::Range add_chunk(heap::Bundle&& chunk);
 
   const DevicePool pool_;
+  const bool has_run_;
 
   Mutex<LockRank::graph_growth> growth_mutex_;  // guards chunks_; no deferred job takes it
   heap::Bundle chunks_;
 
-  Mutex<LockRank::graph_space> mutex_;  // guards the rest
-  std::map<std::uintptr_t, Run> runs_;  // by address
-  Run last_run_;                        // the only one that grows
+  Mutex<LockRank::graph_space> mutex_;                     // guards the rest
+  std::array<std::deque<Area>, 2> areas_;                  // the small, and the large
+  std::map<std::uintptr_t, std::pair<Area*, Run>> parts_;  // runs and rows of chunks, by address
   std::map<std::uintptr_t, SharedPage> pages_;
-  GraphHoles run_holes_;
-  GraphHoles chunk_holes_;
-  std::uintptr_t run_end_ = 0;
-  std::uintptr_t newest_chunk_end_ = 0;
   std::uint64_t last_capture_ = 0;
 };
 

@@ -73,23 +73,24 @@ std::shared_ptr<CaptureMemory> GraphMemoryState::attach(const ActiveStream& stre
                                         printable(stream.handle())));
 }
 
-void GraphMemoryState::launch(cudaGraphExec_t executable, GraphFence& graph,
+void GraphMemoryState::launch(cudaGraphExec_t executable, const Capture& graph,
                               const ActiveStream& stream) {
   FencePtr after = Fence::event(stream.context());
   const LifePtr& life = stream.state().life();
   const std::lock_guard lock(mutex_);
   if (last_launch_ && last_launch_->point().life != life->serial()) stream.wait(last_launch_);
   check(cudaGraphLaunch(executable, stream.handle()), "cudaGraphLaunch");
-  if (!retry_or_report([&] { after->record(stream.handle(), life, 0); })) {
+  const bool is_noted = retry_or_report([&] { after->record(stream.handle(), life, 0); }) &&
+                        retry_or_report([&] { graph.note_launch(after); });
+  if (!is_noted) {
     stream.synchronize();
     after = nullptr;
   }
-  graph.set_launches(after);
   last_launch_ = std::move(after);
 }
 
 GraphState::~GraphState() {
-  if (gone_ && running()) run_or_report([&] { GraphFence::of(gone_).note_destroyed(); });
+  if (gone_ && running()) Capture::of(gone_).note_destroyed();
   destroy(context_, graph_, executable_);
 }
 
@@ -133,7 +134,7 @@ void GraphState::capture(StreamState& stream, void* body, void (*call)(void* bod
       const RelaxedCapture relaxed;
       const ActiveStream capturing(stream);
       gone_ = capturing.graph_fence();
-      GraphFence::of(gone_).begin_noting();
+      Capture::of(gone_).begin_noting();
       memory = memory_->attach(capturing, CaptureMemory::End::ours);
     } catch (...) {
       static_cast<void>(end_capture(stream));
@@ -150,7 +151,7 @@ void GraphState::capture(StreamState& stream, void* body, void (*call)(void* bod
   retry_or_report([&] { entered.emplace(context_.handle()); });
   const cudaError_t result = end_capture(stream);
   memory->order().forget();
-  GraphFence::Touches touches = GraphFence::of(gone_).end_noting();
+  Capture::Touches touches = Capture::of(gone_).end_noting();
   // Also after a failure, since the body may have kept buffers all the same.
   std::vector<KeptBuffer> overlapped;
   try {
@@ -164,7 +165,10 @@ void GraphState::capture(StreamState& stream, void* body, void (*call)(void* bod
 
   const RelaxedCapture relaxed;
   save_and_restore(graph_, std::move(overlapped));
-  check(cudaGraphInstantiateWithFlags(&executable_, graph_, 0), "cudaGraphInstantiate");
+  // The flag is for a MallocAsync buffer that is kept: a second launch would be refused.
+  check(
+      cudaGraphInstantiateWithFlags(&executable_, graph_, cudaGraphInstantiateFlagAutoFreeOnLaunch),
+      "cudaGraphInstantiate");
   await_homes(touches, stream);
   touched_ = std::move(touches.memory);
   std::ranges::sort(touched_);
@@ -172,7 +176,7 @@ void GraphState::capture(StreamState& stream, void* body, void (*call)(void* bod
   touched_.shrink_to_fit();
 }
 
-void GraphState::await_homes(const GraphFence::Touches& touches, const StreamState& origin) {
+void GraphState::await_homes(const Capture::Touches& touches, const StreamState& origin) {
   for (Context* const context : touches.barriers) {
     const CallScope scope(*context);
     context->barrier();
@@ -198,7 +202,7 @@ void GraphState::launch(const Stream& stream) const {
     const bool is_own = fence->point().life == active.state().life()->serial();
     if (!is_own && !fence->reached()) active.wait(fence);
   }
-  memory_->launch(executable_, GraphFence::of(gone_), active);
+  memory_->launch(executable_, Capture::of(gone_), active);
 }
 
 }  // namespace gpubuf::detail

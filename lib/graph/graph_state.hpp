@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "graph/capture_memory.hpp"
-#include "order/graph_fence.hpp"
+#include "order/capture.hpp"
 
 namespace gpubuf::detail {
 
@@ -18,7 +18,7 @@ public:
   std::shared_ptr<CaptureMemory> attach(const ActiveStream& stream, CaptureMemory::End end);
 
   /// Launches after the last launch. Needs a CallScope.
-  void launch(cudaGraphExec_t executable, GraphFence& graph, const ActiveStream& stream);
+  void launch(cudaGraphExec_t executable, const Capture& graph, const ActiveStream& stream);
 
 private:
   const std::shared_ptr<SharedSpaces> spaces_ = std::make_shared<SharedSpaces>();
@@ -44,7 +44,7 @@ public:
 
 private:
   [[nodiscard]] cudaError_t end_capture(const StreamState& state) noexcept;
-  void await_homes(const GraphFence::Touches& touches, const StreamState& origin);
+  void await_homes(const Capture::Touches& touches, const StreamState& origin);
 
   Context& context_;
   const std::shared_ptr<GraphMemoryState> memory_;

@@ -5,9 +5,16 @@
 
 #include "graph/capture_memory.hpp"
 #include "lifetime/use_set.hpp"
-#include "order/graph_fence.hpp"
+#include "order/capture.hpp"
 
 namespace gpubuf::detail {
+namespace {
+
+LastUsePtr unknown_use_in(std::uint64_t capture) {
+  return std::make_shared<const LastUse>(LastUse{capture, std::nullopt});
+}
+
+}  // namespace
 
 GraphWindow::GraphWindow(std::shared_ptr<GraphSpace> space, Mode mode, GraphSpace::Run run,
                          const heap::Range& block)
@@ -126,12 +133,12 @@ void GraphWindow::free(PoolBlock& block, Retirement& retirement, Context::Status
     const CallScope scope(pool().context());
     const ActiveStream home(retirement.home());
     if (auto nodes = retirement.last_nodes(home)) {
-      LastUse use{
-          capture,
-          CaptureMemory::of(home)->order().frontier_of(*nodes),
-          {},
-          nodes->size() == capture_tips(home.handle()).size() ? home.state().life()->serial() : 0};
-      use.tips = std::move(*nodes);
+      const std::shared_ptr<CaptureMemory> memory = CaptureMemory::of(home);
+      const bool is_homes = nodes->size() == capture_tips(home.handle()).size();
+      std::optional<Frontier> frontier = memory->order().frontier_of(*nodes);
+      const auto use =
+          std::make_shared<const LastUse>(LastUse{capture, std::move(frontier), std::move(*nodes),
+                                                  is_homes ? home.state().life()->serial() : 0});
       vacate(block);
       const std::lock_guard lock(mutex_);
       if (mode_ == Mode::private_at_once) {
@@ -143,7 +150,10 @@ void GraphWindow::free(PoolBlock& block, Retirement& retirement, Context::Status
       }
       open_.erase(address);
       pool().space().holdings.remove_block(block);
-      return run_or_report([&] { space_->give_back(run_, address, size, std::move(use)); });
+      return run_or_report([&] {
+        space_->give_back(address, size, use);
+        if (!is_homes && use->nodes) memory->set_aside(*space_, home, size, use);
+      });
     }
   }
 
@@ -157,11 +167,11 @@ void GraphWindow::free(PoolBlock& block, Retirement& retirement, Context::Status
 
   // Its own graph is no obstacle, since that runs apart from all others that may get the space.
   std::erase_if(uses.fences, [&](const FencePtr& fence) {
-    return fence->kind() == Fence::Kind::graph && GraphFence::of(fence).of_capture() == capture;
+    return fence->kind() == Fence::Kind::graph && Capture::of(fence).id() == capture;
   });
   const bool is_soon = !uses.waits_for_graph();
   free_after(block, std::move(uses), 0, [=, this] {
-    run_or_report([&] { space_->give_back(run_, address, size, {capture, std::nullopt}); });
+    run_or_report([&] { space_->give_back(address, size, unknown_use_in(capture)); });
     space_->returning -= is_soon;
   });
   space_->returning += is_soon;
@@ -217,7 +227,7 @@ void GraphWindow::settle(std::vector<KeptBuffer>& overlapped) {
     }
     if (!claim_) continue;
     pool().space().holdings.show_block_at(*open.block, in_window(address));
-    space_->give_back(run_, address, open.size, {open.block->capture, std::nullopt});
+    space_->give_back(address, open.size, unknown_use_in(open.block->capture));
   }
 }
 
@@ -231,9 +241,7 @@ void GraphWindow::end_graph() noexcept {
     if (page.own) pool().space().holdings.remove_graph_range(page.own->address());
   }
   for (const auto& entry : open_) {
-    run_or_report([&] {
-      space_->give_back(run_, entry.first, entry.second.size, {0, std::nullopt});
-    });
+    run_or_report([&] { space_->give_back(entry.first, entry.second.size, unknown_use_in(0)); });
   }
   space.swap(space_);
 }

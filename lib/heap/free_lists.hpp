@@ -99,10 +99,14 @@ public:
   /// The blocks of at least `smallest` bytes, the largest bins first, until `visit` returns false.
   template <std::predicate<Block&> Visit>
   void for_each(std::size_t smallest, Visit visit) const {
-    const Block* const top = among_largest();
-    for (unsigned bin = top != nullptr ? bin_of(top->size) + 1 : 0; bin-- > bin_of(smallest);) {
-      for (Block* block = heads_[bin]; block != nullptr; block = block->next_free) {
-        if (block->size >= smallest && !visit(*block)) return;
+    for (std::uint64_t rows = rows_; rows != 0; rows -= std::bit_floor(rows)) {
+      const auto row = static_cast<unsigned>(63 - std::countl_zero(rows));
+      for (std::uint32_t left = columns_[row]; left != 0; left -= std::bit_floor(left)) {
+        const unsigned bin = row * row_bins + static_cast<unsigned>(31 - std::countl_zero(left));
+        if (bin < bin_of(smallest)) return;
+        for (Block* block = heads_[bin]; block != nullptr; block = block->next_free) {
+          if (block->size >= smallest && !visit(*block)) return;
+        }
       }
     }
   }

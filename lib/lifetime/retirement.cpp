@@ -27,7 +27,7 @@ std::optional<std::vector<cudaGraphNode_t>> Retirement::last_nodes(const ActiveS
 
 bool Retirement::order_in_graph(const ActiveStream& home) {
   if (capture_ == 0 || capture_ != home.capture_id()) return false;
-  return !uses_ || (!uses_->is_in_graph(home.graph_fence()) && uses_->try_order_before(home));
+  return !uses_ || (!uses_->is_in_graph(capture_) && uses_->try_order_before(home));
 }
 
 Prerequisites Retirement::prerequisites() {

@@ -1,8 +1,9 @@
 #include "lifetime/stream_call.hpp"
 
 #include "cuda/errors.hpp"
+#include "lifetime/pool_block.hpp"
 #include "observe/hooks.hpp"
-#include "order/graph_fence.hpp"
+#include "order/capture.hpp"
 
 namespace gpubuf::detail {
 
@@ -16,6 +17,10 @@ void StreamCall::finish() {
 }
 
 void StreamCall::touch_away(AllocationRecord& record) {
+  // The quarantine waits for all work but a graph's, so such a block needs no event.
+  if (record.home == nullptr && stream().is_live() &&
+      static_cast<PoolBlock&>(record).is_of(BlockOwner::Kind::quarantined_heap))
+    return;
   UseSet& uses = record.need_uses();
   if (!touched_.empty() && touched_.back() == &uses) return;
   const bool at_home = record.home == &stream().state();
@@ -36,16 +41,16 @@ void StreamCall::touch_away(AllocationRecord& record) {
 void StreamCall::touch_in_graph(const AllocationRecord& record, UseSet& uses) {
   if (!graph_) graph_ = stream().graph_fence();
   uses.add_graph(graph_);
-  GraphFence& graph = GraphFence::of(graph_);
-  if (record.capture == graph.of_capture()) return graph.note_touch(record.data, nullptr);
-  if (record.home == nullptr || record.home->capture_status() == CaptureStatus::none)
-    return graph.note_touch(record.data, nullptr);
-  const ContextScope scope(record.home->context().handle());
-  if (ActiveStream(*record.home).capture_id() == graph.of_capture())
-    return graph.note_touch(record.data, record.home->life());
-  graph.note_touch(record.data, nullptr);
-  if (!record.home->life()->has_completed(record.ready_stamp))
-    graph.note_out_of_reach(record.home->context());
+  Capture& graph = Capture::of(graph_);
+  StreamState* const home = record.home;
+  if (record.capture == graph.id() || home == nullptr ||
+      home->capture_status() == CaptureStatus::none)
+    return graph.note_touch(record.data);
+  const ContextScope scope(home->context().handle());
+  if (ActiveStream(*home).capture_id() == graph.id())
+    return graph.note_touch(record.data, home->life());
+  const bool is_ready = home->life()->has_completed(record.ready_stamp);
+  graph.note_touch(record.data, nullptr, is_ready ? nullptr : &home->context());
 }
 
 void StreamCall::leave_fence() noexcept {

@@ -6,8 +6,8 @@
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
 #include "lifetime/record.hpp"
+#include "order/capture.hpp"
 #include "order/capture_order.hpp"
-#include "order/graph_fence.hpp"
 
 namespace gpubuf::detail {
 
@@ -16,7 +16,7 @@ UseSet::Use& UseSet::use_of(const StreamState& stream) {
   if (const auto found = uses_.find(life); found != uses_.end()) return found->second;
   // A long-lived buffer may meet any number of short-lived streams.
   if (uses_.size() >= prune_at_) {
-    const bool in_graph = !std::ranges::all_of(graphs_, &Fence::known_reached);
+    const bool in_graph = has_graph(0);
     std::erase_if(uses_, [&](const auto& entry) {
       const Use& use = entry.second;
       return !use.open && use.calls == 0 && !(use.captured && in_graph) &&
@@ -28,13 +28,31 @@ UseSet::Use& UseSet::use_of(const StreamState& stream) {
 }
 
 void UseSet::add_graph(FencePtr graph) {
+  const std::uint64_t id = Capture::of(graph).id();
   const std::lock_guard lock(mutex_);
-  if (!graphs_.empty() && graphs_.back() == graph) return;
-  if (graphs_.size() == graphs_.capacity()) {
-    std::erase_if(graphs_, [](const FencePtr& old) { return old->known_reached(); });
-    graphs_.reserve(2 * graphs_.size());
+  if (graphs_.size() > prune_graphs_at_) {
+    std::erase_if(graphs_, [](const auto& entry) { return entry.second->known_reached(); });
+    prune_graphs_at_ = 2 * graphs_.size();
   }
-  graphs_.push_back(std::move(graph));
+  graphs_.try_emplace(id, std::move(graph));
+  first_new_graph_ = std::min(first_new_graph_, id);
+}
+
+std::vector<FencePtr> UseSet::take_new_graphs() {
+  std::vector<FencePtr> graphs;
+  const std::lock_guard lock(mutex_);
+  for (auto entry = graphs_.lower_bound(first_new_graph_); entry != graphs_.end(); ++entry)
+    graphs.push_back(entry->second);
+  first_new_graph_ = UINT64_MAX;
+  return graphs;
+}
+
+bool UseSet::has_graph(std::uint64_t except) noexcept {
+  for (auto entry = graphs_.begin(); entry != graphs_.end();) {
+    if (entry->first != except && !entry->second->reached()) return true;
+    entry = entry->first != except ? graphs_.erase(entry) : std::next(entry);
+  }
+  return false;
 }
 
 void UseSet::begin_call(const AllocationRecord& record, const ActiveStream& stream) {
@@ -121,7 +139,11 @@ std::vector<StreamRef> UseSet::announced() {
 bool UseSet::wait_for_streams(const ActiveStream& home) {
   const std::uint64_t capture = home.capture_id();
   bool complete = true;
-  for (const FencePtr& graph : graphs_) home.wait(GraphFence::of(graph).launches());
+  if (!graphs_.empty()) {
+    for (const auto& [graph, launch] : Capture::running_launches()) {
+      if (graphs_.contains(graph)) home.wait(launch.event);
+    }
+  }
   for (const auto& [life, use] : uses_) {
     home.wait(use.fence);
     if (use.captured && use.captured->capture() == capture) home.wait(use.captured);
@@ -169,10 +191,9 @@ void UseSet::forget_readiness() noexcept {
   for (auto& [life, use] : uses_) use.saw_ready = false;
 }
 
-bool UseSet::is_in_graph(const FencePtr& except) {
+bool UseSet::is_in_graph(std::uint64_t except) {
   const std::lock_guard lock(mutex_);
-  return !std::ranges::all_of(
-      graphs_, [&](const FencePtr& graph) { return graph == except || graph->reached(); });
+  return has_graph(except);
 }
 
 bool UseSet::has_live_use() {
@@ -182,11 +203,7 @@ bool UseSet::has_live_use() {
 
 bool UseSet::add_nodes(std::uint64_t capture, std::vector<cudaGraphNode_t>& nodes) {
   const std::lock_guard lock(mutex_);
-  const auto is_no_obstacle = [&](const FencePtr& graph) {
-    return GraphFence::of(graph).of_capture() == capture || graph->known_reached();
-  };
-  if (was_used_live_ || !barriers_.empty() || !std::ranges::all_of(graphs_, is_no_obstacle))
-    return false;
+  if (was_used_live_ || !barriers_.empty() || has_graph(capture)) return false;
   const auto add = [&](const std::vector<cudaGraphNode_t>& more) {
     nodes.insert(nodes.end(), more.begin(), more.end());
   };
@@ -201,8 +218,13 @@ bool UseSet::add_nodes(std::uint64_t capture, std::vector<cudaGraphNode_t>& node
 }
 
 void UseSet::add_to(Prerequisites& all, std::uint64_t capture) {
+  add_streams_to(all, capture);
   const std::lock_guard lock(mutex_);
-  all.fences.insert(all.fences.end(), graphs_.begin(), graphs_.end());
+  for (const auto& [id, graph] : graphs_) all.fences.push_back(graph);
+}
+
+void UseSet::add_streams_to(Prerequisites& all, std::uint64_t capture) {
+  const std::lock_guard lock(mutex_);
   all.barriers.insert(all.barriers.end(), barriers_.begin(), barriers_.end());
   for (const auto& [life, use] : uses_) {
     if (use.fence) all.fences.push_back(use.fence);

@@ -18,6 +18,8 @@ struct AllocationRecord;
 class UseSet {
 public:
   void add_graph(FencePtr graph);
+  /// At least those that have been added since the last call, and are not gone.
+  [[nodiscard]] std::vector<FencePtr> take_new_graphs();
 
   /// Makes the stream wait until the memory is ready. Each must be followed by one end_call.
   void begin_call(const AllocationRecord& record, const ActiveStream& stream);
@@ -41,8 +43,8 @@ public:
   /// Makes each stream wait for the home again, at its next call.
   void forget_readiness() noexcept;
 
-  /// Whether a graph other than `except`, which may be null, still holds the memory.
-  [[nodiscard]] bool is_in_graph(const FencePtr& except = nullptr);
+  /// Whether a graph other than that of the capture `except` still holds the memory.
+  [[nodiscard]] bool is_in_graph(std::uint64_t except = 0);
 
   /// Whether a stream has used it outside a capture.
   [[nodiscard]] bool has_live_use();
@@ -52,6 +54,8 @@ public:
   /// Adds all that must be over for the uses to have ended. `capture` is the one that the memory
   /// was made in, or 0.
   void add_to(Prerequisites& all, std::uint64_t capture);
+  /// The same but for the graphs that were added.
+  void add_streams_to(Prerequisites& all, std::uint64_t capture);
 
 private:
   /// What one stream has queued on the memory.
@@ -69,13 +73,16 @@ private:
   void await_ready(const AllocationRecord& record, const ActiveStream& stream, Use& use);
   [[nodiscard]] bool wait_for_streams(const ActiveStream& home);
   void pass_barriers();
+  [[nodiscard]] bool has_graph(std::uint64_t except) noexcept;
 
   Mutex<LockRank::use_set> mutex_;
   FencePtr ready_;  // recorded on the home stream when another first needed the memory
   std::map<std::uint64_t, Use> uses_;  // by StreamLife::serial
   std::size_t prune_at_ = 8;
   bool was_used_live_ = false;
-  std::vector<FencePtr> graphs_;
+  std::map<std::uint64_t, FencePtr> graphs_;  // by Capture::id
+  std::size_t prune_graphs_at_ = 0;
+  std::uint64_t first_new_graph_ = UINT64_MAX;
   std::vector<Context*> barriers_;  // the devices of work that has no event
 };
 

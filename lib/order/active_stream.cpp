@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
-#include "order/graph_watch.hpp"
+#include "order/capture.hpp"
 #include "order/stream_table.hpp"
 
 namespace gpubuf::detail {
@@ -54,10 +54,10 @@ void ActiveStream::require_live(const char* what) const {
 }
 
 std::uint64_t ActiveStream::capture_id() const {
-  return is_capturing() ? capture_on(handle()).id : 0;
+  return is_capturing() ? Capture::id_on(handle()) : 0;
 }
 
-FencePtr ActiveStream::graph_fence() const { return watch_graph(capture_on(handle()), context()); }
+FencePtr ActiveStream::graph_fence() const { return Capture::on(handle(), context()); }
 
 FencePtr ActiveStream::record() const {
   FencePtr fence = Fence::event(context());
@@ -75,9 +75,9 @@ void ActiveStream::wait(const FencePtr& fence) const {
     }
   } else if (is_capturing()) {
     if (fence->reached()) return;
-    const Capture capture = capture_on(handle());
-    if (is_conditional_body(capture, context())) return await_briefly(*fence);
-    keep_with_graph(capture, context(), fence);
+    const auto capture = Capture::on(handle(), context());
+    if (capture->is_conditional_body()) return await_briefly(*fence);
+    capture->keep(fence);
     flags = cudaEventWaitExternal;
   }
   check(cudaStreamWaitEvent(handle(), fence->handle(), flags), "cudaStreamWaitEvent");

@@ -87,6 +87,18 @@ std::vector<cudaGraphNode_t> capture_tips(cudaStream_t stream, [[maybe_unused]] 
   return tips;
 }
 
+void add_capture_tips(cudaStream_t stream, std::vector<cudaGraphNode_t> nodes) {
+  const std::vector<cudaGraphNode_t> tips = capture_tips(stream, Edges::of_completion);
+  std::unordered_set<cudaGraphNode_t> seen(tips.begin(), tips.end());  // CUDA refuses one twice
+  std::erase_if(nodes, [&](cudaGraphNode_t node) { return !seen.insert(node).second; });
+  check(cudaStreamUpdateCaptureDependencies(stream, nodes.data(),
+#if CUDART_VERSION >= 13000
+                                            nullptr,
+#endif
+                                            nodes.size(), cudaStreamAddCaptureDependencies),
+        "cudaStreamUpdateCaptureDependencies");
+}
+
 std::optional<std::vector<cudaGraphNode_t>> parents_of(cudaGraphNode_t node) {
   const std::optional<std::vector<Edge>> edges = edges_into(node);
   if (!edges) return std::nullopt;

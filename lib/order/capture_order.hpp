@@ -21,6 +21,9 @@ enum class Edges : bool { all, of_completion };
 /// that CUDA would not tell. Needs a CallScope.
 [[nodiscard]] std::vector<cudaGraphNode_t> capture_tips(cudaStream_t stream,
                                                         Edges edges = Edges::all);
+/// Makes the next one depend on these too. Needs a CallScope.
+void add_capture_tips(cudaStream_t stream, std::vector<cudaGraphNode_t> nodes);
+
 /// By edges of every kind. Nothing if CUDA would not tell.
 [[nodiscard]] std::optional<std::vector<cudaGraphNode_t>> parents_of(cudaGraphNode_t node);
 

@@ -15,6 +15,12 @@ namespace {
 constexpr std::size_t addresses_per_byte = 64;
 constexpr std::size_t fewest_addresses_per_byte = 4;
 
+// On a device of 140 GiB, 400 shares hold all of it, the 3,000th 1 GiB, and the 30,000th 14 MiB.
+constexpr double claimable_bytes = 96.0 * mib * mib;
+constexpr double claimable_per_first_share = 128;
+
+constinit std::atomic<std::size_t> claimed_bytes{0};
+
 }  // namespace
 
 void free_addresses(std::uintptr_t address, std::size_t bytes) noexcept {
@@ -32,10 +38,17 @@ std::shared_ptr<const AddressClaim> AddressClaim::make(std::size_t bytes, std::s
     return nullptr;
   }
   claim->range_ = {base, bytes, base};
+  claimed_bytes += bytes;
   return claim;
 }
 
+std::size_t AddressClaim::fair_share() noexcept {
+  const double left = std::max(claimable_bytes - static_cast<double>(claimed_bytes.load()), 1.0);
+  return 1 + static_cast<std::size_t>(left / claimable_bytes * left / claimable_per_first_share);
+}
+
 AddressClaim::~AddressClaim() {
+  claimed_bytes -= range_.size;
   if (range_.size != 0) free_addresses(range_.address, range_.size);
 }
 

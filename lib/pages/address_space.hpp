@@ -21,6 +21,10 @@ public:
   /// Null if the process has no addresses left.
   static std::shared_ptr<const AddressClaim> make(std::size_t bytes, std::size_t unit);
 
+  /// For a user that cannot tell how many it will need. It falls with the square of what claims
+  /// have left, from more than any device holds.
+  [[nodiscard]] static std::size_t fair_share() noexcept;
+
   AddressClaim() noexcept = default;
   AddressClaim(const AddressClaim&) = delete;
   AddressClaim& operator=(const AddressClaim&) = delete;

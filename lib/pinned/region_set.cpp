@@ -65,7 +65,7 @@ bool RegionSet::adopt_unused(PinnedShard& own, const PinnedRequest& request) {
                        : other.unused_region_for(request.room(), settings_.tier_for(request.bytes));
     if (address == 0) continue;
     Held& held = regions_.at(address);
-    own.prepare_tier(held.tier);
+    own.prepare_tier(held.tier, !settings_.all_uses_announced);
     heap::Bundle space;
     if (!other.extract_region(address, held.region.size(), held.tier, space)) continue;
     held.shard = &own;
@@ -153,7 +153,7 @@ std::optional<PinnedRegion> RegionSet::pin(std::size_t bytes, Context* context) 
 }
 
 void RegionSet::add(const PinnedRegion& region, PinnedShard& shard, Tier tier) {
-  shard.prepare_tier(tier);
+  shard.prepare_tier(tier, !settings_.all_uses_announced);
   heap::Bundle space({region.address(), region.size(), region.address()}, pool_blocks());
   Regions added;
   added.emplace(region.address(), Held{region, &shard, tier});

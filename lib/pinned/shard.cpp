@@ -161,9 +161,12 @@ PoolBlock* PinnedShard::end_first_in(std::uintptr_t address, std::size_t bytes) 
   return first != live_.end() && first->first < address + bytes ? &end(first) : nullptr;
 }
 
-void PinnedShard::prepare_tier(Tier tier) {
+void PinnedShard::prepare_tier(Tier tier, bool has_quarantine) {
+  using enum BlockOwner::Kind;
   const std::lock_guard lock(lock_);
-  if (!heap_of(tier)) heap_of(tier) = std::make_unique<PinnedHeap>(*this);
+  if (!heap_of(tier))
+    heap_of(tier) =
+        std::make_unique<PinnedHeap>(*this, has_quarantine ? quarantined_heap : pinned_heap);
 }
 
 void PinnedShard::add_region(heap::Bundle&& region, Tier tier) noexcept {

@@ -42,8 +42,8 @@ enum class Fit {
 class PinnedShard;
 
 struct PinnedHeap : BlockOwner, heap::Heap {
-  explicit PinnedHeap(PinnedShard& of)
-      : BlockOwner{Kind::pinned_heap}, Heap(pool_blocks()), shard(of) {}
+  PinnedHeap(PinnedShard& of, Kind its_kind)
+      : BlockOwner{its_kind}, Heap(pool_blocks()), shard(of) {}
   PinnedShard& shard;
 };
 
@@ -79,7 +79,7 @@ public:
   [[nodiscard]] PoolBlock* end_first_in(std::uintptr_t address, std::size_t bytes) noexcept;
 
   /// Call before add_region, which then cannot fail.
-  void prepare_tier(Tier tier);
+  void prepare_tier(Tier tier, bool has_quarantine);
   void add_region(heap::Bundle&& region, Tier tier) noexcept;
   [[nodiscard]] bool has_region_in(Tier tier) noexcept;
   [[nodiscard]] bool is_unused(std::uintptr_t address, std::size_t bytes, Tier tier) noexcept;

@@ -78,14 +78,16 @@ void Arena::pass_to(const LifePtr& life, SharedRange& range) {
   freed_at_ = no_work;
 }
 
-bool Arena::refill(const StreamLife* life, SharedRange& range, const Request& wanted) {
+bool Arena::refill(const StreamLife* life, SharedRange& range, const Request& wanted,
+                   Search search) {
   const std::size_t room = round_up(wanted.room(), block_unit);
   heap::Bundle share;
   const std::lock_guard lock(lock_);
   // Under a bound on idle memory, many small shares would alone keep the pool over it.
   const std::size_t least = watches_frees_ ? 0 : tuning::smallest_share;
   const std::size_t most = std::max(room, std::clamp(heap_.size(), least, tuning::largest_share));
-  if (life_.get() != life || !range.take_share(life, room, most, share, freed_at_)) return false;
+  if (life_.get() != life || !range.take_share(life, room, most, share, freed_at_, search))
+    return false;
   heap_.add(std::move(share));
   allow_surplus(range);
   return true;

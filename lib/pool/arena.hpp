@@ -34,8 +34,7 @@ public:
   // Small blocks.
 
   /// Null if nothing fits, or the arena is not `life`'s.
-  [[nodiscard]] PoolBlock* take(const StreamLife* life, const Request& request,
-                                heap::Heap::Search search);
+  [[nodiscard]] PoolBlock* take(const StreamLife* life, const Request& request, Search search);
 
   enum class Freed {
     done,             ///< the arena may be gone by now
@@ -82,7 +81,8 @@ public:
   void pass_to(const LifePtr& life, SharedRange& range);
   /// Takes a share that has room for `wanted`: a stream that holds little gets little. False if the
   /// range has none.
-  [[nodiscard]] bool refill(const StreamLife* life, SharedRange& range, const Request& wanted);
+  [[nodiscard]] bool refill(const StreamLife* life, SharedRange& range, const Request& wanted,
+                            Search search);
 
   enum class Spill {
     usable,   ///< the large holes, or all if it has no block
@@ -172,8 +172,7 @@ private:
   std::size_t surplus_from_ = tuning::least_private_bytes;
 };
 
-inline PoolBlock* Arena::take(const StreamLife* life, const Request& request,
-                              heap::Heap::Search search) {
+inline PoolBlock* Arena::take(const StreamLife* life, const Request& request, Search search) {
   const std::lock_guard lock(lock_);
   if (life_.get() != life) return nullptr;
   auto* const block = static_cast<PoolBlock*>(

@@ -38,9 +38,9 @@ PoolBlock& DevicePoolState::allocate(const Request& request, const ActiveStream&
   PoolBlock* block = nullptr;
   if (Arena* const arena = is_plain ? space_.arenas.find(state.index()) : nullptr) [[likely]] {
     if (!request.is_large()) [[likely]] {
-      block = arena->take(state.life().get(), request, heap::Heap::Search::quick);
+      block = arena->take(state.life().get(), request, Search::quick);
     } else if (!budget().has_waiters() && arena->is_of(*state.life())) {
-      block = space_.range.take(state.life().get(), request, *arena);
+      block = space_.range.take(state.life().get(), request, *arena, Search::quick);
       if (block != nullptr) arena->count_record(request.bytes);
     }
   }
@@ -128,7 +128,8 @@ void DevicePoolState::lend(const Request& request, std::size_t ample, heap::Bund
   const std::size_t room = round_up(request.room(), block_unit);
   Stamp idle = no_work;
   // A block shows that there is room. It is given back at once, and not counted.
-  while (!space_.range.take_share(nullptr, room, std::max(room, ample), into, idle)) {
+  while (!space_.range.take_share(nullptr, room, std::max(room, ample), into, idle,
+                                  Search::thorough)) {
     PoolBlock& block = take_or_wait({request.bytes, room, 1}, nullptr);
     Arena& arena = *block.arena;
     try {

@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "base/text.hpp"
+#include "order/capture.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -62,6 +63,12 @@ void GrowableRange::grow(std::size_t bytes) {
   set_wanted(bytes);
   if (bytes <= run_.size()) return;
   try {
+    if (bytes > run_.capacity() && bytes <= pool().space().pages.source().mapper()->most_bytes()) {
+      throw OutOfMemory(
+          bytes, formatted("gpubuf: a growable buffer cannot have {} bytes: it got {} addresses, "
+                           "since the process had few left; give growable buffers a max_bytes",
+                           bytes, run_.capacity()));
+    }
     pool().retrying([&] {
       const CallScope scope(pool().context());
       run_.grow_to(bytes, std::min(bytes / size_per_step, largest_page_bytes));
@@ -73,9 +80,7 @@ void GrowableRange::grow(std::size_t bytes) {
 }
 
 std::size_t GrowableRange::bytes_in_graphs() const noexcept {
-  std::size_t most = 0;
-  for (const auto& [graph, bytes] : in_graphs_) most = std::max(most, bytes);
-  return most;
+  return graphs_.empty() ? 0 : graph_sizes_.lower_bound(*graphs_.begin())->second;
 }
 
 void GrowableRange::place_tail() noexcept {
@@ -83,7 +88,7 @@ void GrowableRange::place_tail() noexcept {
   Holdings& holdings = pool().space().holdings;
   const std::size_t start = round_up(placed_, block_unit);
   holdings.place_block(*tail_, run_.address() + start, excess(bytes_in_graphs(), start));
-  if (in_graphs_.empty()) holdings.remove_block(*std::exchange(tail_, nullptr));
+  if (graphs_.empty()) holdings.remove_block(*std::exchange(tail_, nullptr));
 }
 
 void GrowableRange::release_spare_pages() noexcept {
@@ -91,25 +96,42 @@ void GrowableRange::release_spare_pages() noexcept {
   run_.shrink_to(std::max({wanted_, earlier_.empty() ? 0 : *earlier_.rbegin(), bytes_in_graphs()}));
 }
 
+void GrowableRange::raise_graph_sizes(std::uint64_t latest, std::size_t bytes) {
+  if (const auto known = graph_sizes_.lower_bound(latest); known != graph_sizes_.end())
+    bytes = std::max(bytes, known->second);
+  const auto step = graph_sizes_.insert_or_assign(latest, bytes).first;
+  graph_sizes_.erase(std::next(step), graph_sizes_.end());
+  while (step != graph_sizes_.begin() && std::prev(step)->second <= bytes)
+    graph_sizes_.erase(std::prev(step));
+}
+
 // One job for each graph, however often the buffer shrinks while that lives.
-void GrowableRange::keep_for_graph(const FencePtr& graph, std::size_t bytes) {
-  const std::lock_guard lock(mutex_);
-  placed_ = bytes;
-  const auto [entry, is_new] = in_graphs_.try_emplace(graph, bytes);
-  entry->second = std::max(entry->second, bytes);
-  if (!is_new) return;
+void GrowableRange::keep_for_graph(const FencePtr& graph) {
+  const std::uint64_t id = Capture::of(graph).id();
+  if (!graphs_.insert(id).second) return;
   try {
     if (tail_ == nullptr) tail_ = &pool().space().holdings.add_block(shared_from_this(), nullptr);
-    run_after({{graph}, {}}, 0, [this, graph] {
-      const std::lock_guard job_lock(mutex_);
-      in_graphs_.erase(graph);
+    run_after({{graph}, {}}, 0, [this, id] {
+      const std::lock_guard lock(mutex_);
+      graphs_.erase(id);
+      const std::uint64_t oldest = graphs_.empty() ? UINT64_MAX : *graphs_.begin();
+      graph_sizes_.erase(graph_sizes_.begin(), graph_sizes_.lower_bound(oldest));
       release_spare_pages();
     });
   } catch (...) {
-    in_graphs_.erase(entry);
+    graphs_.erase(id);
     place_tail();
     throw;
   }
+}
+
+void GrowableRange::keep_for_graphs(const std::vector<FencePtr>& new_graphs, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  placed_ = bytes;
+  std::uint64_t latest = graphs_.empty() ? 0 : *graphs_.rbegin();
+  for (const FencePtr& graph : new_graphs) latest = std::max(latest, Capture::of(graph).id());
+  if (latest != 0) raise_graph_sizes(latest, bytes);
+  for (const FencePtr& graph : new_graphs) keep_for_graph(graph);
 }
 
 void GrowableRange::shrink(PoolBlock& block, std::size_t bytes) {
@@ -118,18 +140,24 @@ void GrowableRange::shrink(PoolBlock& block, std::size_t bytes) {
   block.ready_stamp = block.home->life()->now();
   // Within one page there is nothing to release, and a later job waits for this size's work too.
   const std::size_t leaving = run_.size_for(block.bytes) - run_.size_for(bytes);
-  if (leaving == 0 && !block.need_uses().is_in_graph()) return set_wanted(bytes);
+  UseSet& use_set = block.need_uses();
+  if (leaving == 0 && !use_set.is_in_graph()) return set_wanted(bytes);
 
   Prerequisites uses;
-  block.need_uses().add_to(uses, block.capture);
+  use_set.add_streams_to(uses, block.capture);
   add_work_of(*block.home, block.capture, uses);
-  const std::size_t returning = uses.waits_for_graph() ? 0 : leaving;
-  const auto is_graph = [](const FencePtr& fence) { return fence->kind() == Fence::Kind::graph; };
-  for (const FencePtr& fence : uses.fences) {
-    if (is_graph(fence) && !fence->known_reached()) keep_for_graph(fence, block.bytes);
+  std::erase_if(uses.fences, [&](const FencePtr& fence) {
+    return fence->kind() == Fence::Kind::graph && (use_set.add_graph(fence), true);
+  });
+  const std::size_t returning = use_set.is_in_graph() ? 0 : leaving;
+  const std::vector<FencePtr> new_graphs = use_set.take_new_graphs();
+  try {
+    keep_for_graphs(new_graphs, block.bytes);
+  } catch (...) {
+    for (const FencePtr& graph : new_graphs) use_set.add_graph(graph);
+    throw;
   }
   if (leaving == 0) return set_wanted(bytes);
-  std::erase_if(uses.fences, is_graph);
 
   const std::lock_guard lock(mutex_);
   const auto earlier = earlier_.insert(block.bytes);

@@ -27,16 +27,20 @@ public:
   void free(PoolBlock& block, Retirement& retirement, Context::Status status) override;
 
   GrowableRange(DevicePoolState& pool, std::size_t max_bytes)
-      : Holder(pool), max_bytes_(max_bytes), run_(pool, max_bytes) {}
+      : Holder(pool),
+        max_bytes_(max_bytes),
+        run_(pool, max_bytes != unlimited ? max_bytes : AddressClaim::fair_share()) {}
 
 private:
   void grow(std::size_t bytes);
   void shrink(PoolBlock& block, std::size_t bytes);
   void place(PoolBlock& block, std::size_t bytes) noexcept;
-  void keep_for_graph(const FencePtr& graph, std::size_t bytes);
+  void keep_for_graphs(const std::vector<FencePtr>& new_graphs, std::size_t bytes);
   void set_wanted(std::size_t bytes) noexcept;
   // These need mutex_.
   [[nodiscard]] std::size_t bytes_in_graphs() const noexcept;
+  void raise_graph_sizes(std::uint64_t latest, std::size_t bytes);
+  void keep_for_graph(const FencePtr& graph);
   void place_tail() noexcept;
   void release_spare_pages() noexcept;
 
@@ -47,10 +51,12 @@ private:
   // for that job; `wanted_` then keeps the job's hands off.
   Mutex<LockRank::growable> mutex_;
   std::size_t wanted_ = 0;
-  std::size_t placed_ = 0;                     // the block's size
-  PoolBlock* tail_ = nullptr;                  // while there are graphs
-  std::multiset<std::size_t> earlier_;         // sizes that work may still be queued on
-  std::map<FencePtr, std::size_t> in_graphs_;  // the largest size that each may use
+  std::size_t placed_ = 0;              // the block's size
+  PoolBlock* tail_ = nullptr;           // while there are graphs
+  std::multiset<std::size_t> earlier_;  // sizes that work may still be queued on
+  std::set<std::uint64_t> graphs_;      // by Capture::id, those that were there when it last shrank
+  // The largest size that the graphs up to an id may use. It falls as the id rises.
+  std::map<std::uint64_t, std::size_t> graph_sizes_;
 };
 
 }  // namespace gpubuf::detail

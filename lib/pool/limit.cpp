@@ -5,7 +5,7 @@
 
 #include "base/text.hpp"
 #include "observe/findings.hpp"
-#include "order/graph_fence.hpp"
+#include "order/capture.hpp"
 
 namespace gpubuf::detail {
 
@@ -30,7 +30,7 @@ void Limit::wait(std::size_t bytes, const ActiveStream* stream, TakeByReleasing 
     if (shortage == Shortage::none) return;
 
     // CUDA says a little late that a graph is gone, and not before its last launch has run.
-    if (GraphFence::any_ending()) graphs_ended_by = Clock::now() + graph_grace;
+    if (in_graphs != 0 && Capture::any_ending()) graphs_ended_by = Clock::now() + graph_grace;
     const std::size_t ending = Clock::now() < graphs_ended_by ? in_graphs : 0;
     const std::size_t staying = excess(space_.arenas.live_bytes(), deferred + ending);
     if (bytes > excess(max_bytes, staying)) throw_out_of_memory(bytes, Shortage::limit);

@@ -11,6 +11,8 @@
 
 namespace gpubuf::detail {
 
+using Search = heap::Heap::Search;
+
 struct Request {
   std::size_t bytes;      // as asked for
   std::size_t size;       // as a heap sees it

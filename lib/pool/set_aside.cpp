@@ -20,9 +20,8 @@ SetAside::Queue& SetAside::make_room(const ActiveStream& home) {
 }
 
 void SetAside::release(Queue& queue, std::list<Entry>::iterator entry) {
-  const std::size_t size = entry->block->size;
   static_cast<void>(range_.put(*entry->block, queue.life, entry->stamp));
-  bytes_ -= size;
+  bytes_ -= entry->size;
   queue.entries.erase(entry);
 }
 
@@ -75,16 +74,7 @@ bool SetAside::wait_for_oldest(const ActiveStream& stream, Patience patience) {
   const std::lock_guard lock(mutex_);
   const auto found = queues_.find(stream.state().life()->serial());
   if (found == queues_.end() || found->second.entries.empty()) return false;
-  if (patience == Patience::bounded) {
-    std::size_t rounds = 0;
-    std::size_t size = 0;
-    std::uint64_t round = UINT64_MAX;
-    for (const Entry& entry : found->second.entries) {
-      rounds += std::exchange(round, entry.round) != entry.round;
-      size += entry.block->size;
-    }
-    if (rounds < tuning::rounds_in_flight || size < tuning::least_aside_to_wait) return false;
-  }
+  if (patience == Patience::bounded && !is_far_ahead(found->second.entries)) return false;
   wait_for_round(found->second, stream);
   return true;
 }

@@ -29,7 +29,7 @@ public:
     Queue& queue = make_room(home);
     added.front().block = &end();
     added.front().stamp = queue.life->note_free();
-    bytes_ += added.front().block->size;
+    bytes_ += added.front().size = added.front().block->size;
     queue.entries.splice(queue.entries.end(), added);
   }
 
@@ -43,6 +43,19 @@ public:
   };
   /// Makes the stream wait for the oldest round of its blocks, which are then its own holes.
   [[nodiscard]] bool wait_for_oldest(const ActiveStream& stream, Patience patience);
+
+  /// Whether blocks, each with a size and a round, are more than a pipeline needs.
+  template <std::ranges::forward_range Blocks>
+  [[nodiscard]] static bool is_far_ahead(const Blocks& blocks) noexcept {
+    std::size_t rounds = 0;
+    std::size_t size = 0;
+    std::uint64_t round = UINT64_MAX;
+    for (const auto& block : blocks) {
+      rounds += std::exchange(round, block.round) != block.round;
+      size += block.size;
+    }
+    return rounds >= tuning::rounds_in_flight && size >= tuning::least_aside_to_wait;
+  }
 
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_.load(); }
   /// An event that a block of this home waits for, or null.
@@ -62,6 +75,7 @@ private:
     Stamp stamp;
     std::vector<FencePtr> uses;
     std::uint64_t round;
+    std::size_t size = 0;
   };
   struct Queue {
     LifePtr life;

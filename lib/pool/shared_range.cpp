@@ -80,37 +80,78 @@ std::size_t SharedRange::private_share() const noexcept {
 
 // Taking.
 
-// The result is in no list, and has its hole's stamp.
-PoolBlock* SharedRange::cut_best_fit(const StreamLife* life, std::size_t room, std::size_t size,
-                                     std::size_t alignment) {
-  Holes* const own = find_holes(life);
+// A hole between others only seems small: a block there would split what is about to be one. On the
+// serving trace, fitting by holes and not by rows reserves a third more.
+SharedRange::Row SharedRange::best_row(const Holes* own, std::size_t room) const noexcept {
   heap::Block* hole = own != nullptr ? own->find(room, tuning::holes_per_miss) : nullptr;
   heap::Block* const idle = heap_.free_lists().find(room, tuning::holes_per_miss);
   if (idle != nullptr && (hole == nullptr || idle->size < hole->size)) hole = idle;
-  if (hole == nullptr) return nullptr;
-  heap_.prepare_cuts();
-  Holes* const holes = holes_of(*hole);
-  const Stamp stamp = remove(*hole);
-  if (const std::size_t skip = (alignment - hole->address) & (alignment - 1); skip != 0) {
-    heap::Block& before = *std::exchange(hole, &heap_.cut(*hole, skip));
-    insert(before, holes, stamp);
+  Row best = row_around(hole, own);
+  if (own == nullptr || (hole != nullptr && best.size == hole->size)) return best;
+
+  for (const heap::FreeLists* const lists :
+       {&heap_.free_lists(), static_cast<const heap::FreeLists*>(own)}) {
+    std::size_t looks = tuning::holes_per_miss;
+    lists->for_each(block_unit, [&](heap::Block& each) {
+      const Row row = row_around(&each, own);
+      if (row.size >= room && (best.first == nullptr || row.size < best.size)) best = row;
+      return --looks != 0;
+    });
   }
-  if (hole->size > size) insert(heap_.cut(*hole, size), holes, stamp);
-  stamp_of(*hole) = stamp;
-  return static_cast<PoolBlock*>(hole);
+  return best;
 }
 
-PoolBlock* SharedRange::take(const StreamLife* life, const Request& request, Arena& arena) {
+SharedRange::Row SharedRange::row_around(heap::Block* hole, const Holes* own) const noexcept {
+  if (hole == nullptr || !is_for(*hole, own)) return {};
+  Row row{hole, hole->size, hole};
+  while (is_for(*row.first->below, own)) row.size += (row.first = row.first->below)->size;
+  while (is_for(*row.last->above, own)) row.size += (row.last = row.last->above)->size;
+  return row;
+}
+
+// The result is in no list, and has the latest stamp of its holes.
+PoolBlock* SharedRange::cut_best_fit(const StreamLife* life, const Request& request,
+                                     std::size_t room, Search search) {
+  Holes* const own = find_holes(life);
+  const Row row = best_row(own, room);
+  const auto may_be_idle = [&](const heap::Block& block) {
+    return search == Search::quick && is_hole(block) &&
+           holes_of(block)->life->has_marked(stamp_of(block));
+  };
+  if (row.first == nullptr || may_be_idle(*row.first->below) || may_be_idle(*row.last->above))
+    return nullptr;
+
+  heap_.prepare_cuts();
+  heap::Block* block = row.first;
+  Stamp rest_stamp = remove(*block);
+  Stamp stamp = rest_stamp;
+  while (block->size < room) {
+    stamp = std::max(stamp, rest_stamp = remove(*block->above));
+    heap_.fuse(*block, *block->above);
+  }
+  if (request.alignment > 1) rest_stamp = stamp;
+  const auto put_back = [&](heap::Block& rest) {
+    insert(rest, rest_stamp != no_work ? own : nullptr, rest_stamp);
+  };
+  if (const std::size_t skip = -block->address & (request.alignment - 1); skip != 0)
+    put_back(*std::exchange(block, &heap_.cut(*block, skip)));
+  if (block->size > request.size) put_back(heap_.cut(*block, request.size));
+  stamp_of(*block) = stamp;
+  return static_cast<PoolBlock*>(block);
+}
+
+PoolBlock* SharedRange::take(const StreamLife* life, const Request& request, Arena& arena,
+                             Search search) {
   const std::lock_guard lock(lock_);
-  PoolBlock* const block = cut_best_fit(life, request.room(), request.size, request.alignment);
+  PoolBlock* const block = cut_best_fit(life, request, request.room(), search);
   if (block != nullptr) begin_record(*block, request, arena, *this);
   return block;
 }
 
 bool SharedRange::take_share(const StreamLife* life, std::size_t least, std::size_t most,
-                             heap::Bundle& into, Stamp& ready) {
+                             heap::Bundle& into, Stamp& ready, Search search) {
   const std::lock_guard lock(lock_);
-  PoolBlock* const block = cut_best_fit(life, least, most, 1);
+  PoolBlock* const block = cut_best_fit(life, {most, most, 1}, least, search);
   if (block == nullptr) return false;
   const Stamp stamp = stamp_of(*block);
   try {
@@ -218,7 +259,6 @@ bool SharedRange::join(const LifePtr& life, std::size_t room) {
     });
   };
   Row best;
-  if (own != nullptr) find_row(*own, room, usable, best);
   for (const StreamPoint& point : predecessors.points()) {
     const auto found = holes_.find(point.life);
     if (found != holes_.end()) find_row(found->second, room, usable, best);
@@ -277,15 +317,9 @@ bool SharedRange::sweep(const StreamLife& life) noexcept {
 
 // Growing.
 
-SharedRange::Row SharedRange::row_below(heap::Block* top, const Holes* own) const noexcept {
-  Row row;
-  for (; top != nullptr && is_for(*top, own); top = top->below) row = {top, row.size + top->size};
-  return row;
-}
-
 heap::Range SharedRange::tail(const StreamLife* life, std::uintptr_t end) const noexcept {
   const std::lock_guard lock(lock_);
-  const std::size_t size = row_below(heap_.last_below(end), find_holes(life)).size;
+  const std::size_t size = row_around(heap_.last_below(end), find_holes(life)).size;
   return {end - size, size};
 }
 
@@ -296,14 +330,6 @@ std::uintptr_t SharedRange::end_of_largest(const StreamLife* life) const noexcep
   const heap::Block* const idle = heap_.among_largest();
   if (idle != nullptr && (largest == nullptr || idle->size > largest->size)) largest = idle;
   return largest != nullptr ? largest->end() : 0;
-}
-
-void SharedRange::add_grown(heap::Bundle&& pages, const LifePtr& life) noexcept {
-  const std::lock_guard lock(lock_);
-  heap::Block& block = heap_.add_first(pages);
-  heap_.free(block);
-  Holes* const own = find_holes(life.get());
-  fuse(row_below(&block, own), own);
 }
 
 bool SharedRange::has_had_frees() noexcept {

@@ -28,13 +28,15 @@ public:
   explicit SharedRange(const PageTable& pages)
       : BlockOwner{Kind::shared_range}, pages_(pages), heap_(pool_blocks()) {}
 
-  // Taking: the best fit among the life's own holes and the idle ones.
+  // Taking: the best fit among the *rows* of the life's own holes and idle ones, side by side. A
+  // quick search gives up at a row beside a hole that may have become idle: collect that first.
 
   /// Null if nothing fits. The caller has `arena` count it.
-  [[nodiscard]] PoolBlock* take(const StreamLife* life, const Request& request, Arena& arena);
+  [[nodiscard]] PoolBlock* take(const StreamLife* life, const Request& request, Arena& arena,
+                                Search search);
   /// From `least` to `most` bytes, for another heap. Raises `ready` to the stamp that they had.
   [[nodiscard]] bool take_share(const StreamLife* life, std::size_t least, std::size_t most,
-                                heap::Bundle& into, Stamp& ready);
+                                heap::Bundle& into, Stamp& ready, Search search);
   /// Whole idle pages, until `into` has `bytes` or `misses` holes have turned out to hold none. The
   /// hole that ends at `spared` is left alone.
   void take_pages(std::size_t bytes, std::size_t misses, std::uintptr_t spared, heap::Bundle& into);
@@ -72,8 +74,6 @@ public:
   [[nodiscard]] heap::Range tail(const StreamLife* life, std::uintptr_t end) const noexcept;
   /// The end of the largest of such holes.
   [[nodiscard]] std::uintptr_t end_of_largest(const StreamLife* life) const noexcept;
-  /// Adds new pages, as one hole with the tail below them.
-  void add_grown(heap::Bundle&& pages, const LifePtr& life) noexcept;
   /// Whether a block has been put back since the last call.
   [[nodiscard]] bool has_had_frees() noexcept;
 
@@ -141,6 +141,7 @@ private:
   struct Row {
     heap::Block* first = nullptr;
     std::size_t size = 0;
+    heap::Block* last = nullptr;
   };
 
   // The rest needs lock_. Where a Holes* is null, it stands for the idle holes.
@@ -149,14 +150,15 @@ private:
   /// Of a block that is a hole.
   [[nodiscard]] Holes* holes_of(const heap::Block& hole) const noexcept;
   [[nodiscard]] bool is_for(const heap::Block& block, const Holes* own) const noexcept;
-  [[nodiscard]] PoolBlock* cut_best_fit(const StreamLife* life, std::size_t room, std::size_t size,
-                                        std::size_t alignment);
+  [[nodiscard]] Row row_around(heap::Block* hole, const Holes* own) const noexcept;
+  [[nodiscard]] Row best_row(const Holes* own, std::size_t room) const noexcept;
+  [[nodiscard]] PoolBlock* cut_best_fit(const StreamLife* life, const Request& request,
+                                        std::size_t room, Search search);
   Stamp remove(heap::Block& hole) noexcept;
   bool insert(heap::Block& block, Holes* holes, Stamp stamp) noexcept;
   bool add(heap::Bundle&& space, Holes* holes, Stamp stamp) noexcept;
   template <std::predicate<const heap::Block&> Usable>
   void find_row(const Holes& among, std::size_t room, Usable usable, Row& best) const noexcept;
-  [[nodiscard]] Row row_below(heap::Block* top, const Holes* own) const noexcept;
   void fuse(const Row& row, Holes* own) noexcept;
   PoolBlock& succeed(PoolBlock& old, const Request& request, heap::Bundle&& taken,
                      Stamp ready) noexcept;

@@ -12,17 +12,16 @@ Demand Supply::demand_of(const Request& request, const ActiveStream* stream) {
   return {request, stream, arena, life};
 }
 
-PoolBlock* Supply::take_fitting(const Demand& demand) {
+PoolBlock* Supply::take_fitting(const Demand& demand, Search search) {
   const auto& [request, stream, arena, life] = demand;
   if (request.is_large()) {
-    PoolBlock* const block = space_.range.take(life.get(), request, arena);
+    PoolBlock* const block = space_.range.take(life.get(), request, arena, search);
     if (block != nullptr) arena.count_record(request.bytes);
     return block;
   }
   while (true) {  // another thread on the same stream may get there first
-    if (PoolBlock* const block = arena.take(life.get(), request, heap::Heap::Search::thorough))
-      return block;
-    if (!arena.refill(life.get(), space_.range, request)) return nullptr;
+    if (PoolBlock* const block = arena.take(life.get(), request, Search::thorough)) return block;
+    if (!arena.refill(life.get(), space_.range, request, search)) return nullptr;
     space_.arenas.list(arena);
   }
 }
@@ -37,7 +36,7 @@ PoolBlock* Supply::take_joined(const Demand& demand) {
 PoolBlock* Supply::take(const Demand& demand) {
   const StreamLife* const life = demand.life.get();
   if (life != nullptr) space_.set_aside.collect(*life);
-  if (PoolBlock* const block = take_fitting(demand)) return block;
+  if (PoolBlock* const block = take_fitting(demand, Search::quick)) return block;
 
   space_.collect(tuning::streams_per_miss, life);
   do {
@@ -116,10 +115,9 @@ PoolBlock* Supply::take_new(const Demand& demand, bool may_release, Shortage& sh
     const std::size_t least =
         round_up(std::max<std::size_t>(excess(demand.request.room(), tail.size), 1), source.unit());
     const bool is_filling = !space_.range.has_had_frees() && may_map_ahead_;
+    if (!is_filling) filled_ = 0;
     const std::size_t ahead =
-        is_filling
-            ? std::min(space_.range.size() / tuning::pool_per_byte_ahead, tuning::most_bytes_ahead)
-            : 0;
+        std::min(filled_ / tuning::pool_per_byte_ahead, tuning::most_bytes_ahead);
     std::size_t most = std::max({least, source.step(reserved), round_down(ahead, source.unit())});
     if (tail.size != 0 && !source.can_extend(tail.end(), most)) most = least;
     Extension extension{
@@ -138,7 +136,8 @@ PoolBlock* Supply::take_new(const Demand& demand, bool may_release, Shortage& sh
     if (shortage == Shortage::none) {
       end_ = extension.grown.last().end();
       displaced_ = 0;
-      space_.range.add_grown(std::move(extension.grown), demand.life);
+      filled_ += extension.grown.bytes();
+      space_.range.add_idle(std::move(extension.grown));
     } else if (!may_release || !release_for(extension, shortage)) {
       return nullptr;
     }

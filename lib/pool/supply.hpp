@@ -54,7 +54,7 @@ public:
   }
 
 private:
-  [[nodiscard]] PoolBlock* take_fitting(const Demand& demand);
+  [[nodiscard]] PoolBlock* take_fitting(const Demand& demand, Search search = Search::thorough);
   [[nodiscard]] PoolBlock* take_joined(const Demand& demand);
 
   // The rest needs mutex_.
@@ -69,6 +69,7 @@ private:
   const bool may_map_ahead_;
   Mutex<LockRank::pool_growth> mutex_;  // one thread at a time adds or releases pages
   std::uintptr_t end_ = 0;              // of the range's latest pages
+  std::size_t filled_ = 0;              // new bytes since the last free
   std::size_t traded_ = 0;     // idle bytes that have been released for new ones side by side
   std::size_t displaced_ = 0;  // idle bytes that were released for extensions yet to come
 };

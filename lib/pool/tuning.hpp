@@ -22,7 +22,7 @@ inline constexpr std::size_t largest_empty_arena = 256 * kib;
 // A block of this part of the pool takes the place of idle pages, if the pool would otherwise pass
 // its peak of live bytes by the second part. Each trade allows a little more, so that they end.
 inline constexpr std::size_t pool_per_traded_byte = 16;
-inline constexpr std::size_t live_per_spare_byte = 7;
+inline constexpr std::size_t live_per_spare_byte = 5;
 inline constexpr std::size_t traded_per_spare_byte = 64;
 
 // The free space that no other stream can get at: this part of the pool, and at least so much, is
@@ -34,7 +34,8 @@ inline constexpr std::size_t least_private_bytes = 4 * mib;
 // leaves no more after this many, until another stream looks for memory.
 inline constexpr std::size_t most_repeated_marks = 256;
 
-// A pool that is filling maps this part of its size ahead, since a page of any size takes 40 us.
+// A pool that is filling maps ahead, by this part of what it has gained since the last free, as a
+// page of any size takes 40 us.
 inline constexpr std::size_t pool_per_byte_ahead = 8;
 inline constexpr std::size_t most_bytes_ahead = 64 * mib;
 

@@ -149,6 +149,29 @@ SIM_EXPORT cudaError_t SIM_DEPENDENCIES(cudaGraphNode_t node, cudaGraphNode_t* n
 }
 #endif
 
+SIM_EXPORT cudaError_t cudaStreamUpdateCaptureDependencies(cudaStream_t stream,
+                                                           cudaGraphNode_t* nodes,
+#if CUDART_VERSION >= 13000
+                                                           const cudaGraphEdgeData* edges,
+#endif
+                                                           std::size_t count, unsigned flags) {
+  return call("cudaStreamUpdateCaptureDependencies", [&] {
+    const auto found = find_stream(stream);
+    require(is_capturing(*found), cudaErrorIllegalState);
+#if CUDART_VERSION >= 13000
+    require(edges == nullptr, cudaErrorNotSupported);
+#endif
+    std::vector<Edge> tips;
+    if (flags == cudaStreamAddCaptureDependencies) tips = found->captured.nodes;
+    for (std::size_t i = 0; i < count; ++i) {
+      const Edge edge{index_in(found->captured.capture->graph, nodes[i])};
+      require(std::ranges::count(tips, edge) == 0);
+      tips.push_back(edge);
+    }
+    found->captured.nodes = std::move(tips);
+  });
+}
+
 SIM_EXPORT cudaError_t cudaGraphAddMemcpyNode1D(cudaGraphNode_t* node, cudaGraph_t handle,
                                                 const cudaGraphNode_t* parents, std::size_t count,
                                                 void* to, const void* from, std::size_t bytes,

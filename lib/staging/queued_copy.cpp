@@ -53,8 +53,11 @@ QueuedCopy::QueuedCopy(const CopyOrder& order, std::shared_ptr<Track> track, Cou
       base_(base),
       ring_bytes_(std::min(track_->bytes, std::max(std::bit_ceil(bytes_), small_page_bytes))),
       run_bytes_(run_bytes_for(bytes_, ring_bytes_)),
-      runs_(divide_up(bytes_, run_bytes_)) {
-  GPUBUF_ASSERT(bytes_ != 0 && run_bytes_ % small_page_bytes == 0);
+      unit_bytes_(cargo_.medium() == Medium::memory && bytes_ > ring_bytes_
+                      ? std::min(run_bytes_, tuning::shortest_queued_run)
+                      : run_bytes_),
+      units_(divide_up(bytes_, unit_bytes_)) {
+  GPUBUF_ASSERT(bytes_ != 0 && unit_bytes_ % small_page_bytes == 0);
 }
 
 void QueuedCopy::queue_start(cudaStream_t stream) const {
@@ -62,20 +65,22 @@ void QueuedCopy::queue_start(cudaStream_t stream) const {
   queue_write(stream, track_->counters.device, base_ + 1);
 }
 
-// A stream's queue is short, so what neither side would look at is left out.
+// The first run of an upload and the last of a download overlap with nothing, so runs shorten
+// towards them. A stream's queue is short, so what neither side would look at is left out.
 void QueuedCopy::queue_runs(cudaStream_t stream) const {
   auto& [device, host] = track_->counters;
-  const std::size_t places = ring_bytes_ / run_bytes_;
+  const std::size_t places = ring_bytes_ / unit_bytes_;
   const bool uploads = direction_ == Direction::upload;
-  for (std::size_t run = 0; run < runs_; ++run) {
-    if (uploads || run >= places)
-      queue_wait(stream, host, base_ + run + 1 - (uploads ? 0 : places));
-    const std::size_t offset = run * run_bytes_;
-    cargo_.queue(offset, std::min(run_bytes_, bytes_ - offset),
+  for (std::size_t start = 0, end = 0; start < units_; start = end) {
+    const std::size_t length = std::bit_floor(uploads ? start : (units_ - start) / 2);
+    end = std::min(start + std::clamp<std::size_t>(length, 1, run_bytes_ / unit_bytes_), units_);
+    if (uploads || end > places) queue_wait(stream, host, base_ + end - (uploads ? 0 : places));
+    const std::size_t offset = start * unit_bytes_;
+    cargo_.queue(offset, std::min(end * unit_bytes_, bytes_) - offset,
                  track_->memory + offset % ring_bytes_, stream);
-    if (!uploads || run + places < runs_) queue_write(stream, device, base_ + run + 2);
+    if (!uploads || start + places < units_) queue_write(stream, device, base_ + end + 1);
   }
-  if (!uploads) queue_wait(stream, host, base_ + runs_);
+  if (!uploads) queue_wait(stream, host, base_ + units_);
 }
 
 std::int32_t QueuedCopy::reached() const noexcept {
@@ -84,7 +89,7 @@ std::int32_t QueuedCopy::reached() const noexcept {
 
 RingShape QueuedCopy::shape(const RingShare& share) const noexcept {
   RingShape shape = share.shape(bytes_, std::max(ring_bytes_, smallest_ring), direction_, cargo_);
-  shape.piece = std::min(shape.piece, run_bytes_);
+  shape.piece = std::min(shape.piece, unit_bytes_);
   if (shape.pace == Pace::steady) shape.pace = Pace::fitful;  // the stream may stop at any run
   // The courier serves other copies too, and should not be the one that waits for a file.
   if (cargo_.medium() != Medium::memory) shape.helpers = std::max(shape.helpers, 1U);
@@ -99,12 +104,12 @@ QueuedCopy::Work::Work(const QueuedCopy& copy, const RingShare& share)
 
 QueuedCopy::Step QueuedCopy::poll() noexcept try {
   const std::int32_t count = reached();
-  const auto landed_runs = static_cast<std::size_t>(std::max(count - 1, 0));
+  const auto landed_units = static_cast<std::size_t>(std::max(count - 1, 0));
   const bool is_cancelled = exit_stage() >= cancelled_at_;
   if (outcome_->has_failed()) {
     // In these cases the stream may never count another run.
     const bool is_hopeless = is_cancelled || track_->is_broken.load() || is_abandoned_.load();
-    return (count > 0 && clear_ring(landed_runs)) || is_hopeless ? end() : Step::none;
+    return (count > 0 && clear_ring(landed_units)) || is_hopeless ? end() : Step::none;
   }
   if (is_cancelled) throw std::runtime_error("gpubuf: the program ended before a transfer had run");
   if (track_->is_broken.load())
@@ -115,17 +120,17 @@ QueuedCopy::Step QueuedCopy::poll() noexcept try {
     if (CpuMask::of_this_thread() != cpus_) cpus_.apply_to_this_thread();
     work_ = std::make_unique<Work>(*this, share_.emplace());
   }
-  return advance(landed_runs);
+  return advance(landed_units);
 } catch (...) {
   fail(std::current_exception());
   return Step::made;
 }
 
-QueuedCopy::Step QueuedCopy::advance(std::size_t landed_runs) {
+QueuedCopy::Step QueuedCopy::advance(std::size_t landed_units) {
   Work& work = *work_;
-  const std::size_t per_run = run_bytes_ / work.shape.piece;
+  const std::size_t per_unit = unit_bytes_ / work.shape.piece;
   const std::size_t open =
-      landed_runs * per_run + (direction_ == Direction::upload ? work.mover.slots() : 0);
+      landed_units * per_unit + (direction_ == Direction::upload ? work.mover.slots() : 0);
   bool has_stepped = std::exchange(work.opened, open) != open;
   if (has_stepped) {
     work.mover.open(open);
@@ -136,8 +141,8 @@ QueuedCopy::Step QueuedCopy::advance(std::size_t landed_runs) {
   const std::size_t moved = work.mover.poll();
   if (moved == work.mover.pieces()) return end();
   has_stepped |= std::exchange(work.moved, moved) != moved;
-  if (std::exchange(released_runs_, moved / per_run) != moved / per_run)
-    track_->counters.host.store(base_ + static_cast<Count>(moved / per_run));
+  if (std::exchange(released_units_, moved / per_unit) != moved / per_unit)
+    track_->counters.host.store(base_ + static_cast<Count>(moved / per_unit));
   if (has_stepped || work.workers.helping() != 0) ++track_->signs_of_life;
   return has_stepped ? Step::made : Step::none;
 }
@@ -156,15 +161,16 @@ void QueuedCopy::fail(std::exception_ptr failure) noexcept {
 
 // The stream will make the rest of a failed upload all the same, and must not deliver what the ring
 // held before. False while the device is still reading a part that has to be cleared.
-bool QueuedCopy::clear_ring(std::size_t landed_runs) noexcept {
+bool QueuedCopy::clear_ring(std::size_t landed_units) noexcept {
   if (direction_ == Direction::download) return true;
-  const std::size_t places = ring_bytes_ / run_bytes_;
-  const std::size_t end = std::min(released_runs_ + places, runs_);
-  for (cleared_runs_ = std::max(cleared_runs_, released_runs_);
-       cleared_runs_ < std::min(end, landed_runs + places); ++cleared_runs_) {
-    std::memset(track_->memory + cleared_runs_ % places * run_bytes_, 0, run_bytes_);
+  GPUBUF_ASSERT(unit_bytes_ == run_bytes_ || released_units_ == 0);  // only a file fails half way
+  const std::size_t places = ring_bytes_ / unit_bytes_;
+  const std::size_t end = std::min(released_units_ + places, units_);
+  for (cleared_units_ = std::max(cleared_units_, released_units_);
+       cleared_units_ < std::min(end, landed_units + places); ++cleared_units_) {
+    std::memset(track_->memory + cleared_units_ % places * unit_bytes_, 0, unit_bytes_);
   }
-  return cleared_runs_ == end;
+  return cleared_units_ == end;
 }
 
 // Whatever has happened, every wait of this copy is then satisfied.

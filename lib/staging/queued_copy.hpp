@@ -25,11 +25,11 @@ namespace gpubuf::detail {
 /// Rises for as long as its ring lives, and wraps, as CUDA's comparison allows.
 using Count = std::uint32_t;
 
-/// A copy goes over the link in *runs*, and counts them from a *base* of its own.
+/// A copy goes over the link in *runs* of whole *units*, and counts those from a *base* of its own.
 struct Counters {
-  /// Written by the stream: base + 1 once it has come to the copy, and one more for each run.
+  /// Written by the stream: base + 1 once it has come to the copy, and one more for each unit.
   alignas(128) std::atomic<Count> device{0};
-  /// Waited for by the stream: base + the runs that the host has filled or emptied.
+  /// Waited for by the stream: base + the units that the host has filled or emptied.
   alignas(128) std::atomic<Count> host{0};
 };
 
@@ -71,7 +71,7 @@ public:
   /// Throws cudaErrorNotSupported where a stream cannot write a value or wait for one.
   void queue_start(cudaStream_t stream) const;
   void queue_runs(cudaStream_t stream) const;
-  [[nodiscard]] Count next_base() const noexcept { return base_ + static_cast<Count>(runs_) + 1; }
+  [[nodiscard]] Count next_base() const noexcept { return base_ + static_cast<Count>(units_) + 1; }
   /// Its runs were not all queued. The stream is let through once it comes to the copy.
   void abandon() noexcept { is_abandoned_.store(true); }
 
@@ -106,10 +106,10 @@ private:
   /// The device's count from this copy's base: not positive until the stream has come to it.
   [[nodiscard]] std::int32_t reached() const noexcept;
   [[nodiscard]] RingShape shape(const RingShare& share) const noexcept;
-  [[nodiscard]] Step advance(std::size_t landed_runs);
+  [[nodiscard]] Step advance(std::size_t landed_units);
   [[nodiscard]] bool should_help();
   void fail(std::exception_ptr failure) noexcept;
-  [[nodiscard]] bool clear_ring(std::size_t landed_runs) noexcept;
+  [[nodiscard]] bool clear_ring(std::size_t landed_units) noexcept;
   [[nodiscard]] Step end() noexcept;
 
   Cargo& cargo_;
@@ -121,14 +121,15 @@ private:
   const Count base_;
   const std::size_t ring_bytes_;
   const std::size_t run_bytes_;
-  const std::size_t runs_;
+  const std::size_t unit_bytes_;
+  const std::size_t units_;
   const CpuMask cpus_ = CpuMask::of_this_thread();
   std::atomic<bool> is_abandoned_{false};
   Mutex<LockRank::transfer_state> mutex_;  // held from the end until the stream has been let go
   Condition ended_;
   std::atomic<bool> has_ended_{false};
-  std::size_t released_runs_ = 0;  // that the host has filled or emptied
-  std::size_t cleared_runs_ = 0;
+  std::size_t released_units_ = 0;  // that the host has filled or emptied
+  std::size_t cleared_units_ = 0;
   std::optional<RingShare> share_;
   std::unique_ptr<Work> work_;
 };

@@ -48,13 +48,16 @@ void sort_by_place(std::vector<const FileCopy*>& copies) {
   });
 }
 
-// `reads` is sorted, so one look at a file's size serves most of its ranges.
-void require_present(const std::vector<const FileCopy*>& reads) {
+// `reads` is sorted, so one look at a file's size serves most of its ranges. Earlier work may yet
+// write a range that is missing.
+void require_present(std::span<const FileCopy* const> reads, const ActiveStream& stream) {
   const OpenFile* file = nullptr;
   std::uint64_t size = 0;
   for (const FileCopy* const copy : reads) {
     if (std::exchange(file, copy->file().get()) != copy->file().get()) size = file->size();
-    if (copy->end() > size) file->require_present(copy->offset(), copy->bytes());
+    if (copy->end() <= size) continue;
+    stream.synchronize();
+    file->require_present(copy->offset(), copy->bytes());
   }
 }
 
@@ -104,10 +107,7 @@ void copy_file(const FileCopy& copy, const Stream& stream, Completion completion
 
 void queue_file_copy(const FileCopy& copy, StreamCall& call, Completion completion) {
   call.stream().require_live("a copy to or from a file");
-  if (copy.reads_file) {
-    call.stream().synchronize();  // earlier work may be writing the file
-    copy.file()->require_present(copy.offset(), copy.bytes());
-  }
+  if (copy.reads_file) require_present(std::array{&copy}, call.stream());
   run_all(std::array{&copy}, call, completion);
 }
 
@@ -118,10 +118,9 @@ FilePlan::FilePlan(const std::vector<FileCopy>& copies, const StreamCall& call) 
     call.stream().require_live("a copy to or from a file");
     (copy.reads_file ? reads_ : writes_).push_back(&copy);
   }
-  if (!reads_.empty()) call.stream().synchronize();  // earlier work may be writing the files
   sort_by_place(reads_);
   sort_by_place(writes_);
-  require_present(reads_);
+  require_present(reads_, call.stream());
   for (std::vector<const FileCopy*>* const list : {&reads_, &writes_}) {
     std::erase_if(*list, [&](const FileCopy* copy) {
       if (copy->device.ticket.device == call.device()) return false;

@@ -173,6 +173,10 @@ void FileCargo::queue(std::size_t offset, std::size_t bytes, std::byte* slot, cu
                           std::min(part.end, offset + bytes) - start};
     if (table_ != nullptr && part.copy->bytes() <= largest_part_by_kernel) {
       table_->add(piece);
+    } else if (is_by_kernel_) {
+      const Rows from{const_cast<std::byte*>(piece.from), 0, 0};
+      check(launch_rows({from, {piece.to, 0, 0}, piece.bytes, 1, 0, piece.bytes}, stream),
+            "cudaLaunchKernel", piece.bytes);
     } else {
       check(cudaMemcpyAsync(piece.to, piece.from, piece.bytes, cudaMemcpyDefault, stream),
             "cudaMemcpyAsync", piece.bytes);

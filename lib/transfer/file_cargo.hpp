@@ -27,6 +27,10 @@ public:
   /// With null, which is the default, each copy is queued on its own.
   void use(PieceTable* table) noexcept override { table_ = table; }
 
+  /// For a copy that is queued before its bytes are there. A device has about four queues for its
+  /// copy engines, and a stream that waits for a disk in one holds up every other that shares it.
+  void spare_copy_engines() noexcept { is_by_kernel_ = !reads_ || medium_ == Medium::disk; }
+
   void move(std::size_t offset, std::size_t bytes, std::byte* slot, Caching caching) override;
   void queue(std::size_t offset, std::size_t bytes, std::byte* slot, cudaStream_t stream) override;
   void note_moved(std::size_t bytes) override;
@@ -60,6 +64,7 @@ private:
   std::size_t bytes_ = 0;
   Medium medium_ = Medium::page_cache;
   PieceTable* table_ = nullptr;
+  bool is_by_kernel_ = false;
   std::once_flag files_extended_;
   std::size_t moved_ = 0;
   std::size_t parts_reported_ = 0;

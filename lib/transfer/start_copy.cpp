@@ -20,7 +20,9 @@ constexpr const char* what = "start_copy";
 /// Keeps the range, and so its file and its callback, with the cargo.
 struct OwnFileCargo {
   explicit OwnFileCargo(FileCopy file_copy)
-      : copy(std::move(file_copy)), cargo(std::array{&std::as_const(copy)}) {}
+      : copy(std::move(file_copy)), cargo(std::array{&std::as_const(copy)}) {
+    cargo.spare_copy_engines();
+  }
 
   FileCopy copy;
   FileCargo cargo;

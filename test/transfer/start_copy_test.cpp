@@ -9,7 +9,7 @@
 #include <gpubuf/transfer.hpp>
 #include <list>
 
-#include "../../docs/examples/jobs/pipeline.hpp"
+#include "../../bench/jobs/pipeline.hpp"
 #include "lifetime/process.hpp"
 #include "support/data.hpp"
 #include "support/hold.hpp"

@@ -98,7 +98,7 @@ TEST_CASE_METHOD(Torch, "a dropped tensor outlasts a recorded stream's work, and
 TEST_CASE_METHOD(Torch, "a default stream is waited for whichever device is current in the hooks") {
   const int reader = GENERATE(0, 1);
   const Tensor in_use(nullptr, reader);
-  const Stream home = Stream::create({.device = 1});
+  const Stream home = Stream::create({.device = 1, .non_blocking = true});
   Tensor x(home, 1);
   REQUIRE_CUDA(cudaSetDevice(1));
   x.fill(7, home);
@@ -114,6 +114,7 @@ TEST_CASE_METHOD(Torch, "a default stream is waited for whichever device is curr
   REQUIRE_CUDA(cudaSetDevice(1));
   overwrite_free_memory(home, 1);
   home.synchronize();
+  CHECK_FALSE(hold.timed_out());
   hold.release();
   REQUIRE_CUDA(cudaSetDevice(reader));
   REQUIRE_CUDA(cudaDeviceSynchronize());

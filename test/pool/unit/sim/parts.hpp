@@ -31,7 +31,7 @@ struct PoolParts {
     found.pass_to(life(stream), space.range);
     if (bytes == 0) return found;
     grow(round_up(bytes, 2 * mib));
-    REQUIRE(found.refill(life(stream).get(), space.range, request(bytes)));
+    REQUIRE(found.refill(life(stream).get(), space.range, request(bytes), Search::thorough));
     return found;
   }
   PoolBlock* take(const Stream& stream, std::size_t bytes) {

@@ -4,9 +4,9 @@ namespace gpubuf::detail {
 namespace {
 
 struct Range : PoolParts {
-  PoolBlock* cut(const Stream* stream, std::size_t bytes) {
+  PoolBlock* cut(const Stream* stream, std::size_t bytes, Search search = Search::thorough) {
     return space.range.take(stream != nullptr ? life(*stream).get() : nullptr, request(bytes),
-                            space.arenas.streamless());
+                            space.arenas.streamless(), search);
   }
   /// Whether the stream should be given a mark.
   bool put(PoolBlock* block, const Stream& stream) {
@@ -46,6 +46,31 @@ TEST_CASE_METHOD(Range, "a stream joins its holes with those of a stream that it
   a.wait(b);
   CHECK(space.range.join(life(a), 8 * mib));
   put(cut(&a, 8 * mib), a);
+}
+
+TEST_CASE_METHOD(Range, "a block goes into the smallest row of holes, not the smallest hole") {
+  grow(32 * mib);
+  PoolBlock* const low = cut(&a, 4 * mib);
+  const std::uintptr_t address = low->address;
+  PoolBlock* const between = cut(&a, 2 * mib);
+  put(cut(&a, 2 * mib), a);  // it lies beside 24 MiB that are idle
+  put(low, a);
+  PoolBlock* const fitted = cut(&a, 2 * mib);
+  CHECK(fitted->address == address);
+  put(cut(&a, 26 * mib), a);
+  put(fitted, a);
+  put(between, a);
+}
+
+TEST_CASE_METHOD(Range, "a quick search leaves a hole beside one that another stream has marked") {
+  grow(8 * mib);
+  PoolBlock* const first = cut(&a, 4 * mib);
+  put(cut(&b, 4 * mib), b);
+  put(first, a);
+  put(cut(&a, mib, Search::quick), a);
+  StreamState::of(b)->mark();
+  CHECK(cut(&a, mib, Search::quick) == nullptr);
+  put(cut(&a, mib), a);
 }
 
 TEST_CASE_METHOD(Range, "a free asks for a mark only once its stream keeps enough from others") {

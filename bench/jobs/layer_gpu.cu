@@ -1,6 +1,6 @@
 #include <gpubuf/error.hpp>
 
-#include "layer.hpp"
+#include "jobs/layer.hpp"
 
 namespace server {
 namespace {

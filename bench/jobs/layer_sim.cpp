@@ -1,7 +1,7 @@
 #include <gpubuf/error.hpp>
 #include <gpubuf/sim.hpp>
 
-#include "layer.hpp"
+#include "jobs/layer.hpp"
 
 namespace sim = gpubuf::sim;
 

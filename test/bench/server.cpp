@@ -4,7 +4,7 @@
 #include <fstream>
 #include <gpubuf/snapshot.hpp>
 
-#include "server.hpp"
+#include "jobs/server.hpp"
 
 using namespace server;
 

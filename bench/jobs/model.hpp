@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "layer.hpp"
+#include "jobs/layer.hpp"
 
 namespace server {
 

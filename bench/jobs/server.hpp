@@ -9,7 +9,7 @@
 #include <map>
 #include <span>
 
-#include "model.hpp"
+#include "jobs/model.hpp"
 
 namespace server {
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "tensor_file.hpp"
+#include "jobs/tensor_file.hpp"
 
 namespace jobs {
 
