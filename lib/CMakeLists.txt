@@ -78,7 +78,7 @@ endif()
 
 gpubuf_glob(sources cuda/*.cu)
 gpubuf_add_objects(gpubuf_kernels ${sources})
-gpubuf_glob(sources sim/*.cpp)
+gpubuf_glob(sources sim/*.cpp sim/*/*.cpp)
 gpubuf_add_objects(gpubuf_simulator ${sources})
 gpubuf_compile_by_folder(gpubuf_simulator)
 target_precompile_headers(gpubuf_simulator PRIVATE ${common_headers})

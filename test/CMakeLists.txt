@@ -31,7 +31,7 @@ if(TARGET program-safetensors_tool-sim)
   foreach(runtime sim gpu)
     gpubuf_add_test("Python's safetensors and gpubuf read each other's files" ${runtime}
       sh -c [[exec "${GPUBUF_TEST_PYTHON:-python3}" "$@"]] python
-      "${CMAKE_CURRENT_SOURCE_DIR}/interop/safetensors_test.py"
+      "${CMAKE_CURRENT_SOURCE_DIR}/safetensors/safetensors_test.py"
       $<TARGET_FILE:program-safetensors_tool-${runtime}>)
   endforeach()
 endif()

@@ -30,6 +30,7 @@ struct Rectangle {
   std::size_t height;
 };
 
+void check_copy(const Operand& source, const Operand& destination, std::size_t element_bytes);
 void copy(const Operand& source, const Operand& destination, std::size_t element_bytes,
           const Stream& stream, Completion completion);
 void copy_2d(const Operand& source, const Operand& destination, std::size_t element_bytes,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <gpubuf/copy.hpp>
 #include <gpubuf/detail/file_range.hpp>
 #include <gpubuf/detail/layout_tags.hpp>
 #include <gpubuf/detail/operand.hpp>
@@ -19,9 +20,6 @@ struct BatchMember {
   Operand source;
   Operand destination;
 };
-
-/// Throws unless the two can be copied.
-void check_copy(const Operand& source, const Operand& destination, std::size_t element_bytes);
 
 }  // namespace detail
 

@@ -22,7 +22,7 @@ struct Managed {
 namespace detail {
 
 template <>
-inline constexpr Outsider outsider_of<Managed> = Outsider::host_at_once;
+inline constexpr UnorderedUser unordered_user_of<Managed> = UnorderedUser::host_at_once;
 
 enum class PrefetchTo { device, host };
 

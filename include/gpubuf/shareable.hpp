@@ -21,8 +21,8 @@ struct Shareable {
 };
 
 template <>
-inline constexpr detail::Outsider detail::outsider_of<Shareable> =
-    detail::Outsider::importer_after_free;
+inline constexpr detail::UnorderedUser detail::unordered_user_of<Shareable> =
+    detail::UnorderedUser::importer_after_free;
 
 /// Owns a file descriptor that stands for a buffer's memory, and keeps that memory alive. No member
 /// calls CUDA.

@@ -14,7 +14,7 @@ namespace detail {
 class TransferState;
 
 /// What a transfer does about its source.
-struct Custody {
+struct KeptSource {
   std::shared_ptr<const void> source;  // is kept until the copy has run; may be null
   bool can_be_dropped = false;         // none of the caller's host memory is in use
 };
@@ -55,9 +55,9 @@ namespace detail {
 [[gnu::visibility("default")]] Transfer start_transfer(const Operand& source,
                                                        const Operand& destination,
                                                        std::size_t element_bytes,
-                                                       const Stream& stream, Custody custody);
+                                                       const Stream& stream, KeptSource kept);
 [[gnu::visibility("default")]] Transfer start_transfer(const FileCopy& copy, const Stream& stream,
-                                                       Custody custody);
+                                                       KeptSource kept);
 
 /// Unlike a view, a container makes its elements const when it is const itself.
 template <class R>
@@ -73,9 +73,9 @@ concept Container = !std::is_const_v<ElementOf<R>> && std::is_const_v<ElementOf<
 template <detail::TransferRange Source, detail::DestinationFor<Source> Destination>
 Transfer start_copy(Source&& source, Destination&& destination, const Stream& stream) {
   using Kept = std::remove_cvref_t<Source>;
-  const auto start = [&](const detail::Operand& from, detail::Custody custody) {
+  const auto start = [&](const detail::Operand& from, detail::KeptSource kept) {
     return detail::start_transfer(from, detail::operand(destination),
-                                  sizeof(detail::ValueOf<Source>), stream, std::move(custody));
+                                  sizeof(detail::ValueOf<Source>), stream, std::move(kept));
   };
   if constexpr (detail::Lasting<Source>) {
     return start(detail::operand(source), {});

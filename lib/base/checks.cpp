@@ -1,6 +1,9 @@
 #include <gpubuf/detail/checks.hpp>
 #include <stdexcept>
 
+#include <cstdio>
+#include <cstdlib>
+#include "base/assert.hpp"
 #include "base/text.hpp"
 
 namespace gpubuf::detail {
@@ -31,6 +34,11 @@ void check_array(const void* data, std::size_t bytes, std::size_t element_bytes,
     throw std::invalid_argument(formatted(
         "gpubuf: address {} is not aligned to the {} bytes that its type needs", data, alignment));
   }
+}
+
+void fail_invariant(const char* condition, const char* file, int line) noexcept {
+  std::fprintf(stderr, "gpubuf: %s:%d: broken invariant: %s\n", file, line, condition);
+  std::abort();
 }
 
 }  // namespace gpubuf::detail

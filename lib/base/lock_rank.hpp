@@ -1,5 +1,6 @@
 // The order of the library's locks. A thread takes only locks that come later here than all that it
-// holds, so no two threads can wait for each other. docs/architecture.md says what each guards.
+// holds, so no two threads can wait for each other. Locks that share a rank are never held
+// together.
 #pragma once
 
 #include <cstdint>
@@ -9,67 +10,33 @@
 namespace gpubuf::detail {
 
 enum class LockRank : unsigned {
-  pool_sleep,
-  graph_launch,
-  transfer_queueing,
-  staging_settings,
-  default_pools,
-  graph_window,
-  graph_growth,
-  pool_turn,
-  device_turn,
-  quarantine,
-  pool_growth,
-  pinned_regions,
-  graph_space,
-  growable,
-  capture_order,
-  managed_cache,
-  set_aside,
-  former_mappings,
-  aliases,
-  pinned_pending,
-  ending_holds,
-  use_set,
-  default_streams,
-  stream_table,
-  stream,
-  graph_watches,
-  context_creation,
-  driver_loading,
-  barrier,
-  service_stream,
-  addresses,
-  sanitizer,
-  observers,
-  worker_sleep,
+  pool_sleep,    // what one pool's sleep has saved; held while it falls asleep or wakes
+  queueing,      // keeps apart the launches on one GraphMemory, or the copies on one StreamRing
+  settings,      // the staging options; making a default pool
+  graph_window,  // the pages of one GraphWindow
+  graph_growth,  // adding pages or chunks to one GraphSpace
+  pool_turn,     // the turn at one pool's limit, device or pinned; granted in the order of asking
+  device_turn,   // the same for a full device
+  quarantine,    // clearing one Quarantine
+  pool_growth,   // adding and releasing one pool's pages or regions
+  space_owner,   // the layout of one GraphSpace or GrowableRange
+  pending,       // a list that asks CUDA about its entries: PendingList, SetAside, CaptureOrder
+  use_set,       // one allocation's UseSet
+  stream_table,  // adding a stream to the table, or a default one to its list
+  stream,        // the arrival of a StreamState's first user, and the departure of its last
+  observers,     // the state of the debugging aids
+  driver,        // a few calls that must not interleave, such as making a context or an alias
+
   // A CUDA callback may take those from here on, so none is held across a CUDA call.
-  pool_registry,
-  transfer_state,
-  out_of_memory_handlers,
-  retired_regions,
-  region_index,
-  budgets,
-  deferred_queue,
-  spare_events,
-  sleepers,
-  graph_memory,
-  graph_launches,
-  error_handler,
-  history,
-  labels,
+  table,           // a set of pools, regions, rings or copies, whose changes may defer a job
+  deferred_queue,  // a queue's incoming jobs, and which thread runs them
+  innermost,       // a few fields, under which only spin locks are taken
+
   // Spin locks.
-  bare_table,
-  arena_list,
-  arena,
-  shared_range,
-  holdings,
-  page_table,
-  pinned_totals,
-  pinned_shard,
-  stream_life,
-  worker_jobs,
-  recycler,
+  index,           // the bare blocks, the list of arenas, or the totals of a pinned pool
+  arena,           // one Arena or PinnedShard; several are taken only under `index`
+  shared_range,    // one pool's SharedRange, or its Holdings
+  innermost_spin,  // a page table, a stream's marks, the workers' jobs, spare records
 };
 
 /// One bit for each rank that this thread holds. Kept only while checks are on.
@@ -92,9 +59,7 @@ inline void note_unlocked(LockRank rank) noexcept {
   if constexpr (checks_on) held_ranks &= ~(std::uint64_t{1} << static_cast<unsigned>(rank));
 }
 
-inline void assert_may_call_cuda() noexcept {
-  GPUBUF_ASSERT(holds_none_from(LockRank::pool_registry));
-}
+inline void assert_may_call_cuda() noexcept { GPUBUF_ASSERT(holds_none_from(LockRank::table)); }
 
 inline void assert_may_run_user_code() noexcept { GPUBUF_ASSERT(held_ranks == 0); }
 

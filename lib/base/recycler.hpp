@@ -70,7 +70,7 @@ private:
     made_ += count;
   }
 
-  SpinLock<LockRank::recycler> lock_;
+  SpinLock<LockRank::innermost_spin> lock_;
   std::vector<T*> spare_;
   std::vector<std::span<T>> slabs_;
   std::size_t made_ = 0;

@@ -12,7 +12,7 @@ namespace gpubuf::detail {
 namespace {
 
 struct HandlerSlot {
-  Mutex<LockRank::error_handler> mutex;
+  Mutex<LockRank::innermost> mutex;
   std::shared_ptr<const ReportHandler> handler;
 };
 

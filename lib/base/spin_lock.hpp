@@ -18,7 +18,7 @@ inline void cpu_relax() noexcept {
 
 template <LockRank Rank>
 class SpinLock {
-  static_assert(Rank >= LockRank::bare_table, "A spin lock ranks after every Mutex.");
+  static_assert(Rank >= LockRank::index, "A spin lock ranks after every Mutex.");
 
 public:
   /// Returns false if it had to wait.

@@ -161,7 +161,7 @@ private:
     }
   }
 
-  SpinLock<LockRank::worker_jobs> lock_;  // guards the list, and joining
+  SpinLock<LockRank::innermost_spin> lock_;  // guards the list, and joining
   WorkerOffer* offers_ = nullptr;
   alignas(64) std::atomic<unsigned> callers_{0};
   std::atomic<unsigned> helping_{0};
@@ -169,7 +169,7 @@ private:
   std::atomic<unsigned> cpus_{0};
   alignas(64) std::atomic<unsigned> offers_made_{0};
 
-  alignas(64) Mutex<LockRank::worker_sleep> sleep_mutex_;
+  alignas(64) Mutex<LockRank::driver> sleep_mutex_;
   Condition wake_;
   unsigned workers_ = 0;
   std::atomic<unsigned> awake_{0};

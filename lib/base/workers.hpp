@@ -47,8 +47,8 @@ private:
 /// What a job's workers should expect.
 enum class Pace {
   steady,   ///< the next piece is never far off, so they stay and spin
-  fitful,   ///< they leave when no piece is open, until they are called back
-  waiting,  ///< fitful, and its pieces wait for a disk, so they need no CPU each
+  on_call,  ///< they leave when no piece is open, until they are called back
+  waiting,  ///< on call, and its pieces wait for a disk, so they need no CPU each
 };
 
 class WorkerPool;

@@ -36,7 +36,7 @@ void await_devices_at_exit() noexcept {
 
 // The owner's destructor may block or call CUDA, so until exit it never runs on the dropping
 // thread.
-void retire(ForeignRecord& record) noexcept {
+void end_record(ForeignRecord& record) noexcept {
   --live_buffers;
   if (exiting() && was_idle_at_exit.load()) record.owner.reset();
   if (!running()) return;
@@ -52,7 +52,7 @@ void retire(ForeignRecord& record) noexcept {
 struct Keeper {
   ForeignRecord* record = nullptr;
   ~Keeper() {
-    if (record != nullptr) retire(*record);
+    if (record != nullptr) end_record(*record);
   }
 };
 

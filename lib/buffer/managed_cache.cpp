@@ -76,18 +76,13 @@ void ManagedCache::free(Context& context, void* data, std::size_t bytes) {
   if (block.size < bytes || block.size - bytes > bytes / 4)
     block = {{.address = to_address(data), .size = bytes}, &context};
   block.counted = DeviceShare::of(context).deferred().add(block.size);
-  const Job wanted = freed_bytes_ + block.size > Quarantine::most_bytes ? Job::waking : Job::quiet;
-  if (job_ < wanted) {
-    const auto job = [this] {
-      {
-        const std::lock_guard job_lock(mutex_);
-        job_ = Job::none;
-      }
-      release(0);
-    };
-    wanted == Job::quiet ? defer_quietly(job) : defer({}, job, Lane::blocking);
-    job_ = wanted;
-  }
+  job_.ask(freed_bytes_ + block.size > Quarantine::most_bytes, [this] {
+    {
+      const std::lock_guard job_lock(mutex_);
+      job_.begin();
+    }
+    release(0);
+  });
   freed_bytes_ += block.size;
   quarantine_.add(block);
 }

@@ -8,6 +8,7 @@
 
 #include "base/mutex.hpp"
 #include "cuda/context.hpp"
+#include "order/deferred.hpp"
 #include "order/quarantine.hpp"
 
 namespace gpubuf::detail {
@@ -31,7 +32,6 @@ private:
   // After a reset of its device, CUDA may hand out a block's address again.
   using Blocks = std::map<std::pair<Context*, std::uintptr_t>, Block>;
   using Idle = std::multimap<std::pair<Context*, std::size_t>, Block*>;
-  enum class Job { none, quiet, waking };
 
   [[nodiscard]] void* reuse(Context& context, std::size_t bytes);
   void clear_quarantine();
@@ -41,11 +41,11 @@ private:
 
   Quarantine quarantine_;
 
-  Mutex<LockRank::managed_cache> mutex_;  // guards the rest
-  Blocks blocks_;                         // live ones too, which may be larger than their requests
+  Mutex<LockRank::table> mutex_;  // guards the rest
+  Blocks blocks_;                 // live ones too, which may be larger than their requests
   Idle idle_;
   std::size_t freed_bytes_ = 0;  // idle, or in the quarantine
-  Job job_ = Job::none;          // the most urgent that is queued
+  CacheJob job_;
 };
 
 }  // namespace gpubuf::detail

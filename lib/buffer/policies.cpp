@@ -34,11 +34,6 @@ void Pooled::deallocate(void* data, std::size_t, const Stream& stream) const noe
   deallocate_bare(data, stream);
 }
 
-bool Pooled::try_resize(void* data, std::size_t, std::size_t new_bytes,
-                        const Stream& stream) const {
-  return try_resize_bare(data, new_bytes, stream);
-}
-
 void* MallocAsync::allocate(std::size_t bytes, const Stream& stream) const {
   void* data = nullptr;
   const cudaError_t code = pool_ != nullptr ? cudaMallocFromPoolAsync(&data, bytes, pool_, stream)

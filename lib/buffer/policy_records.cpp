@@ -5,7 +5,6 @@
 #include "base/bytes.hpp"
 #include "base/recycler.hpp"
 #include "base/text.hpp"
-#include "buffer/driver_pool.hpp"
 #include "cuda/errors.hpp"
 #include "cuda/pointers.hpp"
 #include "lifetime/retirement.hpp"
@@ -25,7 +24,6 @@ struct Grant {
 
 struct alignas(64) PolicyRecord : AllocationRecord {
   Grant grant;
-  bool is_from_driver = false;  // by try_driver_allocate, and so certainly no graph's node
   std::atomic<bool> is_exported{false};
 };
 
@@ -43,7 +41,6 @@ RecordPtr new_record(std::size_t bytes, const StreamState& home) {
   record->bytes = bytes;
   record->data = nullptr;
   record->grant = {};
-  record->is_from_driver = false;
   record->is_exported.store(false, std::memory_order_relaxed);
   record->capture = 0;
   record->ready_stamp = home.life()->now();
@@ -114,8 +111,8 @@ void fill_record_aside(PolicyRecord& record, const PolicyRef& policy, std::size_
   }
 }
 
-void fill_record_slow(PolicyRecord& record, const PolicyRef& policy, std::size_t alignment,
-                      const ActiveStream& home) {
+void fill_record_in_order(PolicyRecord& record, const PolicyRef& policy, std::size_t alignment,
+                          const ActiveStream& home) {
   if (home.status() == CaptureStatus::invalidated) home.require_usable();
   if (home.is_capturing()) {
     record.capture = home.capture_id();
@@ -127,16 +124,6 @@ void fill_record_slow(PolicyRecord& record, const PolicyRef& policy, std::size_t
   } else {
     fill_record_aside(record, policy, alignment, home.context());
   }
-}
-
-bool fill_record_directly(PolicyRecord& record, const PolicyRef& policy, std::size_t alignment,
-                          const ActiveStream& home) {
-  if (!policy.is_malloc_async || alignment > heap::granule) return false;
-  record.data = try_driver_allocate(*static_cast<MallocAsync*>(policy.policy), record.bytes, home);
-  record.grant = {record.data, record.bytes};
-  record.ready_stamp = home.state().life()->now();
-  record.is_from_driver = record.data != nullptr;
-  return record.is_from_driver;
 }
 
 void check_adoptable(const void* data, int device) {
@@ -169,12 +156,9 @@ Allocation policy_allocate(const PolicyRef& policy, std::size_t bytes, std::size
   if (bytes == 0) return finish(std::move(record), std::move(home), nullptr);
 
   const ActiveStream active(*home, seen_live);
-  if (fill_record_directly(*record, policy, alignment, active)) {
-    return finish(std::move(record), std::move(home), nullptr);
-  }
   const CallScope scope(active.context());
-  fill_record_slow(*record, policy, alignment, active);
-  if (policy.outsider == Outsider::host_at_once && hooks_on() && poisoning()) {
+  fill_record_in_order(*record, policy, alignment, active);
+  if (policy.unordered_user == UnorderedUser::host_at_once && hooks_on() && poisoning()) {
     cudaStream_t aside = nullptr;
     run_or_report([&] { aside = active.context().service_stream(); });
     const Allocation allocation = finish(std::move(record), std::move(home), aside);
@@ -243,30 +227,25 @@ void policy_free(const PolicyRef& policy, AllocationRecord& ended) noexcept {
   Context& context = retirement.home().context();
   const Grant grant = record->grant;
   // Mapped memory alone outlives its context.
-  const bool is_mapped = policy.outsider == Outsider::importer_after_free;
+  const bool is_mapped = policy.unordered_user == UnorderedUser::importer_after_free;
   if (grant.data == nullptr || (context.known_dead() && !is_mapped)) return;
 
   const bool is_node = policy.makes_graph_nodes && record->capture != 0;
-  const bool is_plain = record->is_from_driver && !retirement.has_uses();
   std::shared_ptr<void> detached;
   retry_or_report([&] {
     if (!detached && status == Context::Status::usable) {
-      if (is_plain && try_driver_free(grant.data, retirement.home())) return;
       const CallScope scope(context);
       const ActiveStream home(retirement.home());
       if (is_node ? retirement.order_in_graph(home) : retirement.order_on_home(home)) {
-        const bool may_fill = home.is_live() && policy.outsider != Outsider::importer_after_free;
+        const bool may_fill =
+            home.is_live() && policy.unordered_user != UnorderedUser::importer_after_free;
         tell_hooks_of_free(block, may_fill ? home.handle() : nullptr);
         return policy.deallocate(policy.policy, grant.data, grant.bytes, home.state().stream());
       }
     }
     if (!detached) detached = policy.detach(policy.policy);
-    Prerequisites prerequisites = retirement.prerequisites();
-    const auto counted = prerequisites.waits_for_graph() || context.known_dead()
-                             ? nullptr
-                             : DeviceShare::of(context).deferred().add(grant.bytes);
     keep_loaded(reinterpret_cast<const void*>(policy.deallocate));
-    std::function<void()> job = [=, &context, deallocate = policy.deallocate, counted = counted] {
+    std::function<void()> job = [=, &context, deallocate = policy.deallocate] {
       if (context.alive()) {
         const CallScope job_scope(context);
         const Stream aside = context.service_stream();
@@ -279,9 +258,10 @@ void policy_free(const PolicyRef& policy, AllocationRecord& ended) noexcept {
       }
       if (status != Context::Status::dead) tell_hooks_of_free(block, nullptr);
     };
-    defer(std::move(prerequisites),
-          policy.is_users ? as_users_code(std::move(job)) : std::move(job),
-          policy.makes_graph_nodes ? Lane::prompt : Lane::blocking);
+    retire(retirement.prerequisites(), context.known_dead() ? 0 : grant.bytes,
+           DeviceShare::of(context).deferred(),
+           policy.is_users ? as_users_code(std::move(job)) : std::move(job),
+           policy.makes_graph_nodes ? JobKind::prompt : JobKind::blocking);
   });
 }
 

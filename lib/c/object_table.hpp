@@ -103,7 +103,7 @@ private:
   }
 
   std::array<std::atomic<Slot*>, HandleBits::index_bits> segments_{};
-  SpinLock<LockRank::recycler> lock_;  // guards the rest, and adding a segment
+  SpinLock<LockRank::innermost_spin> lock_;  // guards the rest, and adding a segment
   Slot* spare_ = nullptr;
   std::size_t made_ = 0;
 };

@@ -7,6 +7,7 @@
 #include <gpubuf/error.hpp>
 #include <string_view>
 #include <system_error>
+#include "base/user_text.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -36,9 +37,8 @@ gpubuf_status note(const char* function, Cause cause, const char* what) noexcept
   const int length =
       std::snprintf(last_message.data(), last_message.size(), "%s: %s", function, what);
   if (static_cast<std::size_t>(length) >= last_message.size()) {
-    std::size_t end = last_message.size() - sizeof("...");
-    const auto is_inside_character = [](char byte) { return (byte & 0xc0) == 0x80; };
-    while (is_inside_character(last_message[end])) --end;
+    const std::size_t end =
+        whole_characters(last_message.data(), last_message.size() - sizeof("..."));
     std::memcpy(&last_message[end], "...", sizeof("..."));
   }
   last_code = cause.code;

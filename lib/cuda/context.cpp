@@ -36,7 +36,7 @@ bool has_context(int device) {
 // Needs no device memory. False if the page cannot be registered.
 bool wait_by_unregistering() {
   alignas(small_page_bytes) static std::array<std::byte, small_page_bytes> page;
-  static Mutex<LockRank::barrier> mutex;
+  static Mutex<LockRank::driver> mutex;
   const std::lock_guard lock(mutex);
   const cudaError_t result =
       consume_error(cudaHostRegister(page.data(), page.size(), cudaHostRegisterDefault));
@@ -98,7 +98,7 @@ Context& Context::of(int device) {
     throw std::invalid_argument(
         formatted("gpubuf: there is no device {}; the device count is {}", device, count));
   }
-  static Mutex<LockRank::context_creation> mutex;
+  static Mutex<LockRank::driver> mutex;
   const std::lock_guard lock(mutex);
   if (Context* const context = living(device)) return *context;
   CUcontext handle = nullptr;

@@ -120,11 +120,11 @@ private:
   std::atomic<int> anchors_{0};
   const DeviceTraits traits_;
 
-  alignas(64) Mutex<LockRank::spare_events> events_mutex_;  // guards the next two
+  alignas(64) Mutex<LockRank::innermost> events_mutex_;  // guards the next two
   std::vector<cudaEvent_t> spare_events_;
   std::size_t events_made_ = 0;
 
-  Mutex<LockRank::service_stream> service_mutex_;
+  Mutex<LockRank::driver> service_mutex_;
   cudaStream_t service_stream_ = nullptr;
   cudaStream_t legacy_follower_ = nullptr;
 };

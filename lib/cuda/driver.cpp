@@ -41,7 +41,7 @@ void* fetch(PFN_cuGetProcAddress_v12000 look_up, const char* name, int version) 
 
 const Driver& load_driver() {
   refuse_if_forked();
-  static Mutex<LockRank::driver_loading> mutex;
+  static Mutex<LockRank::driver> mutex;
   static Driver table;
   const std::lock_guard lock(mutex);
   if (loaded_driver.load() != nullptr) return table;
@@ -65,9 +65,6 @@ const Driver& load_driver() {
   table.pointer_attributes = FETCH(cuPointerGetAttributes, 7000);
   table.memset_16 = FETCH(cuMemsetD16Async, 3020);
   table.memset_32 = FETCH(cuMemsetD32Async, 3020);
-  table.allocate_async = FETCH(cuMemAllocAsync, 11020);
-  table.allocate_from_pool = FETCH(cuMemAllocFromPoolAsync, 11020);
-  table.free_async = FETCH(cuMemFreeAsync, 11020);
   table.granularity = FETCH(cuMemGetAllocationGranularity, 10020);
   table.address_reserve = FETCH(cuMemAddressReserve, 10020);
   table.address_free = FETCH(cuMemAddressFree, 10020);

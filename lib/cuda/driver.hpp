@@ -27,9 +27,6 @@ struct Driver {
   PFN_cuPointerGetAttributes_v7000 pointer_attributes;
   PFN_cuMemsetD16Async_v3020 memset_16;
   PFN_cuMemsetD32Async_v3020 memset_32;
-  PFN_cuMemAllocAsync_v11020 allocate_async;
-  PFN_cuMemAllocFromPoolAsync_v11020 allocate_from_pool;
-  PFN_cuMemFreeAsync_v11020 free_async;
   PFN_cuMemGetAllocationGranularity_v10020 granularity;
   PFN_cuMemAddressReserve_v10020 address_reserve;
   PFN_cuMemAddressFree_v10020 address_free;

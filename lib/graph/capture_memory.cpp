@@ -43,7 +43,7 @@ std::shared_ptr<GraphWindow> CaptureMemory::window_for(const std::shared_ptr<Gra
   std::unique_lock lock(mutex_);
   if (auto known = windows_[{space.get(), run.get()}].lock(); known && is_for_all) return known;
   lock.unlock();
-  auto window = Holder::share(std::make_unique<GraphWindow>(space, mode, run, block));
+  auto window = SpaceOwner::share(std::make_unique<GraphWindow>(space, mode, run, block));
   defer({{graph}, {}}, [window] {
     const LivingScope scope(window->pool().context());
     window->end_graph();

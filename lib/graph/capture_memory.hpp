@@ -19,7 +19,7 @@ public:
   [[nodiscard]] std::shared_ptr<GraphSpace> in(DevicePoolState& pool, bool may_have_run);
 
 private:
-  Mutex<LockRank::graph_memory> mutex_;
+  Mutex<LockRank::innermost> mutex_;
   std::map<const DevicePoolState*, std::weak_ptr<GraphSpace>> spaces_;
 };
 
@@ -70,7 +70,7 @@ private:
   CaptureOrder order_;
   SharedSpaces own_spaces_;  // for what other graphs cannot safely share
 
-  Mutex<LockRank::graph_memory> mutex_;  // guards the rest
+  Mutex<LockRank::innermost> mutex_;  // guards the rest
   End end_ = End::unattached;
   std::shared_ptr<SharedSpaces> spaces_;
   std::uint64_t allocations_ = 0;

@@ -9,7 +9,7 @@
 #include <set>
 #include <utility>
 
-#include "order/capture_order.hpp"
+#include "graph/capture_order.hpp"
 
 namespace gpubuf::detail {
 

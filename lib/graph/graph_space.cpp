@@ -98,7 +98,7 @@ GraphSpace::Growth GraphSpace::growth_for(const Request& request, const CaptureP
 }
 
 Spot GraphSpace::take(const Request& request, CapturePlace& place, Visit& visit, Run& run) {
-  if (returning.load() != 0) hurry_deferred(Lane::prompt);
+  if (returning.load() != 0) hurry_deferred(JobKind::prompt);
   const std::lock_guard growing(growth_mutex_);
   while (true) {
     if (const std::optional<Spot> spot = take_free(request, place, visit, run)) return *spot;

@@ -10,8 +10,8 @@
 #include <deque>
 #include "base/mutex.hpp"
 #include "graph/graph_holes.hpp"
+#include "mapped/page_run.hpp"
 #include "pool/device_pool_state.hpp"
-#include "pool/page_run.hpp"
 
 namespace gpubuf::detail {
 
@@ -103,7 +103,7 @@ private:
   Mutex<LockRank::graph_growth> growth_mutex_;  // guards chunks_; no deferred job takes it
   heap::Bundle chunks_;
 
-  Mutex<LockRank::graph_space> mutex_;                     // guards the rest
+  Mutex<LockRank::space_owner> mutex_;                     // guards the rest
   std::array<std::deque<Area>, 2> areas_;                  // the small, and the large
   std::map<std::uintptr_t, std::pair<Area*, Run>> parts_;  // runs and rows of chunks, by address
   std::map<std::uintptr_t, SharedPage> pages_;

@@ -22,7 +22,7 @@ public:
 
 private:
   const std::shared_ptr<SharedSpaces> spaces_ = std::make_shared<SharedSpaces>();
-  Mutex<LockRank::graph_launch> mutex_;  // held from the wait for `last_launch_` to its successor
+  Mutex<LockRank::queueing> mutex_;  // held from the wait for `last_launch_` to its successor
   FencePtr last_launch_;
 };
 

@@ -18,7 +18,7 @@ LastUsePtr unknown_use_in(std::uint64_t capture) {
 
 GraphWindow::GraphWindow(std::shared_ptr<GraphSpace> space, Mode mode, GraphSpace::Run run,
                          const heap::Range& block)
-    : Holder(space->pool()), mode_(mode), run_(std::move(run)), space_(std::move(space)) {
+    : SpaceOwner(space->pool()), mode_(mode), run_(std::move(run)), space_(std::move(space)) {
   if (!run_ || mode == Mode::bare) return;
   const bool is_whole = mode == Mode::until_settled;
   start_ = (is_whole ? run_->range() : space_->page_over(run_, block.address)).address;

@@ -8,7 +8,7 @@
 #include "base/mutex.hpp"
 #include "graph/graph_space.hpp"
 #include "graph/kept_buffers.hpp"
-#include "pool/holder.hpp"
+#include "pool/space_owner.hpp"
 
 namespace gpubuf::detail {
 
@@ -17,7 +17,7 @@ namespace gpubuf::detail {
 /// pages is either an alias of the space's, or *private*.
 ///
 /// Its graph and its blocks keep it alive. Thread-safe. Members need a CallScope.
-class GraphWindow final : public Holder {
+class GraphWindow final : public SpaceOwner {
 public:
   enum class Mode {
     /// The space's own addresses. For bare memory, which has the rules of cudaMallocAsync.

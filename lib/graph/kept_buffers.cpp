@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "cuda/errors.hpp"
-#include "order/capture_order.hpp"
+#include "graph/capture_order.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -22,14 +22,14 @@ public:
     Nodes nodes(count);
     check(cudaGraphGetNodes(graph, nodes.data(), &count), "cudaGraphGetNodes");
     for (const Node node : nodes) {
-      const std::optional<Nodes> parents = parents_of(node);
+      const std::optional<std::vector<Edge>> parents = edges_into(node);
       if (!parents) {
         throw CudaError(cudaErrorNotSupported, "cudaGraphNodeGetDependencies",
                         "to keep a buffer of a graph with programmatic edges, build gpubuf with "
                         "CUDA 12.3 or later, or make the buffer before the capture");
       }
       if (parents->empty()) roots_.push_back(node);
-      for (const Node parent : *parents) note_edge(parent, node);
+      for (const Edge& edge : *parents) note_edge(edge.from, node);
     }
   }
 

@@ -158,10 +158,9 @@ void Heap::validate() const noexcept {
       GPUBUF_VERIFY(block->address == reached && block->size != 0 && block->size % granule == 0);
       GPUBUF_VERIFY(block->below->above == block && block->above->below == block);
       GPUBUF_VERIFY(!is_free(*block) || !is_free(*block->above));
-      const bool is_delayed = block == last_ || block == waiting_[0] || block == waiting_[1];
       reached = block->end();
       bytes += block->size;
-      free += is_free(*block) || is_delayed ? block->size : 0;
+      free += is_free(*block) || block == last_ ? block->size : 0;
       free_blocks += is_free(*block);
     }
     GPUBUF_VERIFY(reached == span.top.address);

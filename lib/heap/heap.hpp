@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -62,26 +61,9 @@ public:
     last_ = &block;
   }
 
-  /// For a heap too large for the CPU's cache: the block is merged a few frees later, once the
-  /// nodes that this touches have been fetched. Until then only allocate and free_bytes know of it.
-  void free_soon(Block& block) noexcept {
-    free_bytes_ += block.size;
-    __builtin_prefetch(block.below, 1);
-    __builtin_prefetch(block.above, 1);
-    if (waiting_[1] != nullptr) merge(*waiting_[1]);
-    if (waiting_[0] != nullptr) {
-      prefetch_links(*waiting_[0]->below);
-      prefetch_links(*waiting_[0]->above);
-    }
-    waiting_ = {&block, waiting_[0]};
-  }
-  /// Finishes every free_lazily and free_soon.
+  /// Finishes a free_lazily.
   void merge_delayed() noexcept {
     if (last_ != nullptr) merge(*std::exchange(last_, nullptr));
-    if (waiting_[0] == nullptr) return;
-    for (Block* const block : std::exchange(waiting_, {})) {
-      if (block != nullptr) merge(*block);
-    }
   }
 
   /// Changes the size of an allocated block, and not its address. False if what lies above is not
@@ -213,13 +195,6 @@ private:
     return rest;
   }
 
-  static void prefetch_links(const Block& block) noexcept {
-    if (block.lists == nullptr) return;
-    for (const Block* link : {block.below, block.above, block.previous_free, block.next_free}) {
-      __builtin_prefetch(link, 1);
-    }
-  }
-
   void merge(Block& block) noexcept {
     GPUBUF_ASSERT(!is_free(block) && block.size != 0);
     if (is_free(*block.above)) absorb(block, *block.above);
@@ -240,7 +215,6 @@ private:
   std::size_t spare_count_ = 0;
   std::size_t free_bytes_ = 0;
   Block* last_ = nullptr;
-  std::array<Block*, 2> waiting_{};
   FreeLists lists_;
   std::size_t size_ = 0;
   Spans spans_;

@@ -13,7 +13,7 @@ class Arena;
 
 /// What a block goes back to.
 struct BlockOwner {
-  enum class Kind { arena, shared_range, holder, pinned_heap, quarantined_heap };
+  enum class Kind { arena, shared_range, space_owner, pinned_heap, quarantined_heap };
   const Kind kind;
 };
 

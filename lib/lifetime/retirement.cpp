@@ -1,6 +1,6 @@
 #include "lifetime/retirement.hpp"
 
-#include "order/capture_order.hpp"
+#include "order/graph_edges.hpp"
 
 namespace gpubuf::detail {
 namespace {

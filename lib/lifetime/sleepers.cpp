@@ -8,7 +8,7 @@
 namespace gpubuf::detail {
 namespace {
 
-constinit Mutex<LockRank::sleepers> mutex;  // guards the list
+constinit Mutex<LockRank::innermost> mutex;  // guards the list
 
 }  // namespace
 

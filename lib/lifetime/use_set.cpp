@@ -7,7 +7,7 @@
 #include "cuda/errors.hpp"
 #include "lifetime/record.hpp"
 #include "order/capture.hpp"
-#include "order/capture_order.hpp"
+#include "order/graph_edges.hpp"
 
 namespace gpubuf::detail {
 

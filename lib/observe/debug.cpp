@@ -16,7 +16,6 @@
 #include "observe/debug_leaks.hpp"
 #include "observe/debug_observer.hpp"
 #include "observe/debug_trace.hpp"
-#include "observe/debug_words.hpp"
 #include "observe/history.hpp"
 #include "observe/hooks.hpp"
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/text.hpp"
-#include "observe/user_text.hpp"
+#include "base/user_text.hpp"
 
 namespace gpubuf::detail {
 

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <string>
 
+#include <gpubuf/debug.hpp>
+#include <string_view>
 #include "base/mutex.hpp"
 #include "observe/hooks.hpp"
 
@@ -33,5 +35,13 @@ bool logging() noexcept;
 
 /// The file that `snapshot=` names, the first time that this is called for it; otherwise empty.
 [[nodiscard]] std::string claim_snapshot_file();
+
+/// What GPUBUF_DEBUG says.
+struct DebugWords {
+  DebugOptions options;   // from the words that are known
+  std::string complaint;  // about the others; empty if there is none
+};
+
+DebugWords read_debug_words(std::string_view words);
 
 }  // namespace gpubuf::detail

@@ -1,4 +1,3 @@
-#include "observe/debug_words.hpp"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +5,8 @@
 #include <utility>
 
 #include "base/text.hpp"
-#include "base/words.hpp"
+#include "base/user_text.hpp"
+#include "observe/debug_observer.hpp"
 
 namespace gpubuf {
 namespace detail {

@@ -1,27 +1,22 @@
 #include "observe/findings.hpp"
 
 #include <algorithm>
-#include <array>
 #include <functional>
-#include <numeric>
 
+#include <span>
 #include "base/assert.hpp"
 #include "base/bytes.hpp"
 #include "base/text.hpp"
+#include "observe/holder_groups.hpp"
 
 namespace gpubuf::detail {
 namespace {
 
 // A part of the pool is worth a sentence from a quarter.
 constexpr std::size_t notable_part = 4;
-// A leak can fill a pool with much less, if the program needs the rest.
-constexpr std::size_t suspect_part = 32;
-// With fewer blocks than this, a large holder is no sign of a leak.
-constexpr std::size_t many_blocks = 16;
-constexpr std::size_t most_suspects = 3;
 
 /// What parts are measured against.
-struct Whole {
+struct PoolSize {
   std::size_t bytes;
 
   [[nodiscard]] bool is_notable(std::size_t part) const noexcept {
@@ -38,7 +33,7 @@ struct Whole {
 
 // Empty if the pool is not fragmented.
 std::string fragmentation(const Snapshot& snapshot, const std::vector<HolderGroup>& groups,
-                          Whole pool) {
+                          PoolSize pool) {
   const std::size_t stranded = snapshot.split.stranded_bytes;
   std::size_t largest_hole = 0;
   for (const Snapshot::FreeRange& range : snapshot.free_ranges) {
@@ -58,64 +53,12 @@ std::string fragmentation(const Snapshot& snapshot, const std::vector<HolderGrou
   return text;
 }
 
-/// How many blocks each group has gained over the history, or 0 unless it went on gaining to the
-/// end. The first quarter of the events does not count, since a program loads its data then.
-std::vector<std::size_t> steady_gains(const Snapshot& snapshot, const HolderGroups& holders) {
-  constexpr std::size_t periods = 4;
-  std::vector<std::array<std::ptrdiff_t, periods>> changes(holders.groups.size());
-  for (std::size_t i = 0; i < snapshot.history.size(); ++i) {
-    const Snapshot::Event& event = snapshot.history[i];
-    changes[holders.of_label.at(event.label)][i * periods / snapshot.history.size()] +=
-        event.is_free ? -1 : 1;
-  }
-  std::vector<std::size_t> gains;
-  for (const auto& [first, second, third, last] : changes) {
-    const bool is_steady = std::min({second, third, last}) > 0;
-    const auto gain = std::max<std::ptrdiff_t>(first + second + third + last, 0);
-    gains.push_back(is_steady ? static_cast<std::size_t>(gain) : 0);
-  }
-  return gains;
-}
-
-/// The holders that may leak: those that the history shows to grow, or else those in many blocks
-/// and of `least_bytes` or more. A leak shows in the number of blocks, so that is their order.
-void add_suspects(const Snapshot& snapshot, const HolderGroups& holders, Whole pool,
-                  std::size_t least_bytes, std::vector<std::string>& found) {
-  const std::vector<std::size_t> gains = steady_gains(snapshot, holders);
-  std::vector<std::string> growing;
-  std::vector<std::string> large;
-  std::vector<std::size_t> order(holders.groups.size());
-  std::iota(order.begin(), order.end(), 0U);
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](std::size_t i) { return holders.groups[i].blocks; });
-  for (const std::size_t i : order) {
-    const HolderGroup& group = holders.groups[i];
-    const bool grows =
-        gains[i] >= many_blocks && group.size() + group.stranded_bytes >= pool.bytes / suspect_part;
-    if (group.blocks < many_blocks || (!grows && group.size() < least_bytes)) continue;
-    const std::string holds = formatted("{} holds {}% of the pool in {} blocks", name_of(group),
-                                        pool.percent(group.size()), group.blocks);
-    if (grows) {
-      growing.push_back(formatted(
-          "{}, and grew all through the history, by {} blocks. Unless it is meant to, it leaks.",
-          holds, gains[i]));
-    } else {
-      large.push_back(holds + ". If that is more than it should have at once, it leaks.");
-    }
-  }
-  std::vector<std::string>& suspects = growing.empty() ? large : growing;
-  suspects.resize(std::min(suspects.size(), most_suspects));
-  found.insert(found.end(), suspects.begin(), suspects.end());
-  if (suspects.size() > 1 && snapshot.history.empty())
-    found.emplace_back("Run with GPUBUF_DEBUG=history to be told which of them keeps growing.");
-}
-
 }  // namespace
 
 std::vector<std::string> findings(const Snapshot& snapshot, const HolderGroups& holders) {
   const Snapshot::Split& split = snapshot.split;
-  const Whole pool{split.live_bytes + split.graph_bytes + split.waiting_bytes + split.idle_bytes +
-                   split.stranded_bytes};
+  const PoolSize pool{split.live_bytes + split.graph_bytes + split.waiting_bytes +
+                      split.idle_bytes + split.stranded_bytes};
   const std::size_t refused = snapshot.refused_bytes;
   const bool is_too_large = refused > snapshot.stats.max_bytes;
   // Beside a request that is larger than they are, the live blocks are the lesser cause.
@@ -136,11 +79,6 @@ std::vector<std::string> findings(const Snapshot& snapshot, const HolderGroups& 
     found.push_back(formatted("Graphs hold {}% of the pool, until they are destroyed.",
                               pool.percent(split.graph_bytes)));
   }
-  const std::size_t least_bytes =
-      is_full
-          ? pool.bytes / suspect_part
-          : std::max({pool.bytes / notable_part, split.stranded_bytes + 1, split.graph_bytes + 1});
-  add_suspects(snapshot, holders, pool, least_bytes, found);
   return found;
 }
 
@@ -148,13 +86,57 @@ std::string why_it_does_not_fit(std::size_t request, std::size_t taken, std::siz
   const std::size_t left = excess(bound, taken);
   if (request > left) return formatted("; with their rounding, its blocks take {} bytes", taken);
   // Some of a pool's last bytes always lie in holes, and that is not what has filled it.
-  if (const Whole pool{bound}; pool.is_filled_by(taken)) {
+  if (const PoolSize pool{bound}; pool.is_filled_by(taken)) {
     return formatted(
         "; the pool is {}% full, and minor fragmentation splits the {} bytes that are left",
         pool.percent(taken), left);
   }
   return formatted(
       "; it would fit but for fragmentation: {} bytes are unused, but not in one piece", left);
+}
+
+namespace {
+
+std::string counted(std::size_t count, std::string_view noun) {
+  return formatted("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string holder_line(const HolderGroup& group, std::string_view name) {
+  std::string line = formatted("\n    {}: {} bytes ({}) in {}", name, group.bytes,
+                               readable_size(group.bytes), counted(group.blocks, "block"));
+  if (group.rounding > group.bytes / 4)
+    line += formatted(", {} with rounding", readable_size(group.size()));
+  return line;
+}
+
+}  // namespace
+
+std::string summary(const Snapshot& snapshot) {
+  const Snapshot::Split& split = snapshot.split;
+  std::string text = formatted(
+      "\n  {}: {} live, {} held by graphs, {} waiting for the GPU, {} idle, {} stranded in partly "
+      "used pages",
+      snapshot.asleep ? "asleep, with" : "reserved", readable_size(split.live_bytes),
+      readable_size(split.graph_bytes), readable_size(split.waiting_bytes),
+      readable_size(split.idle_bytes), readable_size(split.stranded_bytes));
+
+  const HolderGroups holders = group_holders(snapshot);
+  const std::span groups(holders.groups.begin(),
+                         std::ranges::find(holders.groups, 0U, &HolderGroup::blocks));
+  if (!groups.empty()) text += "\n  largest holders:";
+  const std::size_t listed = std::min(groups.size(), listed_holders);
+  for (const HolderGroup& group : groups.first(listed)) text += holder_line(group, name_of(group));
+  HolderGroup rest;
+  for (const HolderGroup& group : groups.subspan(listed)) {
+    rest.labels += group.labels;
+    rest.bytes += group.bytes;
+    rest.rounding += group.rounding;
+    rest.blocks += group.blocks;
+  }
+  if (rest.labels != 0) text += holder_line(rest, counted(rest.labels, "other label"));
+  for (const std::string& finding : findings(snapshot, holders))
+    text.append("\n  ").append(finding);
+  return text;
 }
 
 }  // namespace gpubuf::detail

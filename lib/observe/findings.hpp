@@ -18,4 +18,8 @@ namespace gpubuf::detail {
 [[nodiscard]] std::string why_it_does_not_fit(std::size_t request, std::size_t taken,
                                               std::size_t bound);
 
+/// The split of the reserved bytes, the largest holders and the findings. Each line is indented,
+/// and has a newline before it.
+[[nodiscard]] std::string summary(const Snapshot& snapshot);
+
 }  // namespace gpubuf::detail

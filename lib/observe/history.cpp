@@ -8,7 +8,7 @@ namespace gpubuf::detail {
 namespace {
 
 struct Histories {
-  Mutex<LockRank::history> mutex;
+  Mutex<LockRank::innermost> mutex;
   std::map<const void*, PoolHistory::Events> by_pool;
 };
 

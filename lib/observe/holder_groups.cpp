@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "base/text.hpp"
-#include "observe/user_text.hpp"
+#include "base/user_text.hpp"
 
 namespace gpubuf::detail {
 namespace {

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/process.hpp"
+#include "base/user_text.hpp"
 #include "observe/label_table.hpp"
-#include "observe/user_text.hpp"
 
 namespace gpubuf {
 namespace detail {

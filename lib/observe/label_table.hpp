@@ -45,7 +45,7 @@ private:
 
   void sweep();
 
-  Mutex<LockRank::labels> mutex_;
+  Mutex<LockRank::innermost> mutex_;
   std::vector<Slot> slots_{1};
   std::vector<LabelId> vacant_;
   std::unordered_map<std::string_view, LabelId> ids_;

@@ -5,10 +5,10 @@
 #include <system_error>
 #include <utility>
 
+#include "base/user_text.hpp"
 #include "cuda/errors.hpp"
 #include "observe/debug_observer.hpp"
-#include "observe/snapshot_summary.hpp"
-#include "observe/user_text.hpp"
+#include "observe/findings.hpp"
 
 namespace gpubuf::detail {
 namespace {

@@ -74,7 +74,7 @@ private:
   /// False if there is no handler, or this thread is already inside it.
   [[nodiscard]] bool ask(std::size_t bytes);
 
-  Mutex<LockRank::out_of_memory_handlers> mutex_;  // guards handler_
+  Mutex<LockRank::table> mutex_;  // guards handler_
   std::shared_ptr<const OutOfMemoryHandler> handler_;
   std::atomic<unsigned> calls_{0};         // of the handler, in progress
   std::atomic<std::uint64_t> rescues_{0};  // how often the handler has returned true

@@ -18,7 +18,7 @@ namespace gpubuf::detail::sanitizer {
 namespace {
 
 struct Slabs {
-  Mutex<LockRank::sanitizer> mutex;
+  Mutex<LockRank::driver> mutex;
   nvtxDomainHandle_t domain = nvtxDomainCreateA("gpubuf");
   std::map<const void*, nvtxMemHeapHandle_t> heaps;  // by first address
 };

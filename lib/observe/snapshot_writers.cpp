@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "base/user_text.hpp"
 #include "observe/findings.hpp"
-#include "observe/user_text.hpp"
 
 namespace gpubuf {
 

@@ -15,7 +15,7 @@ namespace {
 constexpr std::chrono::microseconds shortest_wait_for_free{50};
 
 struct WaitingRoom {
-  Mutex<LockRank::budgets> mutex;
+  Mutex<LockRank::innermost> mutex;
   Condition turn_ended;
   Condition freed;
   std::atomic<std::uint64_t> frees{0};

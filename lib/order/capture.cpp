@@ -10,13 +10,13 @@ namespace gpubuf::detail {
 namespace {
 
 struct Captures {
-  Mutex<LockRank::graph_watches> mutex;
+  Mutex<LockRank::driver> mutex;
   std::unordered_map<std::uint64_t, std::weak_ptr<Capture>> by_id;
   std::size_t prune_at = 0;
 };
 
 struct Launches {
-  Mutex<LockRank::graph_launches> mutex;
+  Mutex<LockRank::innermost> mutex;
   std::map<std::uint64_t, Capture::Launch> by_id;
   std::atomic<Capture::Clock::time_point> last_end{};
 };

@@ -82,7 +82,7 @@ private:
   const cudaGraph_t graph_;  // valid while the capture lasts
   std::atomic<std::optional<bool>> is_body_{};
 
-  Mutex<LockRank::graph_launches> mutex_;  // guards the rest
+  Mutex<LockRank::innermost> mutex_;  // guards the rest
   std::optional<Touches> touches_;
   std::vector<FencePtr> kept_;
   std::shared_ptr<void> attachment_;

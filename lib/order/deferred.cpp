@@ -20,26 +20,29 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::microseconds shortest_pause = 50us;
 constexpr std::chrono::microseconds longest_pause = 2ms;
 
+// What a quiet job counts as at least, so that no more than a thousand wait.
+constexpr std::size_t least_quiet_bytes = 256 * kib;
+
 std::atomic<std::uint64_t> last_serial{0};
 std::atomic<std::uint64_t> jobs_from_jobs{0};
 
-struct Lanes {
-  DeferredQueue prompt{Lane::prompt};
-  DeferredQueue blocking{Lane::blocking};
-  DeferredQueue users{Lane::prompt};  // what the other two hand over, with nothing to wait for
+struct Queues {
+  DeferredQueue prompt{JobKind::prompt};
+  DeferredQueue blocking{JobKind::blocking};
+  DeferredQueue users{JobKind::prompt};  // what the other two hand over, with nothing to wait for
 };
 
-DeferredQueue& queue_of(Lane lane) noexcept {
-  return lane == Lane::prompt ? immortal<Lanes>().prompt : immortal<Lanes>().blocking;
+DeferredQueue& queue_of(JobKind kind) noexcept {
+  return kind == JobKind::prompt ? immortal<Queues>().prompt : immortal<Queues>().blocking;
 }
 
-void drain_lanes() {
+void drain_queues() {
   const std::uint64_t serial = last_serial.load();
   const auto graph_deadline = Clock::now() + graph_grace;
   for (auto pause = shortest_pause;; pause = std::min(2 * pause, longest_pause)) {
     const std::uint64_t spawned = jobs_from_jobs.load();
     bool waits = false;
-    auto& [prompt, blocking, users] = immortal<Lanes>();
+    auto& [prompt, blocking, users] = immortal<Queues>();
     for (DeferredQueue* const queue : {&prompt, &blocking, &users}) {
       const DeferredQueue::Remaining left = queue->drain(serial);
       waits |= left.waits_for_gpu || (left.any && Clock::now() < graph_deadline);
@@ -88,13 +91,18 @@ void finish_users_jobs() noexcept {
 
 }  // namespace
 
-void defer(Prerequisites&& prerequisites, std::function<void()> job, Lane lane) {
-  if (!prerequisites.barriers.empty()) lane = Lane::blocking;
-  add_job(queue_of(lane), std::move(prerequisites), std::move(job), DeferredQueue::Arrival::waking);
+void defer(Prerequisites&& prerequisites, std::function<void()> job, JobKind kind) {
+  if (!prerequisites.barriers.empty()) kind = JobKind::blocking;
+  add_job(queue_of(kind), std::move(prerequisites), std::move(job), DeferredQueue::Arrival::waking);
 }
 
-void defer_quietly(std::function<void()> job) {
-  add_job(queue_of(Lane::blocking), {}, std::move(job), DeferredQueue::Arrival::quiet);
+void CacheJob::ask(bool is_due, std::function<void()> job) {
+  const Queued wanted = is_due ? Queued::waking : Queued::quiet;
+  // Within a job it is queued again, so that whoever drains that one also waits for this.
+  if (queued_ >= wanted && DeferredQueue::running_serial() == 0) return;
+  add_job(queue_of(JobKind::blocking), {}, std::move(job),
+          is_due ? DeferredQueue::Arrival::waking : DeferredQueue::Arrival::quiet);
+  queued_ = std::max(queued_, wanted);
 }
 
 std::function<void()> as_users_code(std::function<void()> job) {
@@ -104,32 +112,38 @@ std::function<void()> as_users_code(std::function<void()> job) {
       shared->run();
       shared->run = nullptr;  // here, whichever thread is the last to let go of `shared`
     };
-    add_job(immortal<Lanes>().users, {}, run, DeferredQueue::Arrival::waking);
+    add_job(immortal<Queues>().users, {}, run, DeferredQueue::Arrival::waking);
   };
 }
 
-void defer_barrier(std::size_t bytes, std::function<void()> job) {
-  static constinit std::atomic<std::size_t> waiting{0};
-  const bool piles_up = (waiting += bytes) > Quarantine::most_bytes;
-  const std::shared_ptr<void> counted(&waiting, [bytes](void*) { waiting -= bytes; });
-  const auto after_barrier = [counted, job = std::move(job)] {
-    barrier_on_all_devices();
-    job();
-  };
-  add_job(queue_of(Lane::blocking), {}, after_barrier,
-          piles_up ? DeferredQueue::Arrival::waking : DeferredQueue::Arrival::quiet);
+void retire(Prerequisites&& prerequisites, std::size_t bytes, DeferredBytes& account,
+            std::function<void()> job, JobKind kind) {
+  if (prerequisites.waits_for_graph()) return defer(std::move(prerequisites), std::move(job), kind);
+  auto counted_job = [counted = account.add(bytes), job = std::move(job)] { job(); };
+  if (prerequisites.barriers.empty())
+    return defer(std::move(prerequisites), std::move(counted_job), kind);
+
+  static constinit std::atomic<std::size_t> quiet_bytes{0};
+  const std::size_t weight = std::max(bytes, least_quiet_bytes);
+  const bool piles_up = (quiet_bytes += weight) > Quarantine::most_bytes;
+  const std::shared_ptr<void> waiting(&quiet_bytes, [weight](void*) { quiet_bytes -= weight; });
+  add_job(
+      queue_of(JobKind::blocking), std::move(prerequisites),
+      [waiting, job = std::move(counted_job)] { job(); },
+      piles_up ? DeferredQueue::Arrival::waking : DeferredQueue::Arrival::quiet);
 }
 
 void signal_graph_gone(Fence& graph) noexcept {
   graph.signal();
   if (forked()) return;
-  for (const Lane lane : {Lane::prompt, Lane::blocking}) queue_of(lane).graph_is_gone(graph);
+  for (const JobKind kind : {JobKind::prompt, JobKind::blocking})
+    queue_of(kind).graph_is_gone(graph);
 }
 
-bool hurry_deferred(Lane lane) noexcept { return queue_of(lane).hurry(); }
+bool hurry_deferred(JobKind kind) noexcept { return queue_of(kind).hurry(); }
 
 bool hurry_deferred() noexcept {
-  auto& [prompt, blocking, users] = immortal<Lanes>();
+  auto& [prompt, blocking, users] = immortal<Queues>();
   bool is_coming = false;
   // Users' code comes last, since both others hand it over.
   for (DeferredQueue* const queue : {&prompt, &blocking, &users}) is_coming |= queue->hurry();
@@ -145,9 +159,9 @@ std::shared_ptr<void> DeferredBytes::add(std::size_t bytes) {
 }
 
 std::size_t DeferredBytes::hurry() const noexcept {
-  // The blocking lane has quiet jobs, which would stall other threads for nothing.
-  for (const Lane lane : {Lane::prompt, Lane::blocking}) {
-    if (bytes_->load() != 0 && hurry_deferred(lane)) return bytes_->load();
+  // Blocking jobs may be quiet ones, which would stall other threads for nothing.
+  for (const JobKind kind : {JobKind::prompt, JobKind::blocking}) {
+    if (bytes_->load() != 0 && hurry_deferred(kind)) return bytes_->load();
   }
   return 0;
 }
@@ -168,5 +182,5 @@ void gpubuf::drain() {
       throw_cuda(cudaErrorNotPermitted, "drain", 0);
     }
   }
-  drain_lanes();
+  drain_queues();
 }

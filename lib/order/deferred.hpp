@@ -13,19 +13,12 @@ namespace gpubuf::detail {
 
 /// `job` runs and is destroyed outside every lock, and not once exit has begun, except by drain().
 /// Makes no CUDA call. If this throws, `prerequisites` is unchanged.
-void defer(Prerequisites&& prerequisites, std::function<void()> job, Lane lane = Lane::prompt);
-
-/// A job of the blocking lane that wakes no thread. It runs with that lane's next job, or when the
-/// lane is drained or hurried.
-void defer_quietly(std::function<void()> job);
+void defer(Prerequisites&& prerequisites, std::function<void()> job,
+           JobKind kind = JobKind::prompt);
 
 /// Makes a job that hands `job` to a thread kept for users' code, such as a deleter. That may
 /// block, and no free of ours may wait behind it. Exit waits for such a job, within `exit_grace`.
 [[nodiscard]] std::function<void()> as_users_code(std::function<void()> job);
-
-/// Runs `job`, which gives back `bytes` of memory, after a barrier on all devices. That holds up
-/// other threads, so it is a quiet job until more waits in this way than in a full quarantine.
-void defer_barrier(std::size_t bytes, std::function<void()> job);
 
 /// CUDA can report the end of a graph from another thread, a little after the call that ended it.
 inline constexpr std::chrono::milliseconds graph_grace{20};
@@ -36,8 +29,8 @@ void signal_graph_gone(Fence& graph) noexcept;
 /// Gives the jobs that are ready a moment to run, for a caller that is short of memory. True if
 /// others will be ready once the GPU gets there.
 bool hurry_deferred() noexcept;
-/// The same for one lane.
-bool hurry_deferred(Lane lane) noexcept;
+/// The same for one kind.
+bool hurry_deferred(JobKind kind) noexcept;
 
 /// Counts the bytes of deferred frees that wait for nothing but the GPU.
 class DeferredBytes {
@@ -50,6 +43,27 @@ public:
 private:
   // Shared, since a job can outlive the pool that it frees into.
   std::shared_ptr<std::atomic<std::size_t>> bytes_ = std::make_shared<std::atomic<std::size_t>>();
+};
+
+/// The one way to give memory back once the GPU is done with it: `job` frees `bytes`. Meanwhile
+/// `account` counts them for those who are short of memory, unless a graph is in the way.
+///
+/// A barrier holds up other threads. So a job that needs one is *quiet*: it wakes no thread until
+/// more waits in this way than in a full quarantine, and else runs at a drain or a shortage.
+void retire(Prerequisites&& prerequisites, std::size_t bytes, DeferredBytes& account,
+            std::function<void()> job, JobKind kind = JobKind::prompt);
+
+/// The one quiet job of a cache whose memory is slow to free. Its members need the cache's lock.
+class CacheJob {
+public:
+  /// `job` must call begin() before it looks at the cache.
+  void ask(bool is_due, std::function<void()> job);
+  void begin() noexcept { queued_ = Queued::none; }
+
+private:
+  enum class Queued { none, quiet, waking };
+
+  Queued queued_ = Queued::none;
 };
 
 }  // namespace gpubuf::detail

@@ -57,14 +57,14 @@ thread_local std::uint64_t serial_of_running_job = 0;
 
 std::uint64_t DeferredQueue::running_serial() noexcept { return serial_of_running_job; }
 
-DeferredQueue::FreshStart::FreshStart() noexcept
+DeferredQueue::SeparateJobs::SeparateJobs() noexcept
     : serial_(std::exchange(serial_of_running_job, 0)) {}
 
-DeferredQueue::FreshStart::~FreshStart() { serial_of_running_job = serial_; }
+DeferredQueue::SeparateJobs::~SeparateJobs() { serial_of_running_job = serial_; }
 
 void DeferredQueue::add(Prerequisites&& prerequisites, std::function<void()> run,
                         std::uint64_t serial, Arrival arrival) {
-  GPUBUF_ASSERT(serial != 0 && (lane_ == Lane::blocking || prerequisites.barriers.empty()));
+  GPUBUF_ASSERT(serial != 0 && (kind_ == JobKind::blocking || prerequisites.barriers.empty()));
   Node node = List::make_node();
   node.mapped() = {{serial, std::move(prerequisites.barriers), std::move(prerequisites.capturing),
                     std::move(run)},
@@ -160,7 +160,7 @@ bool DeferredQueue::run_pass(Pass pass, std::uint64_t serial, Remaining* remaini
     incoming_.insert(std::move(node));
   };
   for (Jobs jobs = take_incoming(); !jobs.empty();) advance_or_keep(jobs.extract(jobs.begin()));
-  const std::size_t limit = pass == Pass::urgent ? List::every_stream : streams_per_pass;
+  const std::size_t limit = pass == Pass::urgent ? every_stream : streams_per_pass;
   on_gpu_.poll(limit, advance_or_keep);
   for (std::size_t tries = std::min(limit, behind_capture_.size()); tries != 0; --tries) {
     advance_or_keep(behind_capture_.extract(behind_capture_.begin()));
@@ -200,7 +200,7 @@ void DeferredQueue::advance(Node node) noexcept {
   }
   if (is_in_capture(node.mapped().item.capturing))
     return void(behind_capture_.insert(std::move(node)));
-  lane_ == Lane::prompt ? run(std::move(node)) : void(awaiting_barrier_.insert(std::move(node)));
+  kind_ == JobKind::prompt ? run(std::move(node)) : void(awaiting_barrier_.insert(std::move(node)));
 }
 
 // One barrier on a device serves all the jobs that were waiting when it began.

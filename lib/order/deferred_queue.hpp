@@ -12,7 +12,7 @@
 namespace gpubuf::detail {
 
 /// Each has a queue, so that a job which waits for the whole device holds up no ordinary one.
-enum class Lane : bool { prompt, blocking };
+enum class JobKind : bool { prompt, blocking };
 
 /// One thread at a time runs jobs: the queue's own, or one that drains it. It holds no lock
 /// meanwhile. Never destroyed, since its thread is not joined.
@@ -27,7 +27,7 @@ public:
   /// Whether a new job wakes the queue's thread, or starts it.
   enum class Arrival : bool { waking, quiet };
 
-  explicit DeferredQueue(Lane lane) noexcept : lane_(lane) {}
+  explicit DeferredQueue(JobKind kind) noexcept : kind_(kind) {}
 
   /// Makes no CUDA call. If this throws, `prerequisites` is unchanged. If no thread can be started,
   /// the job waits for a later call to start one, or for drain or hurry.
@@ -47,12 +47,12 @@ public:
   static std::uint64_t running_serial() noexcept;
 
   /// While it lives, what the running job defers is a job in its own right, not a part of that one.
-  class FreshStart {
+  class SeparateJobs {
   public:
-    FreshStart() noexcept;
-    FreshStart(const FreshStart&) = delete;
-    FreshStart& operator=(const FreshStart&) = delete;
-    ~FreshStart();
+    SeparateJobs() noexcept;
+    SeparateJobs(const SeparateJobs&) = delete;
+    SeparateJobs& operator=(const SeparateJobs&) = delete;
+    ~SeparateJobs();
 
   private:
     std::uint64_t serial_;
@@ -88,7 +88,7 @@ private:
   static void run(Node node) noexcept;
   [[nodiscard]] Remaining remaining_up_to(std::uint64_t serial) const noexcept;  // needs mutex_ too
 
-  const Lane lane_;
+  const JobKind kind_;
 
   // Owned by the thread that has the turn.
   List on_gpu_;

@@ -2,8 +2,8 @@
 
 #include "base/system.hpp"
 #include "cuda/errors.hpp"
-#include "order/capture_order.hpp"
 #include "order/deferred.hpp"
+#include "order/graph_edges.hpp"
 
 namespace gpubuf::detail {
 namespace {

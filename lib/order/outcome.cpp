@@ -9,7 +9,7 @@ namespace gpubuf::detail {
 namespace {
 
 // Failures are rare, so one lock guards every list of them.
-constinit Mutex<LockRank::error_handler> failures_mutex;
+constinit Mutex<LockRank::innermost> failures_mutex;
 
 }  // namespace
 

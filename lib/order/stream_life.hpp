@@ -125,7 +125,7 @@ private:
   // The StreamState's, under its lock. CUDA's id cannot be asked for during a capture.
   std::optional<unsigned long long> id_;
 
-  mutable SpinLock<LockRank::stream_life> lock_;  // guards the rest
+  mutable SpinLock<LockRank::innermost_spin> lock_;  // guards the rest
   Predecessors predecessors_;
   UnseenFailures failures_;
   // A host that runs far ahead keeps the oldest ones, and records the last again and again. Their

@@ -90,7 +90,7 @@ constinit HandleTable table;
 
 /// The states of default streams, which all share a handle. One with no user is taken again.
 struct DefaultStates {
-  Mutex<LockRank::default_streams> mutex;
+  Mutex<LockRank::stream_table> mutex;
   std::deque<StreamState> legacy;
   std::deque<StreamState> per_thread;
   std::array<std::atomic<StreamState*>, max_devices> legacy_of_device{};

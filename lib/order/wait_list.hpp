@@ -9,9 +9,12 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "base/mutex.hpp"
 #include "order/fence.hpp"
 
 namespace gpubuf::detail {
+
+inline constexpr std::size_t every_stream = SIZE_MAX;
 
 /// A stream passes its events in order, so only the earliest of each stream is asked about, and the
 /// streams take turns. Not thread-safe. Only make_node allocates.
@@ -26,8 +29,6 @@ public:
   using Key = std::pair<std::uint64_t, Stamp>;
   using Entries = std::multimap<Key, Entry>;
   using Node = typename Entries::node_type;
-
-  static constexpr std::size_t every_stream = SIZE_MAX;
 
   static Node make_node() {
     Entries one;
@@ -71,12 +72,45 @@ public:
 
   [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
   [[nodiscard]] const Entries& entries() const noexcept { return entries_; }
-  /// Any one entry, ready or not. The list must not be empty.
-  [[nodiscard]] Node take_any() noexcept { return entries_.extract(entries_.begin()); }
 
 private:
   Entries entries_;
   std::uint64_t next_stream_ = 0;
+};
+
+/// A WaitList with a lock, for things that their users collect, and no thread watches: one could
+/// meet the program's cudaDeviceReset. Not for a CUDA callback.
+template <std::copyable Item>
+class PendingList {
+public:
+  using List = WaitList<Item>;
+
+  /// There is at least one fence, and each is an event.
+  void add(const Item& item, std::vector<FencePtr> fences) {
+    typename List::Node node = List::make_node();
+    node.mapped() = {item, std::move(fences)};
+    const std::lock_guard lock(mutex_);
+    list_.add(std::move(node));
+  }
+
+  /// Hands `take` those that are ready, until it has met `busy_streams` that are not done.
+  template <std::invocable<const Item&> Take>
+  void collect(std::size_t busy_streams, Take take) noexcept {
+    const std::lock_guard lock(mutex_);
+    list_.poll(busy_streams, [&](typename List::Node node) { take(node.mapped().item); });
+  }
+
+  template <std::invocable<const typename List::Entry&> Visit>
+  void for_each(Visit visit) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [key, entry] : list_.entries()) visit(entry);
+  }
+  /// For when no other thread can be here. It takes no lock.
+  [[nodiscard]] const typename List::Entries& entries() const noexcept { return list_.entries(); }
+
+private:
+  Mutex<LockRank::pending> mutex_;
+  List list_;
 };
 
 }  // namespace gpubuf::detail

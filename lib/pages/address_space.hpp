@@ -60,7 +60,7 @@ private:
   const std::size_t unit_;
   const std::size_t largest_reservation_;
 
-  Mutex<LockRank::addresses> mutex_;
+  Mutex<LockRank::driver> mutex_;
   std::map<std::uintptr_t, std::size_t> reservations_;
   std::size_t reserved_ = 0;
   heap::Heap unused_;

@@ -58,12 +58,7 @@ void require_sharing(int device) {
 
 // Null if memory or addresses ran out.
 void* map_whole(CUmemGenericAllocationHandle handle, std::size_t bytes,
-                const std::vector<int>& devices) {
-  std::vector<CUmemAccessDesc> access;
-  access.reserve(devices.size());
-  for (const int device : devices) {
-    access.push_back({{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
-  }
+                const std::vector<CUmemAccessDesc>& access) {
   CUdeviceptr address = 0;
   if (!check_allocation(driver().address_reserve(&address, bytes, 0, 0, 0), "cuMemAddressReserve",
                         bytes))
@@ -78,12 +73,6 @@ void* map_whole(CUmemGenericAllocationHandle handle, std::size_t bytes,
     free_addresses(address, bytes);
   }
   return check_allocation(result, call, bytes) ? to_pointer(address) : nullptr;
-}
-
-void* create_and_map(std::size_t bytes, const CUmemAllocationProp& properties,
-                     const std::vector<int>& devices) {
-  const PhysicalPage page = PhysicalPage::create(bytes, properties);
-  return page.size() != 0 ? map_whole(page.handle(), bytes, devices) : nullptr;
 }
 
 }  // namespace
@@ -102,20 +91,13 @@ void* map_exportable(std::size_t bytes, const Context& context, bool peer_access
   const int device = context.device();
   if (bytes > DeviceMemory::now().total) throw_full(bytes);
   const std::size_t size = exportable_size(bytes, device);
-  std::vector<int> devices = peer_access ? peers_of(device) : std::vector<int>();
-  devices.push_back(device);
-  // A driver can offer RDMA and then refuse it. Twice, so that one mishap does not decide.
-  for (int tries_with_rdma = context.traits().offers_rdma ? 2 : 0;; --tries_with_rdma) {
-    void* data = nullptr;
-    try {
-      data = create_and_map(size, exportable_properties(device, tries_with_rdma > 0), devices);
-    } catch (const CudaError& error) {
-      if (tries_with_rdma == 0 || is_fatal(error.code())) throw;
-      continue;
-    }
-    if (data == nullptr) throw_full(bytes);
-    return data;
-  }
+  const std::vector<CUmemAccessDesc> access = access_for(device, peer_access);
+  void* const data = with_rdma_if_granted(context.traits().offers_rdma, [&](bool rdma) {
+    const PhysicalPage page = PhysicalPage::create(size, exportable_properties(device, rdma));
+    return page.size() != 0 ? map_whole(page.handle(), size, access) : nullptr;
+  });
+  if (data == nullptr) throw_full(bytes);
+  return data;
 }
 
 int export_mapping(const void* data) {
@@ -147,7 +129,7 @@ void* map_imported(int descriptor, std::size_t bytes, int device) {
   }
   const Release release(handle);
   try {
-    if (void* const data = map_whole(handle, size, {device})) return data;
+    if (void* const data = map_whole(handle, size, access_for(device, false))) return data;
   } catch (const CudaError& error) {
     if (is_fatal(error.code())) throw;
     throw CudaError(error.code(), error.call(),

@@ -47,12 +47,11 @@ public:
         rdma_(context.traits().offers_rdma ? Rdma::untried : Rdma::off),
         addresses_(unit_,
                    std::min(addresses_per_limit * limit_, addresses_per_device * device_bytes_)) {
-    std::vector<int> devices = options.peer_access ? peers_of(device_) : std::vector<int>();
-    devices.push_back(device_);
-    for (const int device : devices) {
-      access_.push_back(
-          {{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
-    }
+    access_ = access_for(device_, options.peer_access);
+  }
+
+  ~MappedSource() override {
+    for (const auto& [key, entry] : former_.entries()) vacate(entry.item);
   }
 
   [[nodiscard]] std::size_t unit() const noexcept override { return unit_; }
@@ -65,22 +64,17 @@ public:
 
   Shortage grow(const Placement& place, std::size_t bytes, std::vector<Page>& pages) override {
     if (bytes > device_bytes_) return Shortage::device;
-    // A driver can offer RDMA and then refuse it. Twice, so that one mishap does not decide.
-    for (int tries = 0; rdma_.load() == Rdma::untried && tries < 2; ++tries) {
-      try {
-        const Shortage shortage = lay_out(place, bytes, pages);
-        if (shortage == Shortage::none) rdma_.store(Rdma::on);
-        return shortage;
-      } catch (const CudaError& error) {
-        if (is_fatal(error.code())) throw;
-        if (tries == 1) rdma_.store(Rdma::off);
-      }
-    }
-    return lay_out(place, bytes, pages);
+    if (rdma_.load() != Rdma::untried) return lay_out(place, bytes, pages);
+    return with_rdma_if_granted(true, [&](bool rdma) {
+      if (!rdma) rdma_.store(Rdma::off);
+      const Shortage shortage = lay_out(place, bytes, pages);
+      if (rdma && shortage == Shortage::none) rdma_.store(Rdma::on);
+      return shortage;
+    });
   }
 
   void release(Page page) noexcept override {
-    former_.unmap_unused();
+    unmap_former();
     if (page.range.size > usual_page_bytes && !page.claim) ++coarse_pages_left_;
     const bool is_unmapped = page.memory.size() == 0 || unmap(page.range);
     if (is_unmapped && !page.claim) addresses_.give_back(page.range);
@@ -90,7 +84,15 @@ private:
   enum class Rdma { untried, on, off };
 
   [[nodiscard]] AddressSpace& addresses() noexcept override { return addresses_; }
-  [[nodiscard]] FormerMappings& former_mappings() noexcept override { return former_; }
+  void unmap_after(const heap::Range& range, const FencePtr& fence) override {
+    former_.add(range, {fence});
+  }
+  void unmap_former() noexcept override {
+    former_.collect(every_stream, [this](const heap::Range& range) { vacate(range); });
+  }
+  void vacate(const heap::Range& range) noexcept {
+    if (unmap(range)) addresses_.give_back(range);
+  }
   [[nodiscard]] std::size_t most_bytes() const noexcept override { return limit_; }
 
   [[nodiscard]] bool unmap(const heap::Range& range) noexcept override {
@@ -118,7 +120,7 @@ private:
   }
 
   void put_to_sleep(Page& page) noexcept override {
-    former_.unmap_unused();
+    unmap_former();
     const std::lock_guard lock(aliases_mutex_);
     if (page.memory.size() == 0 || !unmap(page.range)) return;
     for (const std::uintptr_t alias : page.aliases)
@@ -257,11 +259,21 @@ private:
   std::atomic<Rdma> rdma_;
   AddressSpace addresses_;
   // Guards the aliases of every page, and whether a page that may have some has memory.
-  Mutex<LockRank::aliases> aliases_mutex_;
-  FormerMappings former_{*this};  // last, since it uses the rest as it ends
+  Mutex<LockRank::driver> aliases_mutex_;
+  PendingList<heap::Range> former_;
 };
 
 }  // namespace
+
+std::vector<CUmemAccessDesc> access_for(int device, bool peer_access) {
+  std::vector<int> devices = peer_access ? peers_of(device) : std::vector<int>();
+  devices.push_back(device);
+  std::vector<CUmemAccessDesc> access(devices.size());
+  std::ranges::transform(devices, access.begin(), [](int each) {
+    return CUmemAccessDesc{{CU_MEM_LOCATION_TYPE_DEVICE, each}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  });
+  return access;
+}
 
 std::unique_ptr<PageSource> make_mapped_source(Context& context, const SourceOptions& options) {
   return std::make_unique<MappedSource>(context, options);

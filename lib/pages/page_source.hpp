@@ -10,8 +10,8 @@
 #include "base/bytes.hpp"
 #include "cuda/context.hpp"
 #include "heap/bundle.hpp"
+#include "order/wait_list.hpp"
 #include "pages/address_space.hpp"
-#include "pages/former_mappings.hpp"
 #include "pages/physical_page.hpp"
 
 namespace gpubuf::detail {
@@ -74,7 +74,10 @@ public:
 class PageMapper {
 public:
   [[nodiscard]] virtual AddressSpace& addresses() noexcept = 0;
-  [[nodiscard]] virtual FormerMappings& former_mappings() noexcept = 0;
+  /// For addresses that moved pages have left, and that work before `fence` may use. They cost no
+  /// memory until one of those pages is given back, and are unmapped then or by unmap_former.
+  virtual void unmap_after(const heap::Range& range, const FencePtr& fence) = 0;
+  virtual void unmap_former() noexcept = 0;
   /// The most that the pool could ever have mapped.
   [[nodiscard]] virtual std::size_t most_bytes() const noexcept = 0;
 

@@ -96,7 +96,7 @@ private:
   std::atomic<std::size_t> reserved_{0};
   std::atomic<std::size_t> peak_reserved_{0};
 
-  mutable SpinLock<LockRank::page_table> lock_;
+  mutable SpinLock<LockRank::innermost_spin> lock_;
   Pages pages_;
   bool is_frozen_ = false;
   Pages postponed_;  // released while it was frozen

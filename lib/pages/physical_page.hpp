@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <utility>
 
+#include <vector>
 #include "cuda/driver.hpp"
 #include "cuda/errors.hpp"
 
@@ -18,6 +19,23 @@ inline CUmemAllocationProp page_properties(int device, bool rdma) noexcept {
   properties.allocFlags.gpuDirectRDMACapable = rdma;
   return properties;
 }
+
+/// A driver can offer RDMA and then refuse it. Calls `attempt` with it, twice so that one mishap
+/// does not decide, and then without.
+template <std::invocable<bool> Attempt>
+auto with_rdma_if_granted(bool is_offered, Attempt attempt) {
+  for (int tries = is_offered ? 2 : 0; tries != 0; --tries) {
+    try {
+      return attempt(true);
+    } catch (const CudaError& error) {
+      if (is_fatal(error.code())) throw;
+    }
+  }
+  return attempt(false);
+}
+
+/// For a device's own kernels, and those of its peers if they are wanted.
+std::vector<CUmemAccessDesc> access_for(int device, bool peer_access);
 
 /// Owns the driver's handle, so it can be mapped at one address after another. The memory goes back
 /// once it is both destroyed and unmapped.

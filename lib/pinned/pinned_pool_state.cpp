@@ -34,10 +34,12 @@ std::shared_ptr<PinnedPoolState> PinnedPoolState::create(const PinnedSettings& s
 
 void PinnedPoolState::dismantle() {
   const auto end = [this] {
-    regions_.retire_all(quarantine_.bytes() != 0);
+    regions_.give_up_all(quarantine_.bytes() != 0);
     delete this;
   };
-  Prerequisites idle{pending_.all_fences(), {}};
+  Prerequisites idle;
+  for (const auto& [key, entry] : pending_.entries())
+    idle.fences.insert(idle.fences.end(), entry.fences.begin(), entry.fences.end());
   std::erase_if(idle.fences, [](const FencePtr& fence) { return fence->known_reached(); });
   idle.fences.empty() ? end() : defer(std::move(idle), end);
 }
@@ -70,7 +72,7 @@ PoolBlock* PinnedPoolState::take_warm(const PinnedRequest& request) {
 PoolBlock* PinnedPoolState::take(const PinnedRequest& request, Context* context,
                                  std::size_t busy_streams) {
   if (!regions_.is_intact()) regions_.recover_from_reset();
-  pending_.collect(busy_streams);
+  collect_pending(busy_streams);
   return regions_.take(request, context);
 }
 
@@ -87,7 +89,7 @@ PoolBlock* PinnedPoolState::take(const PinnedRequest& request, Context* context,
 void* PinnedPoolState::try_allocate(std::size_t bytes, Context& context) {
   const PinnedRequest request{bytes, 1};
   PoolBlock* block = take_warm(request);
-  if (block == nullptr) block = take(request, &context, PendingBlocks::every_stream);
+  if (block == nullptr) block = take(request, &context, every_stream);
   return block != nullptr ? block->data : nullptr;
 }
 
@@ -108,7 +110,7 @@ PoolBlock& PinnedPoolState::take_or_wait(const PinnedRequest& request) {
                              regions_.ceiling_for(request);
     if (is_over || quarantine_.is_due(request.room())) clear_quarantine();
     if (PoolBlock* const block = take(request, nullptr, streams_per_miss)) return *block;
-    hurry_deferred(Lane::prompt);
+    hurry_deferred(JobKind::prompt);
   }
   Budget::Turn turn(budget_);
 
@@ -116,8 +118,10 @@ PoolBlock& PinnedPoolState::take_or_wait(const PinnedRequest& request) {
   while (true) {
     const bool is_ending = ending_.load() != 0;
     const bool is_deferred = budget_.deferred().hurry() != 0;
-    const std::size_t largest_pending = pending_.largest();
-    if (PoolBlock* const block = take(request, nullptr, PendingBlocks::every_stream)) return *block;
+    std::size_t largest_pending = 0;
+    pending_.for_each(
+        [&](const auto& entry) { largest_pending = std::max(largest_pending, entry.item->size); });
+    if (PoolBlock* const block = take(request, nullptr, every_stream)) return *block;
     if (request.bytes > settings_.max_bytes - shards_.totals().live_bytes)
       throw_out_of_memory(request);
     if (quarantine_.bytes() != 0) {
@@ -208,11 +212,21 @@ void PinnedPoolState::deallocate(void* data, const FencePtr& fence) noexcept {
     const bool is_in_graph = uses.waits_for_graph();
     if (!settings_.all_uses_announced && !is_in_graph) return release(block);
     if (uses.only_events() && !in_callback(uses))
-      return uses.fences.empty() ? release(block) : pending_.add(block, uses.fences);
+      return uses.fences.empty() ? release(block) : add_pending(block, uses.fences);
     if (is_in_graph) shard.keep_for_graph(block);
-    const auto counted = is_in_graph ? nullptr : budget_.deferred().add(block.size);
-    defer(std::move(uses), [self = shared_from_this(), &block, counted] { self->release(block); });
+    retire(std::move(uses), block.size, budget_.deferred(),
+           [self = shared_from_this(), &block] { self->release(block); });
   });
+}
+
+void PinnedPoolState::add_pending(PoolBlock& block, const std::vector<FencePtr>& fences) {
+  pending_.add(&block, fences);
+  // Without this, a pool with room to spare would keep an event for every block that it had lent.
+  if (++pending_adds_ % 16 == 0) collect_pending(4);
+}
+
+void PinnedPoolState::collect_pending(std::size_t busy_streams) noexcept {
+  pending_.collect(busy_streams, [](PoolBlock* block) { PinnedShard::put_back(*block); });
 }
 
 void PinnedPoolState::release(PoolBlock& block) noexcept {
@@ -241,7 +255,7 @@ PoolStats PinnedPoolState::stats() {
 // device. A region enters the index before it has a block, and leaves it after.
 Snapshot PinnedPoolState::snapshot() {
   refuse_if_forked();
-  if (!regions_.in_callback()) pending_.collect(PendingBlocks::every_stream);
+  if (!regions_.in_callback()) collect_pending(every_stream);
   const PoolStats before = stats();
   SnapshotBuilder builder(-1, history_);
   builder.expect_blocks(before.live_blocks);
@@ -262,11 +276,12 @@ void PinnedPoolState::reset_peaks() {
 void PinnedPoolState::trim(std::size_t keep_bytes) {
   refuse_if_forked();
   if (!regions_.is_intact()) regions_.recover_from_reset();
-  hurry_deferred(Lane::prompt);  // for the blocks of graphs that have just gone
-  pending_.collect(PendingBlocks::every_stream);
+  hurry_deferred(JobKind::prompt);  // for the blocks of graphs that have just gone
+  static_cast<void>(budget_.deferred().hurry());
+  collect_pending(every_stream);
   if (regions_.reserved() > keep_bytes) clear_quarantine();
   regions_.release_unused(keep_bytes);
-  regions_.release_retired(keep_bytes);
+  regions_.release_spare(keep_bytes);
 }
 
 }  // namespace gpubuf::detail

@@ -9,7 +9,7 @@
 #include "order/budget.hpp"
 #include "order/deferred.hpp"
 #include "order/quarantine.hpp"
-#include "pinned/pending_blocks.hpp"
+#include "order/wait_list.hpp"
 #include "pinned/region_set.hpp"
 
 namespace gpubuf::detail {
@@ -48,6 +48,8 @@ private:
   void finish_free(PinnedShard& shard, PoolBlock& block, const FencePtr& fence) noexcept;
   /// Of a block that no known work can touch.
   void release(PoolBlock& block) noexcept;
+  void add_pending(PoolBlock& block, const std::vector<FencePtr>& fences);
+  void collect_pending(std::size_t busy_streams) noexcept;
   void clear_quarantine();
   [[nodiscard]] bool announces() const noexcept;
   void dismantle();
@@ -56,7 +58,8 @@ private:
   Budget budget_;  // while a thread waits at the limit, nobody else allocates
   ShardSet shards_;
   RegionSet regions_;
-  PendingBlocks pending_;
+  PendingList<PoolBlock*> pending_;  // freed, and still in use by work that was announced
+  std::atomic<unsigned> pending_adds_{0};
   alignas(128) Quarantine quarantine_;
   std::atomic<unsigned> ending_{0};  // frees that are no longer live, and not yet pending
   PoolHistory history_{this};

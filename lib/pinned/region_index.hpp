@@ -62,7 +62,7 @@ private:
   }
   void copy_for_child();
 
-  Mutex<LockRank::region_index, std::shared_mutex> mutex_;
+  Mutex<LockRank::table, std::shared_mutex> mutex_;
   std::map<std::uintptr_t, Entry> entries_;
   std::set<std::uintptr_t> lost_;
 };

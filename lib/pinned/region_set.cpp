@@ -7,14 +7,14 @@
 #include "cuda/errors.hpp"
 #include "lifetime/retirement.hpp"
 #include "order/quarantine.hpp"
-#include "pinned/retired_regions.hpp"
+#include "pinned/spare_regions.hpp"
 
 namespace gpubuf::detail {
 namespace {
 
 // Small blocks share regions that grow with the pool.
 constexpr std::size_t largest_shared_region = 32 * mib;
-// Unused regions are retired before the pool grows past this many times its peak of live bytes.
+// Unused regions are given up before the pool grows past this many times its peak of live bytes.
 // Doubling alone stays just under it.
 constexpr std::size_t reserved_per_peak_byte = 4;
 constexpr std::size_t always_kept_bytes = 64 * mib;
@@ -25,9 +25,9 @@ void unpin_now(const PinnedRegion& region) noexcept {
 
 }  // namespace
 
-// Unpins at once only if the region cannot even be retired.
-void RegionSet::retire(const PinnedRegion& region) const noexcept {
-  if (!retry_or_report([&] { RetiredRegions::instance().add(region, this, false); }))
+// Unpins at once only if the region cannot even be kept as a spare.
+void RegionSet::give_up(const PinnedRegion& region) const noexcept {
+  if (!retry_or_report([&] { SpareRegions::instance().add(region, this, false); }))
     unpin_now(region);
 }
 
@@ -115,7 +115,7 @@ bool RegionSet::grow(PinnedShard& shard, const PinnedRequest& request, Context* 
     const std::size_t peak =
         std::min(std::max(totals.peak_live_bytes, totals.live_bytes + room), max_object_bytes / 4);
     remove_unused(excess(std::max(reserved_per_peak_byte * peak, always_kept_bytes), wanted),
-                  [this](const PinnedRegion& region) { retire(region); });
+                  [this](const PinnedRegion& region) { give_up(region); });
   }
   const std::size_t least = std::min({round_up(room, huge_page_bytes), wanted, allowed()});
   const std::size_t most =
@@ -126,20 +126,19 @@ bool RegionSet::grow(PinnedShard& shard, const PinnedRequest& request, Context* 
   try {
     add(*region, shard, settings_.tier_for(request.bytes));
   } catch (...) {
-    retire(*region);
+    give_up(*region);
     throw;
   }
   return true;
 }
 
 std::optional<PinnedRegion> RegionSet::pin(std::size_t bytes, Context* context) {
-  RetiredRegions& retired = RetiredRegions::instance();
-  if (std::optional<PinnedRegion> region = retired.take(bytes)) return region;
-  if (context == nullptr) retired.bound();
+  SpareRegions& spare = SpareRegions::instance();
+  if (std::optional<PinnedRegion> region = spare.take(bytes)) return region;
+  if (context == nullptr) spare.bound();
   Context& under = context != nullptr ? *context : Context::any();
   std::optional<PinnedRegion> region = PinnedRegion::pin(bytes, under);
-  if (!region && context == nullptr && retired.unpin_all())
-    region = PinnedRegion::pin(bytes, under);
+  if (!region && context == nullptr && spare.unpin_all()) region = PinnedRegion::pin(bytes, under);
   if (!region || !index_.has_lost_in(*region)) return region;
 
   // A stale free would hit a new block there. It is kept until CUDA has given other addresses.
@@ -185,8 +184,8 @@ void RegionSet::release_unused(std::size_t keep_bytes) {
   remove_unused(keep_bytes, unpin_now);
 }
 
-void RegionSet::release_retired(std::size_t keep_bytes) noexcept {
-  RetiredRegions::instance().unpin_those_of(this, excess(keep_bytes, reserved()));
+void RegionSet::release_spare(std::size_t keep_bytes) noexcept {
+  SpareRegions::instance().unpin_those_of(this, excess(keep_bytes, reserved()));
 }
 
 std::size_t RegionSet::unused_bytes() {
@@ -198,11 +197,11 @@ std::size_t RegionSet::unused_bytes() {
   return bytes;
 }
 
-void RegionSet::retire_all(bool may_be_in_use) {
-  RetiredRegions::instance().disown(this);
+void RegionSet::give_up_all(bool may_be_in_use) {
+  SpareRegions::instance().disown(this);
   for (; !regions_.empty(); regions_.erase(regions_.begin())) {
     index_.remove(regions_.begin()->first);
-    RetiredRegions::instance().add(regions_.begin()->second.region, nullptr, may_be_in_use);
+    SpareRegions::instance().add(regions_.begin()->second.region, nullptr, may_be_in_use);
   }
 }
 

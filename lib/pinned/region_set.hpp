@@ -58,14 +58,14 @@ public:
 
   /// Unpins wholly free regions until at most `keep_bytes` are reserved.
   void release_unused(std::size_t keep_bytes);
-  /// Unpins the regions that this pool has retired, until those and the reserved ones are within
+  /// Unpins the regions that this pool has given up, until those and the reserved ones are within
   /// `keep_bytes`.
-  void release_retired(std::size_t keep_bytes) noexcept;
+  void release_spare(std::size_t keep_bytes) noexcept;
   [[nodiscard]] std::size_t unused_bytes();
 
   /// For the end of the pool, once the work that it knows of is done and no other thread can be
   /// here. Safe in a CUDA callback.
-  void retire_all(bool may_be_in_use);
+  void give_up_all(bool may_be_in_use);
 
 private:
   struct Held {
@@ -83,7 +83,7 @@ private:
   void add(const PinnedRegion& region, PinnedShard& shard, Tier tier);
   template <std::invocable<const PinnedRegion&> Dispose>
   void remove_unused(std::size_t keep_bytes, Dispose dispose);
-  void retire(const PinnedRegion& region) const noexcept;
+  void give_up(const PinnedRegion& region) const noexcept;
   void forget(const Held& held);
 
   PinnedPoolState& pool_;
@@ -95,8 +95,7 @@ private:
   std::atomic<std::size_t> reserved_{0};
   std::atomic<std::size_t> peak_reserved_{0};
 
-  alignas(
-      128) Mutex<LockRank::pinned_regions> mutex_;  // held while regions are pinned and unpinned
+  alignas(128) Mutex<LockRank::pool_growth> mutex_;  // held while regions are pinned and unpinned
   Regions regions_;
 };
 

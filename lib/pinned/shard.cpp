@@ -27,7 +27,7 @@ public:
   explicit AllLocked(std::span<PinnedShard> shards) noexcept : shards_(shards) {
     for (PinnedShard& shard : shards_) {
       shard.lock_.lock();
-      note_unlocked(LockRank::pinned_shard);
+      note_unlocked(LockRank::arena);
       shard.was_counted_ = true;
     }
   }

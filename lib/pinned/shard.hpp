@@ -116,7 +116,7 @@ private:
   PoolBlock& count_end(PoolBlock& block) noexcept;
   [[nodiscard]] heap::Block* whole(std::uintptr_t address, std::size_t bytes, Tier tier) noexcept;
 
-  SpinLock<LockRank::pinned_shard> lock_;  // guards all below
+  SpinLock<LockRank::arena> lock_;  // guards all below
   std::size_t live_bytes_ = 0;
   std::size_t allowance_ = 0;
   bool was_counted_ = false;  // a wait for AllLocked is no reason to change shards

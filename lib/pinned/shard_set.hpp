@@ -59,7 +59,7 @@ private:
 
   std::atomic<std::size_t> in_use_{1};
   std::array<PinnedShard, 16> shards_;
-  SpinLock<LockRank::pinned_totals> lock_;  // guards totals_, and raising in_use_
+  SpinLock<LockRank::index> lock_;  // guards totals_, and raising in_use_
   PoolStats totals_;
 };
 

@@ -10,13 +10,12 @@
 #include "order/stream_table.hpp"
 #include "pool/bare_table.hpp"
 #include "pool/device_pool_state.hpp"
-#include "pool/resize.hpp"
 
 namespace gpubuf::detail {
 namespace {
 
 struct alignas(128) Shard {
-  SpinLock<LockRank::bare_table> lock;
+  SpinLock<LockRank::index> lock;
   BareTable blocks;
 };
 
@@ -60,14 +59,6 @@ StreamRef home_for(Context& context, const Stream& stream) {
 [[noreturn]] void throw_not_live(const void* data) {
   throw std::invalid_argument(
       formatted("gpubuf: {} is not a live result of DevicePool::allocate", data));
-}
-
-PoolBlock& block_at(const void* data) {
-  Shard& shard = shard_of(data);
-  std::unique_lock lock(shard.lock);
-  if (PoolBlock* const block = shard.blocks.find(data)) return *block;
-  lock.unlock();
-  throw_not_live(data);
 }
 
 // Null if it is not there, or `may_take` refuses it.
@@ -123,12 +114,12 @@ void* make_bare(PoolBlock& block, const StreamRef& stream) {
       "gpubuf: bare memory from before a device reset still has this address; deallocate it");
 }
 
-bool try_resize_bare(void* data, std::size_t bytes, const Stream& stream) {
-  check_request(bytes, 1);
-  const StreamRef state = resolve(stream);
-  PoolBlock& block = block_at(data);
-  return block.data == data &&
-         try_resize_block(block, bytes, ActiveStream(*state), Moving::forbidden) != nullptr;
+PoolBlock& bare_block_at(const void* data) {
+  Shard& shard = shard_of(data);
+  std::unique_lock lock(shard.lock);
+  if (PoolBlock* const block = shard.blocks.find(data)) return *block;
+  lock.unlock();
+  throw_not_live(data);
 }
 
 void free_bare(void* data) {
@@ -144,7 +135,7 @@ void free_bare(void* data, const Stream& stream) {
     });
     if (block != nullptr) return free_on(*block, StreamRef(*state));
   }
-  StreamRef home = home_for(block_at(data).arena->pool().context(), stream);
+  StreamRef home = home_for(bare_block_at(data).arena->pool().context(), stream);
   free_on(take_out(data), std::move(home));
 }
 

@@ -16,9 +16,9 @@ void* allocate_bare(DevicePoolState& pool, std::size_t bytes, std::size_t alignm
 /// Makes a new block known by its address, or frees it on `stream` and throws.
 void* make_bare(PoolBlock& block, const StreamRef& stream);
 
-/// These two take a block of any pool. The first never moves it.
-[[nodiscard]] bool try_resize_bare(void* data, std::size_t bytes, const Stream& stream);
-/// Both throw std::invalid_argument for a pointer that is not live. The first is for memory whose
+/// Of any pool. Throws std::invalid_argument for a pointer that is not live.
+[[nodiscard]] PoolBlock& bare_block_at(const void* data);
+/// Both throw likewise. The first is for memory whose
 /// uses are unknown.
 void free_bare(void* data);
 void free_bare(void* data, const Stream& stream);

@@ -56,7 +56,7 @@ DevicePool make_pool(const DevicePoolOptions& options) {
 }
 
 DevicePoolState& make_default_pool(Context& context) {
-  static Mutex<LockRank::default_pools> mutex;
+  static Mutex<LockRank::settings> mutex;
   const std::lock_guard lock(mutex);
   auto& slot = default_pools[static_cast<std::size_t>(context.device())];
   const DefaultPool* const present = slot.load();

@@ -11,7 +11,7 @@
 #include "observe/snapshot_builder.hpp"
 #include "order/stream_table.hpp"
 #include "pool/creation.hpp"
-#include "pool/holder.hpp"
+#include "pool/space_owner.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -168,7 +168,7 @@ void DevicePoolState::after_resize(PoolBlock& block, std::size_t old_bytes,
 
 [[gnu::noinline]] void DevicePoolState::announce(PoolBlock& block,
                                                  const ActiveStream* stream) noexcept {
-  const bool is_held = block.is_of(BlockOwner::Kind::holder);
+  const bool is_held = block.is_of(BlockOwner::Kind::space_owner);
   if (shrinker_.is_bounded() && !is_held) shrinker_.count_allocation(block.bytes);
   if (block.bytes == 0 || (red_zone_ == 0 && !hooks_on())) return;
   retry_or_report([&] {
@@ -256,9 +256,9 @@ PoolBlock& DevicePoolState::end_in_range(PoolBlock& block) {
 
 [[gnu::noinline]] void DevicePoolState::free_slow(PoolBlock& block, Retirement& retirement,
                                                   Context::Status status) {
-  if (block.is_of(BlockOwner::Kind::holder)) {
-    auto& holder = static_cast<Holder&>(*block.owner);
-    return holder.shared_from_this()->free(block, retirement, status);
+  if (block.is_of(BlockOwner::Kind::space_owner)) {
+    auto& owner = static_cast<SpaceOwner&>(*block.owner);
+    return owner.shared_from_this()->free(block, retirement, status);
   }
   if (block.bytes == 0 || status == Context::Status::dead) {
     if (block.bytes != 0) space_.holdings.remove_graph_range(block.address);
@@ -315,11 +315,9 @@ void DevicePoolState::free_later(PoolBlock& block, Retirement& retirement, Prere
   } else {
     uses.barriers.push_back(&context_);
   }
-  const bool is_in_graph = uses.waits_for_graph();
-  const auto counted = is_in_graph ? nullptr : budget().deferred().add(block.bytes);
-  is_in_graph ? space_.holdings.set_graph_range(block.address, block.size)
-              : space_.holdings.remove_graph_range(block.address);
-  defer(std::move(uses), [this, &block, order, counted] {
+  uses.waits_for_graph() ? space_.holdings.set_graph_range(block.address, block.size)
+                         : space_.holdings.remove_graph_range(block.address);
+  retire(std::move(uses), block.bytes, budget().deferred(), [this, &block, order] {
     space_.holdings.remove_graph_range(block.address);
     if (red_zone_ != 0 && context_.alive()) {
       const CallScope scope(context_);
@@ -333,8 +331,9 @@ void DevicePoolState::free_later(PoolBlock& block, Retirement& retirement, Prere
 void DevicePoolState::free_unknown(PoolBlock& block) noexcept {
   DevicePoolState& pool = block.arena->pool();
   // The rest goes as from a CUDA callback: after a barrier in the background.
-  const bool is_plain = !block.is_of(BlockOwner::Kind::holder) && block.uses.load() == nullptr &&
-                        pool.red_zone_ == 0 && running() && pool.context_.alive();
+  const bool is_plain = !block.is_of(BlockOwner::Kind::space_owner) &&
+                        block.uses.load() == nullptr && pool.red_zone_ == 0 && running() &&
+                        pool.context_.alive();
   Retirement retirement(block);
   retry_or_report([&] {
     if (!running()) return announce_free(block, nullptr);
@@ -448,23 +447,24 @@ void DevicePoolState::release() noexcept {
 void DevicePoolState::dismantle() {
   DeviceShare& device = DeviceShare::of(context_);
   device.remove(*this);
-  const auto counted = device.deferred().add(space_.pages.reserved());
-  if (context_.status() == Context::Status::in_callback) {
-    return defer({}, [this, counted] { dismantle(); });
-  }
+  const std::size_t bytes = space_.pages.reserved();
+  if (context_.status() == Context::Status::in_callback)
+    return retire({}, bytes, device.deferred(), [this] { dismantle(); });
+
   if constexpr (checks_on) space_.validate_at_rest();
-  const auto end = [this, counted] {
+  Prerequisites idle = space_.close(context_);
+  if (!idle.barriers.empty() || shrinker_.job_kind() == JobKind::blocking)
+    idle.barriers = Context::all_living();
+  retire(std::move(idle), bytes, device.deferred(), [this] {
     const LivingScope scope(context_);
     space_.lift_anchor(context_);
     delete this;
-  };
-  Prerequisites idle = space_.close(context_);
-  if (idle.barriers.empty() && shrinker_.lane() == Lane::prompt) return defer(std::move(idle), end);
-  defer_barrier(space_.pages.reserved(), end);
+  });
 }
 
 void DevicePoolState::trim(std::size_t keep_bytes) {
   refuse_if_forked();
+  static_cast<void>(budget().deferred().hurry());
   shrinker_.trim(keep_bytes, Shrinker::Barrier::if_it_helps);
   if constexpr (checks_on) space_.validate();
 }

@@ -57,7 +57,7 @@ public:
   [[nodiscard]] Context& context() const noexcept { return context_; }
   [[nodiscard]] Backing backing() const noexcept { return backing_; }
 
-  // For those who use the pool's memory in other ways: holders, resizing and sleep.
+  // For those who use the pool's memory in other ways: space owners, resizing and sleep.
 
   [[nodiscard]] PoolSpace& space() noexcept { return space_; }
   [[nodiscard]] Supply& supply() noexcept { return supply_; }

@@ -33,7 +33,7 @@ public:
 
 private:
   Budget budget_;
-  Mutex<LockRank::pool_registry> mutex_;
+  Mutex<LockRank::table> mutex_;
   std::unordered_set<DevicePoolState*> pools_;
 };
 

@@ -15,7 +15,7 @@ void Limit::wait(std::size_t bytes, const ActiveStream* stream, TakeByReleasing 
   using Clock = std::chrono::steady_clock;
   const std::size_t max_bytes = space_.pages.max_bytes();
   if (bytes > max_bytes) throw_out_of_memory(bytes, Shortage::limit);
-  if (!budget_.has_waiters()) hurry_deferred(Lane::prompt);
+  if (!budget_.has_waiters()) hurry_deferred(JobKind::prompt);
   Budget::Turn turn(budget_);
   auto graphs_ended_by = Clock::now() + graph_grace;
 

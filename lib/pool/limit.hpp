@@ -6,8 +6,8 @@
 
 #include "order/budget.hpp"
 #include "pool/device_share.hpp"
-#include "pool/pool_space.hpp"
 #include "pool/supply.hpp"
+#include "space/pool_space.hpp"
 
 namespace gpubuf::detail {
 

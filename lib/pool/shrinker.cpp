@@ -59,7 +59,7 @@ void Shrinker::shed_after(const FencePtr& fence, Arena& arena, const LifePtr& li
   try {
     defer(
         std::move(next), [this, &arena, life, pool] { finish_shedding(arena, life, pool); },
-        lane());
+        job_kind());
   } catch (...) {
     arena.is_shedding.store(false);
     throw;
@@ -73,7 +73,7 @@ void Shrinker::finish_shedding(Arena& arena, const LifePtr& life, const DevicePo
   space_.collect_all();
   supply_.release_idle(bytes_in_use() + max_idle_bytes_);
   // The next job is no part of this one, or drain() would never see the end of a busy stream's.
-  const DeferredQueue::FreshStart fresh;
+  const DeferredQueue::SeparateJobs fresh;
   for (const LifePtr& each : {life, arena.life()}) {
     if (!each || !has_too_much_idle()) continue;
     FencePtr fence = each->mark_after(each->completed()).fence;

@@ -6,8 +6,8 @@
 #include <gpubuf/device_pool.hpp>
 
 #include "order/deferred.hpp"
-#include "pool/pool_space.hpp"
 #include "pool/supply.hpp"
+#include "space/pool_space.hpp"
 
 namespace gpubuf::detail {
 
@@ -35,8 +35,8 @@ public:
   void shed_unmarked(Arena& arena, const LifePtr& life, const DevicePool& pool);
 
   /// Freeing a slab waits for the device.
-  [[nodiscard]] Lane lane() const noexcept {
-    return space_.pages.source().can_move() ? Lane::prompt : Lane::blocking;
+  [[nodiscard]] JobKind job_kind() const noexcept {
+    return space_.pages.source().can_move() ? JobKind::prompt : JobKind::blocking;
   }
 
 private:

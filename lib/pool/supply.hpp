@@ -7,7 +7,7 @@
 
 #include "base/mutex.hpp"
 #include "order/active_stream.hpp"
-#include "pool/pool_space.hpp"
+#include "space/pool_space.hpp"
 
 namespace gpubuf::detail {
 

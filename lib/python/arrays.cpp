@@ -6,12 +6,12 @@
 #include <stdexcept>
 
 #include "base/text.hpp"
+#include "copy/route.hpp"
 #include "cuda/context.hpp"
 #include "python/dlpack_export.hpp"
 #include "python/foreign_array.hpp"
 #include "python/gil.hpp"
 #include "python/streams.hpp"
-#include "transfer/route.hpp"
 
 namespace gpubuf::python {
 namespace {

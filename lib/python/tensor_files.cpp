@@ -12,12 +12,12 @@
 
 #include "base/bytes.hpp"
 #include "base/text.hpp"
-#include "interop/checkpoint.hpp"
-#include "interop/replacement.hpp"
-#include "interop/tensor_types.hpp"
+#include "file/replacement.hpp"
 #include "python/bindings.hpp"
 #include "python/gil.hpp"
 #include "python/streams.hpp"
+#include "safetensors/checkpoint.hpp"
+#include "safetensors/tensor_types.hpp"
 
 namespace gpubuf::python {
 namespace {

@@ -1,4 +1,4 @@
-#include "call.hpp"
+#include "sim/call.hpp"
 
 #include <pthread.h>
 
@@ -13,8 +13,8 @@
 #include <thread>
 #include <utility>
 
-#include "device.hpp"
-#include "scheduler.hpp"
+#include "sim/device.hpp"
+#include "sim/scheduler.hpp"
 
 namespace gpubuf::sim::detail {
 namespace {

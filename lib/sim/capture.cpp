@@ -1,4 +1,4 @@
-#include "capture.hpp"
+#include "sim/capture.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "graph.hpp"
-#include "stream.hpp"
+#include "sim/graph.hpp"
+#include "sim/stream.hpp"
 
 namespace gpubuf::sim::detail {
 

@@ -1,4 +1,4 @@
-#include "clock.hpp"
+#include "sim/clock.hpp"
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 // so a clock leaves it out and holds only the work that is still in flight.
 #pragma once
 
-#include "scheduler.hpp"
+#include "sim/scheduler.hpp"
 
 namespace gpubuf::sim::detail {
 

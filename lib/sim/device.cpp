@@ -1,4 +1,4 @@
-#include "device.hpp"
+#include "sim/device.hpp"
 
 #include <cuda.h>
 

@@ -1,7 +1,7 @@
 // Devices and their primary contexts.
 #pragma once
 
-#include "call.hpp"
+#include "sim/call.hpp"
 
 namespace gpubuf::sim::detail {
 

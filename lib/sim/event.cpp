@@ -1,8 +1,8 @@
-#include "event.hpp"
+#include "sim/event.hpp"
 
-#include "capture.hpp"
-#include "device.hpp"
-#include "handles.hpp"
+#include "sim/capture.hpp"
+#include "sim/device.hpp"
+#include "sim/handles.hpp"
 
 namespace gpubuf::sim::detail {
 namespace {

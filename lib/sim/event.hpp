@@ -1,7 +1,7 @@
 // Events, inside and outside a capture.
 #pragma once
 
-#include "stream.hpp"
+#include "sim/stream.hpp"
 
 namespace gpubuf::sim::detail {
 

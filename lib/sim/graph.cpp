@@ -1,13 +1,13 @@
-#include "graph.hpp"
+#include "sim/graph.hpp"
 
 #include <algorithm>
 #include <climits>
 #include <map>
 
-#include "capture.hpp"
-#include "pool.hpp"
-#include "region.hpp"
-#include "workers.hpp"
+#include "sim/capture.hpp"
+#include "sim/memory/pool.hpp"
+#include "sim/memory/region.hpp"
+#include "sim/workers.hpp"
 
 namespace gpubuf::sim::detail {
 namespace {

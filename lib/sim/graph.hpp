@@ -2,8 +2,8 @@
 // see exactly the edges that the graph has.
 #pragma once
 
-#include "handles.hpp"
-#include "stream.hpp"
+#include "sim/handles.hpp"
+#include "sim/stream.hpp"
 
 namespace gpubuf::sim::detail {
 

@@ -4,7 +4,7 @@
 #include <type_traits>
 #include <unordered_map>
 
-#include "call.hpp"
+#include "sim/call.hpp"
 
 namespace gpubuf::sim::detail {
 

@@ -1,12 +1,12 @@
-#include "scheduler.hpp"
+#include "sim/scheduler.hpp"
 
 #include <algorithm>
 #include <list>
 #include <thread>
 #include <utility>
 
-#include "device.hpp"
-#include "workers.hpp"
+#include "sim/device.hpp"
+#include "sim/workers.hpp"
 
 namespace gpubuf::sim::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "call.hpp"
+#include "sim/call.hpp"
 
 namespace gpubuf::sim::detail {
 

@@ -1,4 +1,4 @@
-#include "stream.hpp"
+#include "sim/stream.hpp"
 
 #include <pthread.h>
 
@@ -6,9 +6,9 @@
 #include <map>
 #include <utility>
 
-#include "capture.hpp"
-#include "device.hpp"
-#include "handles.hpp"
+#include "sim/capture.hpp"
+#include "sim/device.hpp"
+#include "sim/handles.hpp"
 
 namespace gpubuf::sim::detail {
 namespace {

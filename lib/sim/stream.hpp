@@ -3,7 +3,7 @@
 
 #include <gpubuf/sim.hpp>
 #include <optional>
-#include "clock.hpp"
+#include "sim/clock.hpp"
 
 namespace gpubuf::sim::detail {
 

@@ -1,10 +1,10 @@
-#include "work.hpp"
+#include "sim/work.hpp"
 
 #include <algorithm>
 #include <cstring>
 
-#include "capture.hpp"
-#include "pool.hpp"
+#include "sim/capture.hpp"
+#include "sim/memory/pool.hpp"
 
 namespace gpubuf::sim::detail {
 namespace {

@@ -1,8 +1,8 @@
 // Work that touches memory: finding the bytes, checking the access, and queueing it.
 #pragma once
 
-#include "region.hpp"
-#include "stream.hpp"
+#include "sim/memory/region.hpp"
+#include "sim/stream.hpp"
 
 namespace gpubuf::sim::detail {
 

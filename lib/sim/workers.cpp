@@ -1,9 +1,9 @@
-#include "workers.hpp"
+#include "sim/workers.hpp"
 
 #include <deque>
 #include <thread>
 
-#include "call.hpp"
+#include "sim/call.hpp"
 
 namespace gpubuf::sim::detail {
 namespace {

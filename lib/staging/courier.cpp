@@ -66,8 +66,8 @@ private:
     has_incoming_.store(false);
     const std::size_t before = firsts_.size();
     while (!incoming_.empty()) {
-      Track& track = incoming_.front()->track();
-      CopyList& list = std::exchange(track.has_first, true) ? track.behind_first : firsts_;
+      RingState& ring = incoming_.front()->ring();
+      CopyList& list = std::exchange(ring.has_first, true) ? ring.behind_first : firsts_;
       list.splice(list.end(), incoming_, incoming_.begin());
     }
     return firsts_.size() != before;
@@ -82,21 +82,21 @@ private:
         ++copy;
         continue;
       }
-      Track& track = (*copy)->track();
-      track.has_first = !track.behind_first.empty();
-      if (track.has_first) firsts_.splice(copy, track.behind_first, track.behind_first.begin());
+      RingState& ring = (*copy)->ring();
+      ring.has_first = !ring.behind_first.empty();
+      if (ring.has_first) firsts_.splice(copy, ring.behind_first, ring.behind_first.begin());
       copy = firsts_.erase(copy);
     }
     return has_stepped;
   }
 
-  Mutex<LockRank::transfer_state> mutex_;  // guards the next four
+  Mutex<LockRank::table> mutex_;  // guards the next four
   ServiceThread thread_;
   bool is_polling_ = false;
   CopyList incoming_;
   Condition woken_;
   std::atomic<bool> has_incoming_{false};
-  CopyList firsts_;  // of each track; the polling thread's alone
+  CopyList firsts_;  // of each ring; the polling thread's alone
 };
 
 }  // namespace

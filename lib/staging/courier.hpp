@@ -9,7 +9,7 @@ namespace gpubuf::detail {
 /// Starts the thread if need be. False if that cannot be done.
 [[nodiscard]] bool has_courier() noexcept;
 
-/// Empties `copies`. Needs has_courier(). Those of one track must come in their stream's order.
+/// Empties `copies`. Needs has_courier(). Those of one ring must come in their stream's order.
 void hand_to_courier(CopyList& copies) noexcept;
 
 }  // namespace gpubuf::detail

@@ -14,35 +14,21 @@ namespace {
 
 constinit std::atomic<std::size_t> held{0};
 
+// Bounds what a call costs while the allowance lasts.
+constexpr std::size_t few_streams = 4;
+
 /// The part of `held` that only waits for fences.
-class EndingHolds {
-public:
-  using List = WaitList<std::size_t>;
-  // Bounds what a call costs while the allowance lasts.
-  static constexpr std::size_t few_streams = 4;
+struct EndingHolds : PendingList<std::size_t> {};
 
-  void add(std::size_t bytes, FencePtr fence) {
-    List::Node node = List::make_node();
-    node.mapped() = {bytes, {std::move(fence)}};
-    const std::lock_guard lock(mutex_);
-    list_.add(std::move(node));
-  }
-
-  void collect(std::size_t busy_streams) noexcept {
-    const std::lock_guard lock(mutex_);
-    list_.poll(busy_streams, [](List::Node node) { held -= node.mapped().item; });
-  }
-
-private:
-  Mutex<LockRank::ending_holds> mutex_;
-  List list_;
-};
+void collect_ended(std::size_t busy_streams) noexcept {
+  immortal<EndingHolds>().collect(busy_streams, [](std::size_t bytes) { held -= bytes; });
+}
 
 }  // namespace
 
 HeldBytes::HeldBytes(std::size_t bytes, std::size_t spare) noexcept {
-  for (const std::size_t streams : {EndingHolds::few_streams, EndingHolds::List::every_stream}) {
-    immortal<EndingHolds>().collect(streams);
+  for (const std::size_t streams : {few_streams, every_stream}) {
+    collect_ended(streams);
     for (std::size_t before = held.load(); before + bytes + spare <= allowance();) {
       if (!held.compare_exchange_weak(before, before + bytes)) continue;
       bytes_ = bytes;
@@ -54,7 +40,7 @@ HeldBytes::HeldBytes(std::size_t bytes, std::size_t spare) noexcept {
 HeldBytes::~HeldBytes() { held -= bytes_; }
 
 void HeldBytes::release_after(FencePtr fence) {
-  immortal<EndingHolds>().add(bytes_, std::move(fence));
+  immortal<EndingHolds>().add(bytes_, {std::move(fence)});
   bytes_ = 0;
 }
 
@@ -62,7 +48,7 @@ void HeldBytes::release_after(FencePtr fence) {
 std::size_t HeldBytes::allowance() noexcept { return staging_limit() / 4 * 3; }
 
 std::size_t HeldBytes::left() noexcept {
-  immortal<EndingHolds>().collect(EndingHolds::few_streams);
+  collect_ended(few_streams);
   return excess(allowance(), held.load());
 }
 

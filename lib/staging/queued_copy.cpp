@@ -43,15 +43,15 @@ void queue_write(cudaStream_t stream, std::atomic<Count>& counter, std::size_t v
 
 }  // namespace
 
-QueuedCopy::QueuedCopy(const CopyOrder& order, std::shared_ptr<Track> track, Count base) noexcept
+QueuedCopy::QueuedCopy(const CopyOrder& order, std::shared_ptr<RingState> ring, Count base) noexcept
     : cargo_(order.cargo),
       bytes_(order.bytes),
       direction_(order.direction),
       outcome_(order.outcome),
       cancelled_at_(order.cancelled_at),
-      track_(std::move(track)),
+      ring_(std::move(ring)),
       base_(base),
-      ring_bytes_(std::min(track_->bytes, std::max(std::bit_ceil(bytes_), small_page_bytes))),
+      ring_bytes_(std::min(ring_->bytes, std::max(std::bit_ceil(bytes_), small_page_bytes))),
       run_bytes_(run_bytes_for(bytes_, ring_bytes_)),
       unit_bytes_(cargo_.medium() == Medium::memory && bytes_ > ring_bytes_
                       ? std::min(run_bytes_, tuning::shortest_queued_run)
@@ -61,14 +61,14 @@ QueuedCopy::QueuedCopy(const CopyOrder& order, std::shared_ptr<Track> track, Cou
 }
 
 void QueuedCopy::queue_start(cudaStream_t stream) const {
-  if (base_ == 0) queue_wait(stream, track_->counters.host, 0);  // a trial, which passes at once
-  queue_write(stream, track_->counters.device, base_ + 1);
+  if (base_ == 0) queue_wait(stream, ring_->counters.host, 0);  // a trial, which passes at once
+  queue_write(stream, ring_->counters.device, base_ + 1);
 }
 
 // The first run of an upload and the last of a download overlap with nothing, so runs shorten
 // towards them. A stream's queue is short, so what neither side would look at is left out.
 void QueuedCopy::queue_runs(cudaStream_t stream) const {
-  auto& [device, host] = track_->counters;
+  auto& [device, host] = ring_->counters;
   const std::size_t places = ring_bytes_ / unit_bytes_;
   const bool uploads = direction_ == Direction::upload;
   for (std::size_t start = 0, end = 0; start < units_; start = end) {
@@ -77,28 +77,33 @@ void QueuedCopy::queue_runs(cudaStream_t stream) const {
     if (uploads || end > places) queue_wait(stream, host, base_ + end - (uploads ? 0 : places));
     const std::size_t offset = start * unit_bytes_;
     cargo_.queue(offset, std::min(end * unit_bytes_, bytes_) - offset,
-                 track_->memory + offset % ring_bytes_, stream);
+                 ring_->memory + offset % ring_bytes_, stream);
     if (!uploads || start + places < units_) queue_write(stream, device, base_ + end + 1);
   }
   if (!uploads) queue_wait(stream, host, base_ + units_);
 }
 
 std::int32_t QueuedCopy::reached() const noexcept {
-  return static_cast<std::int32_t>(track_->counters.device.load() - base_);
+  return static_cast<std::int32_t>(ring_->counters.device.load() - base_);
 }
 
 RingShape QueuedCopy::shape(const RingShare& share) const noexcept {
   RingShape shape = share.shape(bytes_, std::max(ring_bytes_, smallest_ring), direction_, cargo_);
   shape.piece = std::min(shape.piece, unit_bytes_);
-  if (shape.pace == Pace::steady) shape.pace = Pace::fitful;  // the stream may stop at any run
+  if (shape.pace == Pace::steady) shape.pace = Pace::on_call;  // the stream may stop at any run
   // The courier serves other copies too, and should not be the one that waits for a file.
-  if (cargo_.medium() != Medium::memory) shape.helpers = std::max(shape.helpers, 1U);
+  if (cargo_.medium() != Medium::memory) {
+    shape.helpers = std::max(shape.helpers, 1U);
+  } else if (direction_ == Direction::upload) {
+    shape.helpers = std::min<unsigned>(shape.helpers, tuning::queued_upload_helpers);
+    shape.caching = Caching::stream;  // its ring is too large to stay in the cache
+  }
   return shape;
 }
 
 QueuedCopy::Work::Work(const QueuedCopy& copy, const RingShare& share)
     : shape(copy.shape(share)),
-      mover(copy.cargo_, copy.bytes_, copy.track_->memory, copy.ring_bytes_ / shape.piece,
+      mover(copy.cargo_, copy.bytes_, copy.ring_->memory, copy.ring_bytes_ / shape.piece,
             shape.piece, shape.caching),
       workers(mover, shape.helpers, shape.pace, copy.cpus_) {}
 
@@ -108,11 +113,11 @@ QueuedCopy::Step QueuedCopy::poll() noexcept try {
   const bool is_cancelled = exit_stage() >= cancelled_at_;
   if (outcome_->has_failed()) {
     // In these cases the stream may never count another run.
-    const bool is_hopeless = is_cancelled || track_->is_broken.load() || is_abandoned_.load();
+    const bool is_hopeless = is_cancelled || ring_->is_broken.load() || is_abandoned_.load();
     return (count > 0 && clear_ring(landed_units)) || is_hopeless ? end() : Step::none;
   }
   if (is_cancelled) throw std::runtime_error("gpubuf: the program ended before a transfer had run");
-  if (track_->is_broken.load())
+  if (ring_->is_broken.load())
     throw std::runtime_error("gpubuf: a transfer's device failed, or was reset, before it had run");
   if (count <= 0) return Step::none;
   if (is_abandoned_.load()) throw std::runtime_error("gpubuf: a transfer could not be queued");
@@ -142,8 +147,8 @@ QueuedCopy::Step QueuedCopy::advance(std::size_t landed_units) {
   if (moved == work.mover.pieces()) return end();
   has_stepped |= std::exchange(work.moved, moved) != moved;
   if (std::exchange(released_units_, moved / per_unit) != moved / per_unit)
-    track_->counters.host.store(base_ + static_cast<Count>(moved / per_unit));
-  if (has_stepped || work.workers.helping() != 0) ++track_->signs_of_life;
+    ring_->counters.host.store(base_ + static_cast<Count>(moved / per_unit));
+  if (has_stepped || work.workers.helping() != 0) ++ring_->signs_of_life;
   return has_stepped ? Step::made : Step::none;
 }
 
@@ -168,7 +173,7 @@ bool QueuedCopy::clear_ring(std::size_t landed_units) noexcept {
   const std::size_t end = std::min(released_units_ + places, units_);
   for (cleared_units_ = std::max(cleared_units_, released_units_);
        cleared_units_ < std::min(end, landed_units + places); ++cleared_units_) {
-    std::memset(track_->memory + cleared_units_ % places * unit_bytes_, 0, unit_bytes_);
+    std::memset(ring_->memory + cleared_units_ % places * unit_bytes_, 0, unit_bytes_);
   }
   return cleared_units_ == end;
 }
@@ -179,7 +184,7 @@ QueuedCopy::Step QueuedCopy::end() noexcept {
   share_.reset();
   const std::lock_guard lock(mutex_);
   has_ended_.store(true);
-  track_->counters.host.store(next_base());
+  ring_->counters.host.store(next_base());
   ended_.notify_all();
   return Step::last;
 }
@@ -192,7 +197,7 @@ void QueuedCopy::await_end(std::chrono::microseconds limit) noexcept {
 void QueuedCopy::await_over() noexcept {
   const std::lock_guard lock(mutex_);
   // A living stream can pass an abandoned copy unaided, and the courier is then about to end it.
-  if (!has_ended() && !(is_abandoned_.load() && reached() > 0)) track_->is_broken.store(true);
+  if (!has_ended() && !(is_abandoned_.load() && reached() > 0)) ring_->is_broken.store(true);
   while (!has_ended()) ended_.wait(mutex_);
 }
 

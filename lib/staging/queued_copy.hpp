@@ -37,8 +37,8 @@ class QueuedCopy;
 using CopyList = std::list<std::shared_ptr<QueuedCopy>>;
 
 /// A ring as the courier sees it. It owns no pinned memory, so dropping it makes no CUDA call.
-struct Track {
-  Track(std::byte* slots, std::size_t size, Counters& words) noexcept
+struct RingState {
+  RingState(std::byte* slots, std::size_t size, Counters& words) noexcept
       : memory(slots), bytes(size), counters(words) {}
 
   std::byte* const memory;
@@ -47,7 +47,7 @@ struct Track {
   std::atomic<bool> is_broken{false};      // its stream will never come to another copy
   std::atomic<unsigned> signs_of_life{0};  // rises while the host is at work on one of its copies
 
-  // The courier's alone. Only the first copy of a track is polled.
+  // The courier's alone. Only the first copy of a ring is polled.
   bool has_first = false;
   CopyList behind_first;
 };
@@ -61,10 +61,10 @@ struct CopyOrder {
   ExitStage cancelled_at;  // from then on, what it needs may be gone
 };
 
-/// The cargo and the track's memory must live until await_over() has returned.
+/// The cargo and the ring's memory must live until await_over() has returned.
 class QueuedCopy {
 public:
-  QueuedCopy(const CopyOrder& order, std::shared_ptr<Track> track, Count base) noexcept;
+  QueuedCopy(const CopyOrder& order, std::shared_ptr<RingState> ring, Count base) noexcept;
 
   // For the thread that starts it. The first two need a CallScope.
 
@@ -79,7 +79,7 @@ public:
 
   enum class Step { none, made, last };
   [[nodiscard]] Step poll() noexcept;
-  [[nodiscard]] Track& track() const noexcept { return *track_; }
+  [[nodiscard]] RingState& ring() const noexcept { return *ring_; }
 
   // For any thread.
 
@@ -117,7 +117,7 @@ private:
   const Direction direction_;
   const std::shared_ptr<Outcome> outcome_;
   const ExitStage cancelled_at_;
-  const std::shared_ptr<Track> track_;
+  const std::shared_ptr<RingState> ring_;
   const Count base_;
   const std::size_t ring_bytes_;
   const std::size_t run_bytes_;
@@ -125,7 +125,7 @@ private:
   const std::size_t units_;
   const CpuMask cpus_ = CpuMask::of_this_thread();
   std::atomic<bool> is_abandoned_{false};
-  Mutex<LockRank::transfer_state> mutex_;  // held from the end until the stream has been let go
+  Mutex<LockRank::table> mutex_;  // held from the end until the stream has been let go
   Condition ended_;
   std::atomic<bool> has_ended_{false};
   std::size_t released_units_ = 0;  // that the host has filled or emptied

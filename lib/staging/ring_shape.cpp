@@ -52,7 +52,7 @@ RingShape shape_for_file(std::size_t bytes, std::size_t ring_bytes, Direction di
   const std::size_t helpers = std::min((bytes - 1) / piece, best.helpers);
   return {piece,          1,
           longest,        static_cast<unsigned>(helpers),
-          Caching::plain, medium == Medium::disk ? Pace::waiting : Pace::fitful};
+          Caching::plain, medium == Medium::disk ? Pace::waiting : Pace::on_call};
 }
 
 }  // namespace

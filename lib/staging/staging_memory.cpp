@@ -21,7 +21,7 @@ static_assert(tuning::direct_read.ring <= 2 * staging_region &&
               tuning::long_queued_ring <= 2 * staging_region);
 
 struct Settings {
-  Mutex<LockRank::staging_settings> mutex;
+  Mutex<LockRank::settings> mutex;
   StagingOptions options;
   std::shared_ptr<PinnedPoolState> pool;  // made on first use
 };

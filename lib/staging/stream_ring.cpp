@@ -13,7 +13,7 @@ namespace gpubuf::detail {
 namespace {
 
 struct Rings {
-  Mutex<LockRank::transfer_state> mutex;
+  Mutex<LockRank::table> mutex;
   std::unordered_map<std::uint64_t, std::weak_ptr<StreamRing>> of_life;
 };
 
@@ -44,19 +44,19 @@ std::shared_ptr<StreamRing> StreamRing::for_copy(const ActiveStream& stream, std
     if (const auto entry = rings.of_life.find(life); entry != rings.of_life.end())
       present = entry->second.lock();
   }
-  if (present && present->track_->is_broken.load()) present.reset();
+  if (present && present->state_->is_broken.load()) present.reset();
   const std::size_t wanted = std::min(wanted_bytes(bytes, reads_file), granted_bytes());
   const std::size_t least = std::max(std::min(wanted, smallest_ring),
-                                     present ? 2 * present->track_->bytes : std::size_t{0});
+                                     present ? 2 * present->state_->bytes : std::size_t{0});
   for (std::size_t size = wanted; size >= least; size /= 2) {
     auto ring = std::make_shared<StreamRing>(size, stream);
-    if (!ring->track_) continue;
+    if (!ring->state_) continue;
     const std::lock_guard lock(rings.mutex);
     rings.of_life[life] = ring;
     return ring;
   }
   // One that was made for a tiny copy has pieces too short for direct I/O.
-  return present && present->track_->bytes >= std::min(bytes, smallest_ring) ? present : nullptr;
+  return present && present->state_->bytes >= std::min(bytes, smallest_ring) ? present : nullptr;
 }
 
 StreamRing::StreamRing(std::size_t bytes, const ActiveStream& stream)
@@ -66,7 +66,7 @@ StreamRing::StreamRing(std::size_t bytes, const ActiveStream& stream)
       counters_(slots_ ? sizeof(Counters) : 0, stream.context()) {
   static_assert(sizeof(Counters) <= small_page_bytes);
   if (counters_)
-    track_ = std::make_shared<Track>(slots_.data(), bytes, *new (counters_.data()) Counters);
+    state_ = std::make_shared<RingState>(slots_.data(), bytes, *new (counters_.data()) Counters);
 }
 
 StreamRing::~StreamRing() {
@@ -86,7 +86,7 @@ StreamRing::~StreamRing() {
 void StreamRing::queue(const CopyOrder& order, const ActiveStream& stream,
                        std::shared_ptr<QueuedCopy>& copy) {
   const std::lock_guard lock(mutex_);
-  CopyList one{std::make_shared<QueuedCopy>(order, track_, next_base_)};
+  CopyList one{std::make_shared<QueuedCopy>(order, state_, next_base_)};
   one.front()->queue_start(stream.handle());
   copy = one.front();
   next_base_ = copy->next_base();

@@ -41,10 +41,10 @@ private:
   HeldBytes held_;
   StagingBlock slots_;
   StagingBlock counters_;
-  std::shared_ptr<Track> track_;  // null if the memory could not be had
+  std::shared_ptr<RingState> state_;  // null if the memory could not be had
   std::atomic<bool> is_leaked_{false};
 
-  Mutex<LockRank::transfer_queueing> mutex_;  // keeps copies apart on the stream, and guards:
+  Mutex<LockRank::queueing> mutex_;  // keeps copies apart on the stream, and guards:
   Count next_base_ = 0;
 };
 

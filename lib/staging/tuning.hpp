@@ -22,7 +22,8 @@ inline constexpr std::size_t smallest_on_busy_cpus = 32 * mib;
 inline constexpr std::size_t upload_ring = 12 * mib;
 inline constexpr std::size_t download_ring = 32 * mib;
 inline constexpr std::size_t most_copy_helpers = 14;
-inline constexpr std::size_t long_download_helpers = 10;
+// With the caller, these keep up with the link. More only spend CPU time.
+inline constexpr std::size_t long_download_helpers = 5;
 
 // Demoting pays only with this many workers, and in an upload only once the ring is in the cache.
 inline constexpr std::size_t demoting_upload_helpers = 11;
@@ -61,6 +62,8 @@ inline constexpr std::size_t widest_read_gap = 4 * kib;
 
 // Queued copies, on an H200. A ring of four runs of 8 MiB carried 1 GiB at 50 GB/s.
 inline constexpr std::size_t queued_ring = 32 * mib;
+// Leaves the other workers to a download that runs beside it.
+inline constexpr std::size_t queued_upload_helpers = 10;
 // A run is three operations. A stream took 768 without blocking its caller, but not 3,072.
 inline constexpr std::size_t most_runs = 256;
 // For a copy that would have more runs than that, and for reading a long file.

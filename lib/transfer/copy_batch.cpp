@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "copy/route.hpp"
+#include "copy/segments.hpp"
 #include "cuda/pointers.hpp"
+#include "file/copy_file.hpp"
 #include "pinned/pinned_pool_state.hpp"
 #include "pinned/region_index.hpp"
-#include "transfer/copy_file.hpp"
-#include "transfer/route.hpp"
-#include "transfer/segments.hpp"
 
 namespace gpubuf {
 

@@ -2,13 +2,13 @@
 #include <gpubuf/copy_batch.hpp>
 #include <gpubuf/transfer.hpp>
 
+#include "copy/contiguous_cargo.hpp"
+#include "copy/route.hpp"
 #include "cuda/pointers.hpp"
+#include "file/copy_file.hpp"
+#include "file/file_cargo.hpp"
+#include "file/open_file.hpp"
 #include "order/stream_table.hpp"
-#include "transfer/contiguous_cargo.hpp"
-#include "transfer/copy_file.hpp"
-#include "transfer/file_cargo.hpp"
-#include "transfer/open_file.hpp"
-#include "transfer/route.hpp"
 #include "transfer/transfer_state.hpp"
 
 namespace gpubuf {
@@ -38,10 +38,10 @@ std::shared_ptr<Outcome> outcome_of(const Stream& stream, const FileCopy* copy) 
 }
 
 template <std::invocable<TransferState&, StreamCall&> Queue>
-Transfer start(int device, const Stream& stream, Custody custody, Queue queue,
+Transfer start(int device, const Stream& stream, KeptSource kept, Queue queue,
                const FileCopy* file = nullptr) {
-  keep_deleter_loaded(custody.source);
-  const auto state = std::make_shared<TransferState>(std::move(custody), outcome_of(stream, file));
+  keep_deleter_loaded(kept.source);
+  const auto state = std::make_shared<TransferState>(std::move(kept), outcome_of(stream, file));
   Transfer transfer;  // from the moment it is set, an exception waits for the copy
   call_on(device, stream, [&](StreamCall& call) {
     call.stream().require_live(what);
@@ -57,8 +57,8 @@ Transfer start(int device, const Stream& stream, Custody custody, Queue queue,
   return transfer;
 }
 
-Transfer start_nothing(const Stream& stream, Custody custody) {
-  return start(stream.device(), stream, std::move(custody), [](TransferState&, StreamCall&) {});
+Transfer start_nothing(const Stream& stream, KeptSource kept) {
+  return start(stream.device(), stream, std::move(kept), [](TransferState&, StreamCall&) {});
 }
 
 // The ring takes any host memory, but CUDA none that is only partly registered.
@@ -77,9 +77,9 @@ void check_start(const Operand& source, const Operand& destination, std::size_t 
 }
 
 Transfer start_transfer(const Operand& source, const Operand& destination,
-                        std::size_t element_bytes, const Stream& stream, Custody custody) {
+                        std::size_t element_bytes, const Stream& stream, KeptSource kept) {
   check_copy(source, destination, element_bytes);
-  if (source.bytes == 0) return start_nothing(stream, std::move(custody));
+  if (source.bytes == 0) return start_nothing(stream, std::move(kept));
   const Operand& host = source.on_device ? destination : source;
   const HostSide side = host.on_device ? HostSide() : classify(host);
   const bool uses_ring = !host.on_device && needs_ring(host, side);
@@ -98,13 +98,13 @@ Transfer start_transfer(const Operand& source, const Operand& destination,
     if (!host.on_device && side.block == nullptr) state.note_unprotected_host();
     queue_copy(source, destination, call, Completion::queued);
   };
-  return start(device_for(source, destination, stream), stream, std::move(custody), queue);
+  return start(device_for(source, destination, stream), stream, std::move(kept), queue);
 }
 
-Transfer start_transfer(const FileCopy& copy, const Stream& stream, Custody custody) {
+Transfer start_transfer(const FileCopy& copy, const Stream& stream, KeptSource kept) {
   check_file_copy(copy);
-  if (copy.bytes() == 0) return start_nothing(stream, std::move(custody));
-  if (copy.reads_file && copy.end() > PendingWrite::end_in(*copy.file()))
+  if (copy.bytes() == 0) return start_nothing(stream, std::move(kept));
+  if (copy.reads_file && copy.end() > PendingWrite::end_in(copy.file()->id()))
     copy.file()->require_present(copy.offset(), copy.bytes());
   if (copy.progress() != nullptr) keep_loaded(__builtin_return_address(0));
   const auto queue = [&](TransferState& state, StreamCall& call) {
@@ -120,7 +120,7 @@ Transfer start_transfer(const FileCopy& copy, const Stream& stream, Custody cust
       state.note_failure(std::current_exception());
     }
   };
-  return start(copy.device.ticket.device, stream, std::move(custody), queue, &copy);
+  return start(copy.device.ticket.device, stream, std::move(kept), queue, &copy);
 }
 
 }  // namespace detail

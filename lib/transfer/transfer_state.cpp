@@ -37,7 +37,7 @@ bool TransferState::try_queue(std::shared_ptr<Cargo> cargo, std::size_t bytes,
 void TransferState::seal(const ActiveStream& stream) {
   fence_ = stream.record();
   // Not left to wait(): the ring is wanted elsewhere, and after a fault the courier must be told.
-  if (ring_ || source_) retire_later();
+  if (ring_ || source_) release_ring_later();
 }
 
 void TransferState::unwind(const ActiveStream& stream) noexcept {
@@ -46,12 +46,12 @@ void TransferState::unwind(const ActiveStream& stream) noexcept {
     unless_faulted([&] { check(cudaStreamSynchronize(stream.handle()), "cudaStreamSynchronize"); });
   });
   if (!has_passed && ring_) ring_->leak();
-  retire();
+  release_ring();
   let_go();
 }
 
 bool TransferState::ready() noexcept {
-  if (forked() || is_retired_.load()) return true;
+  if (forked() || has_released_ring_.load()) return true;
   return in_callback(*fence_) ? fence_->known_reached() : fence_->reached();
 }
 
@@ -90,7 +90,7 @@ void TransferState::finish() {
     // The caller is about to let go of its memory.
     for (Backoff backoff; !ready() && running();) backoff.pause();
   }
-  retire();
+  release_ring();
   let_go();
   if (error) std::rethrow_exception(error);
 }
@@ -98,8 +98,8 @@ void TransferState::finish() {
 void TransferState::await_fence() {
   if (fence_->known_reached()) return;
   if (in_callback(*fence_)) {  // here only another thread may ask CUDA
-    retire_later();
-    for (Backoff backoff; !is_retired_.load() && running();) backoff.pause();
+    release_ring_later();
+    for (Backoff backoff; !has_released_ring_.load() && running();) backoff.pause();
     return;
   }
   // CUDA would spin, on a CPU that the workers can use.
@@ -114,17 +114,17 @@ void TransferState::await_fence() {
   fence_->signal();
 }
 
-void TransferState::retire_later() {
+void TransferState::release_ring_later() {
   const auto self = shared_from_this();
   defer({{fence_}, {}}, [self, let_go = as_users_code([self] { self->let_go(); })] {
-    self->retire();
+    self->release_ring();
     let_go();
   });
 }
 
-void TransferState::retire() noexcept {
+void TransferState::release_ring() noexcept {
   if (copy_) copy_->await_over();
-  if (is_retired_.exchange(true)) return;
+  if (has_released_ring_.exchange(true)) return;
   if (!outcome_->has_failed()) write_.reset();  // else exit reports it, if nothing has by then
   ring_.reset();
 }

@@ -7,19 +7,19 @@
 #include <memory>
 #include <optional>
 
+#include "copy/pending_writes.hpp"
 #include "order/active_stream.hpp"
 #include "staging/stream_ring.hpp"
-#include "transfer/pending_writes.hpp"
 
 namespace gpubuf::detail {
 
 /// One thread queues the copy and calls seal(). From then on it is thread-safe.
 class TransferState : public std::enable_shared_from_this<TransferState> {
 public:
-  TransferState(Custody custody, std::shared_ptr<Outcome> outcome) noexcept
-      : can_be_dropped_(custody.can_be_dropped),
+  TransferState(KeptSource kept, std::shared_ptr<Outcome> outcome) noexcept
+      : can_be_dropped_(kept.can_be_dropped),
         outcome_(std::move(outcome)),
-        source_(std::move(custody.source)) {}
+        source_(std::move(kept.source)) {}
   TransferState(const TransferState&) = delete;
   TransferState& operator=(const TransferState&) = delete;
 
@@ -44,8 +44,8 @@ public:
 private:
   void finish();
   void await_fence();
-  void retire_later();
-  void retire() noexcept;
+  void release_ring_later();
+  void release_ring() noexcept;
   /// Runs users' code: destructors, and the error handler.
   void let_go() noexcept;
 
@@ -60,7 +60,7 @@ private:
   std::shared_ptr<const void> source_;
   std::shared_ptr<Cargo> cargo_;
 
-  std::atomic<bool> is_retired_{false};  // the same
+  std::atomic<bool> has_released_ring_{false};  // the same
   std::shared_ptr<StreamRing> ring_;
   std::optional<PendingWrite> write_;
 };

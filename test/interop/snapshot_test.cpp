@@ -300,8 +300,7 @@ TEMPLATE_LIST_TEST_CASE("the message of a leaking pool names the leak", "", Pool
   const std::string message = message_of<OutOfMemory>([&] { return kind.make(8 * mib); });
   CHECK_THAT(message, Mentions("28.0 MiB live",
                                "largest holders:\n    \"request */logits\" (160 labels): 20971520 "
-                               "bytes (20.0 MiB) in 160 blocks\n    \"weights\": 8388608 bytes",
-                               "it leaks"));
+                               "bytes (20.0 MiB) in 160 blocks\n    \"weights\": 8388608 bytes"));
   CHECK_THAT(message, !Mentions("Fragmentation"));
 }
 
@@ -331,14 +330,11 @@ TEMPLATE_LIST_TEST_CASE("a leak of tiny blocks counts with its rounding", "", Po
     while (true) kept.push_back(kind.make(1));
   });
   CHECK_THAT(message, Mentions("with their rounding", "largest holders:\n    \"flags\"",
-                               "3.9 MiB with rounding", "\"flags\" holds 98%"));
+                               "3.9 MiB with rounding"));
   CHECK_THAT(message, !Mentions("ragmentation"));
 }
 
-TEMPLATE_LIST_TEST_CASE(
-    "a small leak is named beside a larger holder, and a history tells them apart", "", PoolKinds) {
-  const bool has_history = GENERATE(false, true);
-  const Debugging debugging({.history = has_history});
+TEMPLATE_LIST_TEST_CASE("a small leak is named beside a larger holder", "", PoolKinds) {
   const TestType kind(32 * mib);
   std::vector<typename TestType::Buffer> kept(56);
   std::optional<Label> label(std::in_place, "weights");
@@ -350,13 +346,7 @@ TEMPLATE_LIST_TEST_CASE(
       kept.push_back(kind.make(32 * kib));
     }
   });
-  CHECK_THAT(message, Mentions("\"masks\" holds 12%"));
-  if (has_history) {
-    CHECK_THAT(message, Mentions("all through the history") && !Mentions("\"weights\" holds"));
-  } else {
-    CHECK_THAT(message, Mentions("\"weights\" holds 88%", "GPUBUF_DEBUG=history"));
-    CHECK(message.find("\"masks\" holds") < message.find("\"weights\" holds"));
-  }
+  CHECK_THAT(message, Mentions("\"weights\": ", "\"masks\": ", "The pool is full"));
 }
 
 TEMPLATE_LIST_TEST_CASE("the first OutOfMemory that is thrown writes the snapshot file", "",

@@ -134,10 +134,13 @@ TEMPLATE_LIST_TEST_CASE("a buffer on one thread's default stream may be freed on
   if (maker_ends) maker.wait();
 
   buffer.reset();
-  if constexpr (std::same_as<TestType, Pooled>) policy.pool()->trim();
+  auto trimmer = std::async(std::launch::async, [&] {  // it may wait for the held stream
+    if constexpr (std::same_as<TestType, Pooled>) policy.pool()->trim();
+  });
   const auto next = filled(marker, cudaStreamPerThread, policy);
   let_run(cudaStreamPerThread);
   hold.reset();
+  trimmer.get();
   may_end.set_value();
   maker.get();
   copied.synchronize();

@@ -1,4 +1,4 @@
-// The library's side of test/interop/safetensors_test.py.
+// The library's side of test/safetensors/safetensors_test.py.
 //   dump FILE      prints what it loads: a line of JSON, and then the bytes in the order of the
 //   names copy FILE NEW  loads and saves make NEW       saves a few typed buffers
 #include <gpubuf/gpubuf.hpp>

@@ -10,13 +10,13 @@
 #include <list>
 
 #include "../../bench/jobs/pipeline.hpp"
+#include "file/scratch_file.hpp"
 #include "lifetime/process.hpp"
 #include "support/data.hpp"
 #include "support/hold.hpp"
 #include "support/host_memory.hpp"
 #include "support/messages.hpp"
 #include "support/staging.hpp"
-#include "transfer/scratch_file.hpp"
 
 namespace gpubuf::test {
 namespace {

@@ -27,10 +27,10 @@ concept ResizesInPlace = !InheritsResize<P> &&
 };
 
 /// Who can touch a policy's memory outside the order of any stream, and must not meet poison there.
-enum class Outsider { none, host_at_once, importer_after_free };
+enum class UnorderedUser { none, host_at_once, importer_after_free };
 
 template <AllocationPolicy P>
-inline constexpr Outsider outsider_of = Outsider::none;
+inline constexpr UnorderedUser unordered_user_of = UnorderedUser::none;
 
 /// A policy with its type erased. It points to the policy and does not own it.
 struct PolicyRef {
@@ -40,8 +40,7 @@ struct PolicyRef {
   /// Puts the policy on the heap, for a free that outlives the buffer.
   std::shared_ptr<void> (*detach)(void* policy);
   bool makes_graph_nodes;
-  bool is_malloc_async;
-  Outsider outsider;
+  UnorderedUser unordered_user;
   bool is_users;  ///< rather than one of the library's
 };
 
@@ -68,7 +67,7 @@ class PolicyHolder {
 public:
   static constexpr bool can_adopt = true;
   static constexpr bool keeps_address = false;
-  static constexpr bool can_export = outsider_of<P> == Outsider::importer_after_free;
+  static constexpr bool can_export = unordered_user_of<P> == UnorderedUser::importer_after_free;
   static constexpr bool is_plain = std::same_as<P, MallocAsync> || std::same_as<P, Malloc>;
   static constexpr bool may_be_managed = !is_plain && !can_export;
 
@@ -121,10 +120,9 @@ private:
             },
             &detach,
             MakesGraphNodes<P>,
-            std::same_as<P, MallocAsync>,
-            outsider_of<P>,
+            unordered_user_of<P>,
             !std::same_as<P, MallocAsync> && !std::same_as<P, Malloc> &&
-                outsider_of<P> == Outsider::none};
+                unordered_user_of<P> == UnorderedUser::none};
   }
 
   [[no_unique_address]] P policy_{};

@@ -154,8 +154,6 @@ private:
     if (removes) {
       heap_.remove(block);
     } else if (pick(2) == 0) {
-      heap_.free_soon(block);
-    } else if (pick(2) == 0) {
       heap_.free_lazily(block);
     } else {
       heap_.free(block);

@@ -10,9 +10,9 @@
 #include <gpubuf/transfer.hpp>
 #include <optional>
 
+#include "file/scratch_file.hpp"
 #include "lifetime/helpers.hpp"
 #include "support/errors.hpp"
-#include "transfer/scratch_file.hpp"
 
 namespace {
 

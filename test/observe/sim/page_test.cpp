@@ -92,7 +92,7 @@ TEMPLATE_LIST_TEST_CASE("the page of a leaking pool shows who grows", "", PoolKi
                byId("filter").value = "wei";
                byId("filter").dispatchEvent(new Event("input"));
                say("filtered", byId("holders").rows.length);)"),
-             Mentions("it leaks", "request */logits (160 labels)\t20.0 MiB", "+20.0 MiB",
+             Mentions("request */logits (160 labels)\t20.0 MiB", "+20.0 MiB",
                       "481 allocations and frees", "at first=0;", "at last=0.7;", "latest=28.",
                       "after picking weights=0;", "filtered=1;"));
 }

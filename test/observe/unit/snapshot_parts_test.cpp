@@ -4,12 +4,12 @@
 #include <optional>
 #include <random>
 
+#include "base/user_text.hpp"
 #include "lifetime/pool_block.hpp"
+#include "observe/findings.hpp"
 #include "observe/invariants.hpp"
 #include "observe/out_of_memory.hpp"
 #include "observe/snapshot_builder.hpp"
-#include "observe/snapshot_summary.hpp"
-#include "observe/user_text.hpp"
 #include "support/messages.hpp"
 
 namespace gpubuf::test {
@@ -191,7 +191,7 @@ TEST_CASE("a pool's handler is not asked about another pool's shortage, or under
   const auto fail = [] { throw OutOfMemory(1, "full"); };
   const auto look = [] { return PoolSurvey{0, [] { return Snapshot(); }}; };
   CHECK_THROWS_AS(outer.retrying([&] { inner.retrying(fail, look); }, look), OutOfMemory);
-  Mutex<LockRank::default_pools> mutex;
+  Mutex<LockRank::settings> mutex;
   const std::lock_guard lock(mutex);
   CHECK_THROWS_AS(outer.retrying(fail, look), OutOfMemory);
   CHECK(calls == 0);

@@ -8,11 +8,11 @@
 #include <gpubuf/gpubuf.hpp>
 #include <gpubuf/transfer.hpp>
 
+#include "file/scratch_file.hpp"
 #include "support/data.hpp"
 #include "support/runtime.hpp"
 #include "support/sim/alone.hpp"
 #include "support/staging.hpp"
-#include "transfer/scratch_file.hpp"
 
 namespace gpubuf::test {
 namespace {

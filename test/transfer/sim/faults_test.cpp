@@ -10,13 +10,13 @@
 #include <gpubuf/sim.hpp>
 #include <gpubuf/transfer.hpp>
 
+#include "file/scratch_file.hpp"
 #include "support/data.hpp"
 #include "support/hold.hpp"
 #include "support/messages.hpp"
 #include "support/runtime.hpp"
 #include "support/sim/alone.hpp"
 #include "support/staging.hpp"
-#include "transfer/scratch_file.hpp"
 
 namespace {
 

@@ -10,7 +10,7 @@
 namespace gpubuf::detail {
 
 TEST_CASE("taking locks against their order, or calling CUDA under a spin lock, aborts") {
-  Mutex<LockRank::set_aside> outer;
+  Mutex<LockRank::pending> outer;
   SpinLock<LockRank::arena> inner;
   CHECK_FALSE(test::aborts([&] { outer.lock(), assert_may_call_cuda(), inner.lock(); }));
   CHECK(test::aborts([&] { inner.lock(), outer.lock(); }));
@@ -21,7 +21,7 @@ TEST_CASE("taking locks against their order, or calling CUDA under a spin lock, 
 TEST_CASE("a report waits until its thread has let go of its last lock") {
   test::ErrorRecorder errors;
   Mutex<LockRank::pool_growth> outer;
-  Mutex<LockRank::set_aside> inner;
+  Mutex<LockRank::pending> inner;
   {
     const std::lock_guard first(outer);
     {

@@ -15,7 +15,7 @@ namespace {
 using test::eventually;
 
 struct PromptQueue : DeferredQueue {
-  PromptQueue() : DeferredQueue(Lane::prompt) {}
+  PromptQueue() : DeferredQueue(JobKind::prompt) {}
 };
 
 FencePtr fence_on(const Stream& stream) { return StreamScope(stream).stream().record(); }

@@ -1,0 +1,128 @@
+// The arenas of one device pool.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <concepts>
+#include <cstddef>
+
+#include "base/spin_lock.hpp"
+#include "space/arena.hpp"
+
+namespace gpubuf::detail {
+
+/// Has an arena for each stream handle and one with no stream, and knows which have free space, so
+/// that looking for some costs nothing for those that have none. Arenas last as long as it.
+/// Thread-safe.
+class ArenaSet {
+public:
+  ArenaSet(DevicePoolState* pool, bool watches_frees);
+  ArenaSet(const ArenaSet&) = delete;
+  ArenaSet& operator=(const ArenaSet&) = delete;
+  ~ArenaSet();
+
+  /// By StreamState::index. Takes no lock.
+  [[nodiscard]] Arena* find(std::size_t stream) const noexcept {
+    if (stream < first_size) [[likely]] {
+      return first_segment_[stream].load(std::memory_order_acquire);
+    }
+    const Place place(stream);
+    const Slot* const segment = segments_[place.segment].load(std::memory_order_acquire);
+    return segment != nullptr ? segment[place.offset].load(std::memory_order_acquire) : nullptr;
+  }
+  [[nodiscard]] Arena& find_or_add(std::size_t stream);
+  [[nodiscard]] Arena& streamless() const noexcept { return *streamless_; }
+
+  template <std::invocable<Arena&> Visit>
+  void for_each(Visit visit) const {
+    for (Member* member = newest_.load(); member != nullptr; member = member->older) visit(*member);
+  }
+
+  /// Calls `look` at one instant, with every arena stopped.
+  template <std::invocable Look>
+  void while_stopped(Look look) {
+    const std::lock_guard lock(lock_);
+    struct Stopped {
+      ArenaSet& set;
+      ~Stopped() {
+        set.for_each([](Arena& arena) { arena.resume(); });
+      }
+    } const stopped{*this};
+    for_each([](Arena& arena) { arena.stop(); });
+    look();
+  }
+
+  /// Call when an arena has gained free space.
+  void list(Arena& arena) noexcept;
+  /// Visits each listed arena once, the longest listed first, until `visit` returns false.
+  template <std::predicate<Arena&> Visit>
+  void visit_listed(Visit visit) {
+    bool goes_on = true;
+    for (std::size_t left = listed_count_.load(); left != 0 && goes_on; --left) {
+      const Visited visited{*this, pop_listed()};
+      goes_on = visited.member != nullptr && visit(*visited.member);
+    }
+  }
+
+  /// Not at one instant, if other threads are at work.
+  [[nodiscard]] std::size_t live_bytes() const noexcept;
+  /// Call when an arena's live bytes have grown.
+  void note_allocation(Arena& arena) noexcept {
+    if (arena.passed_level()) [[unlikely]] {
+      sample_peak(arena);
+    }
+  }
+  /// Returns the peak of live bytes, once it is at least `live`.
+  std::size_t raise_peak(std::size_t live = 0) noexcept;
+  void reset_peak() noexcept;
+
+private:
+  struct Member : Arena {
+    using Arena::Arena;
+    Member* older = nullptr;
+    Member* next_listed = nullptr;
+    std::atomic<std::size_t> high{0};  // of its own live bytes
+  };
+
+  /// Goes back to the end of the list, unless it has been emptied.
+  struct Visited {
+    ArenaSet& set;
+    Member* member;
+    ~Visited() {
+      if (member != nullptr && !member->mark_unlisted()) set.push_listed(*member);
+    }
+  };
+
+  using Slot = std::atomic<Member*>;
+  static constexpr std::size_t first_size = 64;  // each segment is twice the one before
+
+  struct Place {
+    explicit Place(std::size_t index) noexcept
+        : segment(static_cast<std::size_t>(63 - std::countl_zero(index / first_size + 1))),
+          offset(index + first_size - (first_size << segment)) {}
+    std::size_t segment;
+    std::size_t offset;
+  };
+
+  void sample_peak(Arena& arena) noexcept;
+  void push_listed(Member& member) noexcept;
+  [[nodiscard]] Member* pop_listed() noexcept;
+
+  DevicePoolState* const pool_;
+  const bool watches_frees_;
+  Member* const streamless_;
+  std::array<Slot, first_size> first_segment_{};
+  std::array<std::atomic<Slot*>, 32> segments_{first_segment_.data()};
+  std::atomic<Member*> newest_;
+  std::atomic<std::size_t> count_{1};
+
+  alignas(128) std::atomic<std::size_t> peak_{0};
+  std::atomic<std::size_t> samples_{0};
+  SpinLock<LockRank::index> lock_;  // guards the list, and adding an arena
+  Member* first_listed_ = nullptr;
+  Member* last_listed_ = nullptr;
+  std::atomic<std::size_t> listed_count_{0};
+};
+
+}  // namespace gpubuf::detail
