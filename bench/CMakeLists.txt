@@ -62,7 +62,9 @@ foreach(bound gpt2_train=1.07 gpt2_serving=1.26 cupy_analytics=1.27 prefetch_tra
 endforeach()
 
 if(GPUBUF_PYTHON)
-  add_test(NAME "sim: the benchmark's chart"
-    COMMAND "${GPUBUF_PYTHON}" "${PROJECT_SOURCE_DIR}/test/bench/chart_test.py")
-  set_tests_properties("sim: the benchmark's chart" PROPERTIES LABELS sim)
+  foreach(chart chart chart_traces)
+    add_test(NAME "sim: the benchmark's ${chart}.py"
+      COMMAND "${GPUBUF_PYTHON}" "${PROJECT_SOURCE_DIR}/test/bench/${chart}_test.py")
+    set_tests_properties("sim: the benchmark's ${chart}.py" PROPERTIES LABELS sim)
+  endforeach()
 endif()

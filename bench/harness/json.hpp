@@ -1,4 +1,4 @@
-// A run as JSON; docs/benchmark.md gives the format.
+// A run as JSON; bench/README.md gives the format.
 #pragma once
 
 #include <string>

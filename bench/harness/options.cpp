@@ -58,7 +58,7 @@ void declare(CLI::App& app, Options& options) {
   app.description("Times gpubuf beside the CUDA runtime and other allocators.");
   app.footer(
       "Progress goes to standard error. CUDA_VISIBLE_DEVICES picks the card. "
-      "See docs/benchmark.md.");
+      "See bench/README.md.");
   add_repeatable(app, "--group", options.groups,
                  fmt::format("only these groups: {}", fmt::join(group_names, ", ")))
       ->type_name("NAME[,NAME]")

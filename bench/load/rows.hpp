@@ -1,4 +1,4 @@
-// The rows of the group `load`; docs/benchmark.md describes each.
+// The rows of the group `load`; bench/README.md describes each.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// Mixed work on many threads at tight limits; docs/benchmark.md says what is checked.
+// Mixed work on many threads at tight limits; bench/README.md says what is checked.
 #include <fmt/format.h>
 #include <malloc.h>
 

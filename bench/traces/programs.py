@@ -29,7 +29,7 @@ RIVALS = {"cudaMallocAsync": "backend:cudaMallocAsync", "expandable": "expandabl
 
 
 def serve(
-    model: Any,
+    model: torch.nn.Module,
     copies: torch.cuda.Stream,
     compute: torch.cuda.Stream,
     rng: random.Random,
@@ -204,7 +204,7 @@ def main() -> None:
     parser.add_argument("program", choices=PROGRAMS)
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--record", type=Path, help="write the trace to this file")
-    action.add_argument("--on", choices=("gpubuf", *RIVALS), help="print the peak of reserved bytes")
+    action.add_argument("--on", choices=("gpubuf", *RIVALS), help="print the peak reserved bytes")
     options = parser.parse_args()
     if options.record:
         record(options.program, options.record)

@@ -1,4 +1,4 @@
-// The code of docs/files.md, and of "Copies that do not block" in docs/transfers.md.
+// The code of docs/copies.md.
 #include <unistd.h>
 
 #include <cstdio>

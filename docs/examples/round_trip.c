@@ -1,4 +1,4 @@
-// The code of docs/c.md.
+// The code of docs/interop.md.
 #include <gpubuf/gpubuf.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,5 +40,9 @@ int main(void) {
   static int input[count], output[count];
   for (int i = 0; i < count; ++i) input[i] = i;
   round_trip(input, output, sizeof input);
+
+  void* data = NULL;
+  if (gpubuf_malloc(NULL, 4096, &data) != GPUBUF_OK) puts(gpubuf_last_error());
+  gpubuf_free(data);
   return memcmp(input, output, sizeof input) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

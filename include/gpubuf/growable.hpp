@@ -18,7 +18,8 @@ namespace gpubuf {
 /// that may use them are done.
 struct Growable {
   /// A larger size is a std::length_error. This many addresses are reserved, or as many as the pool
-  /// could ever fill, and a process has about 128 TiB of them.
+  /// could ever fill. With no limit, the later ones among hundreds get fewer: a process has 128
+  /// TiB.
   std::size_t max_bytes = unlimited;
   /// Its limit and statistics cover the pages. None is the default pool of the stream's device.
   std::optional<DevicePool> pool{};

@@ -92,7 +92,7 @@ struct Snapshot {
 /// The "version" in to_json's text. It goes up when a field is removed or changes its meaning.
 inline constexpr int snapshot_json_version = 1;
 
-/// Valid UTF-8, whatever the labels hold. docs/snapshots.md has the format.
+/// Valid UTF-8, whatever the labels hold. docs/debugging.md has the format.
 [[nodiscard]] std::string to_json(const Snapshot& snapshot);
 
 /// One file that needs no network: the holders, a map of the pages, and memory over time if there

@@ -2,7 +2,7 @@
 
 // The library's only public macros. The build reads its version from here.
 #define GPUBUF_VERSION_MAJOR 0
-#define GPUBUF_VERSION_MINOR 2
+#define GPUBUF_VERSION_MINOR 3
 #define GPUBUF_VERSION_PATCH 0
 
 /// One number to compare in `#if`: version 1.2.3 is 10203.

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include <gpubuf/pitched.hpp>
 #include "client.hpp"
 
 static_assert(GPUBUF_VERSION >= 200);
@@ -52,6 +53,22 @@ static_assert(AllocationPolicy<Growable> && AllocationPolicy<Managed> &&
               AllocationPolicy<Shareable>);
 
 namespace {
+
+void use_by_word() {
+  const Stream apart = Stream::create({.non_blocking = true});
+  const PinnedPool pinned({.all_uses_announced = true});
+  const PinnedVector<int> source(4, 7, pinned);
+  const DevicePool pool;
+  void* const bare = pool.allocate(4 * sizeof(int));
+  copy_async(source, borrow<int>(bare, 4), apart);
+  EXPECT(read_value(borrow<int>(bare, 4), 3, apart) == 7);
+  pool.deallocate(bare);
+
+  std::vector<int> rows(6);
+  const auto image = PitchedBuffer<int, 2>({2, 2}, apart);
+  copy_sync(image, PitchedSpan<int, 2>(rows, {2, 2}, 3 * sizeof(int)), apart);
+  EXPECT(rows[2] == 0 && pool.stats().live_bytes == 0);
+}
 
 void use_graphs(const Stream& s) {
   const DevicePool pool;
@@ -210,6 +227,7 @@ void use_handlers(const Stream& s) {
 
 void client::use_memory() {
   const Stream stream = Stream::create();
+  use_by_word();
   use_graphs(stream);
   use_growth(stream);
   use_managed(stream);

@@ -3,11 +3,18 @@
 #include <gpubuf/growable.hpp>
 #include <random>
 
+#include <numeric>
 #include "lifetime/helpers.hpp"
 #include "support/messages.hpp"
 
 namespace gpubuf::test::lifetime {
 namespace {
+
+bool counts_up(const HostVector<int>& values) {
+  std::vector<int> expected(values.size());
+  std::iota(expected.begin(), expected.end(), 0);
+  return values == expected;
+}
 
 using Ints = DeviceBuffer<int>;
 using GrowingInts = DeviceBuffer<int, Owning, Growable>;
@@ -28,10 +35,7 @@ struct Layers {
     }
   }
 
-  [[nodiscard]] bool are_right() const {
-    return std::ranges::equal(to_host(seen, work),
-                              std::views::iota(0, static_cast<int>(weights.size())));
-  }
+  [[nodiscard]] bool are_right() const { return counts_up(to_host(seen, work)); }
 
   const Stream work = Stream::create();
   std::vector<PinnedVector<int>> weights;
@@ -133,7 +137,7 @@ TEST_CASE("parallel chains of temporaries take no more room for being long", "[g
   CHECK(pool.stats().peak_reserved_bytes <= chains * 3 * (2 * mib) + 2 * mib);
   fill_async(results, -1, origin);
   graph.launch(origin);
-  CHECK(std::ranges::equal(to_host(results, origin), std::views::iota(0, int{chains})));
+  CHECK(counts_up(to_host(results, origin)));
 }
 
 TEST_CASE("a graph that keeps a MallocAsync buffer can be launched again", "[graph]") {

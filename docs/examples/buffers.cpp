@@ -1,5 +1,6 @@
-// The snippets of the manual's pages on policies, pools, pinned memory and transfers.
+// The snippets of the manual's pages on buffers, pools and copies.
 #include <cstdio>
+#include <cstring>
 #include <gpubuf/gpubuf.hpp>
 #include <span>
 #include <vector>
@@ -23,18 +24,15 @@ struct Counted {
 };
 
 bool policies(const Stream& stream, std::size_t n) {
-  DeviceBuffer<float> pooled(n, stream);
-  DeviceBuffer<float, Owning, MallocAsync> from_driver(n, stream);
-  DeviceBuffer<float, Owning, Malloc> plain(n, stream);
-
-  DeviceView<const float> view = pooled;
-  SharedBuffer<float> shared = std::move(from_driver).share();
-  SharedBuffer<float> half = shared.slice(0, n / 2);
+  DeviceBuffer<float, Owning> owner(n, stream);                    // frees it, in stream order
+  DeviceBuffer<float, Borrowed> view = owner.subview(0, n / 2);    // DeviceView: frees nothing
+  DeviceBuffer<float, Foreign> shared = std::move(owner).share();  // SharedBuffer: counted
+  DeviceBuffer<float, Owning, Malloc> plain(n, stream);            // cudaMalloc, not the pool
 
   std::size_t live_bytes = 0;
   DeviceBuffer<float, Owning, Counted> counted(n, stream, Counted{&live_bytes});
 
-  return live_bytes == plain.size_bytes() && view.size() == 2 * half.size();
+  return live_bytes == plain.size_bytes() && shared.size() == 2 * view.size();
 }
 
 bool pools(const Stream& stream, std::size_t n) {
@@ -60,7 +58,13 @@ bool pinned(const Stream& stream, std::size_t n) {
     use_on(zeros, stream);  // the pool cannot see the next line
     cudaMemcpyAsync(x.data(), zeros.data(), zeros.size_bytes(), cudaMemcpyDefault, stream);
   }
-  return read_value(x, 0, stream) == 0.0f && read_value(x, 1, stream) == 1.0f;
+  const std::vector<float> source(n, 2.0f);
+  PinnedVector<float> pinned;
+  pinned.resize(source.size());
+  std::memcpy(pinned.data(), source.data(), source.size() * sizeof(float));
+
+  return pinned.back() == 2.0f && read_value(x, 0, stream) == 0.0f &&
+         read_value(x, 1, stream) == 1.0f;
 }
 
 bool batches(const Stream& stream) {
