@@ -58,6 +58,9 @@ PoolBlock& DevicePoolState::allocate_idle(const Request& request) {
   PoolBlock& block = retrying([&]() -> PoolBlock& {
     space_.pages.refuse_if_asleep();
     const CallScope scope(context_);
+    // Even if the request fits: blocks that go round the quarantine would scatter over the pool.
+    if (space_.quarantine.bytes() >= Quarantine::most_bytes)
+      space_.clear_quarantine_often(context_);
     return take_or_wait(request, nullptr);
   });
   space_.arenas.note_allocation(*block.arena);
