@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <filesystem>
 
+#include <csignal>
 #include "simulator_fixture.hpp"
 
 using namespace simulator_test;
@@ -31,6 +32,9 @@ Outcome run_hidden_case(const std::string& name, const std::string& settings = "
   outcome.status = pclose(pipe);
   return outcome;
 }
+
+// Catch2's handler allocates, and TSan's report of that hangs on the handler's small stack.
+void die_at_once_of(int signal) { std::signal(signal, SIG_DFL); }
 
 }  // namespace
 
@@ -59,6 +63,7 @@ TEST_CASE("settings come from the environment, and a wrong one is explained", "[
 }
 
 TEST_CASE("child: double free", "[.]") {
+  die_at_once_of(SIGABRT);
   auto* const memory = Simulator::device_memory(16);
   REQUIRE_CUDA(cudaFree(memory));
   cudaFree(memory);
@@ -72,6 +77,7 @@ TEST_CASE("by default a violation ends the program with a message", "[sim]") {
 }
 
 TEST_CASE("child: host read", "[.]") {
+  die_at_once_of(SIGSEGV);
   const volatile std::byte* const memory = Simulator::device_memory(16);
   std::fputs("allocated\n", stderr);
   std::fprintf(stderr, "value %d\n", static_cast<int>(*memory));
