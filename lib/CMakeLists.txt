@@ -25,6 +25,9 @@ set(common_headers <algorithm> <array> <atomic> <chrono> <condition_variable> <f
   <map> <memory> <mutex> <optional> <ranges> <span> <stdexcept> <string> <thread> <unordered_map>
   <vector> <cuda_runtime_api.h>)
 
+# fmt is compiled in, by text.cpp alone, so nobody needs it after the build.
+set(fmt_headers "$<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>")
+
 include(observe/page/embed.cmake)
 
 # gpubuf_compile_by_folder(TARGET): each folder's sources are one translation unit, which takes
@@ -55,9 +58,7 @@ function(gpubuf_add_core target checks)
   gpubuf_compile_by_folder(${target})
   target_precompile_headers(${target} PRIVATE ${common_headers})
   target_include_directories(${target} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
-  # fmt is compiled in, by text.cpp alone, so nobody needs it after the build.
-  target_include_directories(${target} SYSTEM PUBLIC
-    "$<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>")
+  target_include_directories(${target} SYSTEM PUBLIC "${fmt_headers}")
   if(TARGET nlohmann_json::nlohmann_json)
     target_include_directories(${target} SYSTEM PRIVATE
       "$<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>")
@@ -81,6 +82,7 @@ gpubuf_add_objects(gpubuf_kernels ${sources})
 gpubuf_glob(sources sim/*.cpp sim/*/*.cpp)
 gpubuf_add_objects(gpubuf_simulator ${sources})
 gpubuf_compile_by_folder(gpubuf_simulator)
+target_include_directories(gpubuf_simulator SYSTEM PRIVATE "${fmt_headers}")
 target_precompile_headers(gpubuf_simulator PRIVATE ${common_headers})
 
 function(gpubuf_add_library target name core runtime)

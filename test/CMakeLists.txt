@@ -43,7 +43,7 @@ endif()
 
 # The state of PyTorch's allocator lasts as long as its process, so its tests are a program.
 add_executable(torch-hooks python/hooks/hooks_test.cpp ../lib/python/torch_allocator.cpp
-  ../lib/python/streams.cpp support/sim/hold.cpp cmake/standard_streams.cpp
+   support/sim/hold.cpp cmake/standard_streams.cpp
   $<TARGET_OBJECTS:gpubuf_simulator>)
 target_include_directories(torch-hooks PRIVATE . ../lib)
 target_compile_options(torch-hooks PRIVATE -O0)

@@ -4,20 +4,12 @@
 #include <concepts>
 #include <cstddef>
 #include <gpubuf/detail/checks.hpp>
+#include <gpubuf/detail/host_memory.hpp>
 #include <new>
 #include <utility>
 #include <vector>
 
 namespace gpubuf {
-
-namespace detail {
-
-/// Large blocks get huge pages.
-[[gnu::visibility("default")]] void* host_allocate(std::size_t bytes, std::size_t alignment);
-[[gnu::visibility("default")]] void host_free(void* data, std::size_t bytes,
-                                              std::size_t alignment) noexcept;
-
-}  // namespace detail
 
 /// Leaves elements uninitialised unless it is given a value for them.
 template <detail::Any T>
@@ -34,10 +26,10 @@ struct HostAllocator {
   HostAllocator(const HostAllocator<U>&) noexcept {}
 
   [[nodiscard]] T* allocate(std::size_t count) const {
-    return static_cast<T*>(detail::host_allocate(detail::byte_size(count, sizeof(T)), alignof(T)));
+    return static_cast<T*>(detail::allocate_host(detail::byte_size(count, sizeof(T)), alignof(T)));
   }
   void deallocate(T* data, std::size_t count) const noexcept {
-    detail::host_free(data, count * sizeof(T), alignof(T));
+    detail::free_host(data, count * sizeof(T), alignof(T));
   }
 
   /// A buffer's element type may have no default constructor, and needs none to be copied into.

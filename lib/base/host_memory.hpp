@@ -1,13 +1,9 @@
 // Ordinary host memory, with huge pages where they pay.
 #pragma once
 
-#include <cstddef>
+#include <gpubuf/detail/host_memory.hpp>
 
 namespace gpubuf::detail {
-
-/// From operator new.
-void* allocate_host(std::size_t bytes, std::size_t alignment);
-void free_host(void* data, std::size_t bytes, std::size_t alignment) noexcept;
 
 /// A hint for the pages that do not exist yet. False if the range is too short to gain.
 bool ask_for_huge_pages(void* data, std::size_t bytes) noexcept;

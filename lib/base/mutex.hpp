@@ -4,10 +4,12 @@
 #include <chrono>
 #include <concepts>
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 #include <shared_mutex>
 
 #include "base/lock_rank.hpp"
+#include "base/process.hpp"
 #include "base/report.hpp"
 
 namespace gpubuf::detail {
@@ -23,10 +25,7 @@ inline void leave_locked(LockRank rank) noexcept {
   release_reports();
 }
 
-template <class M>
-concept StandardMutex = std::same_as<M, std::mutex> || std::same_as<M, std::shared_mutex>;
-
-template <LockRank Rank, StandardMutex Native = std::mutex>
+template <LockRank Rank, class Native = std::mutex>
 class Mutex {
 public:
   void lock() noexcept {
@@ -55,6 +54,39 @@ private:
   friend class Condition;
 
   Native native_;
+};
+
+/// The process's one T, while its `mutex` is held.
+template <class T>
+class Locked {
+public:
+  T* operator->() const noexcept { return &value_; }
+
+private:
+  T& value_ = immortal<T>();
+  std::lock_guard<decltype(T::mutex)> lock_{value_.mutex};
+};
+
+/// A user's function, which may be replaced while other threads are calling it.
+template <class Handler>
+class HandlerSlot {
+public:
+  /// Returns the previous one.
+  Handler set(Handler handler) {
+    auto other = handler ? std::make_shared<const Handler>(std::move(handler)) : nullptr;
+    std::unique_lock lock(mutex_);
+    handler_.swap(other);
+    lock.unlock();
+    return other ? *other : Handler();
+  }
+  [[nodiscard]] std::shared_ptr<const Handler> get() noexcept {
+    const std::lock_guard lock(mutex_);
+    return handler_;
+  }
+
+private:
+  Mutex<LockRank::innermost> mutex_;
+  std::shared_ptr<const Handler> handler_;
 };
 
 /// A condition variable for a Mutex, which the caller holds.

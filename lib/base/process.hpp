@@ -7,6 +7,8 @@
 #include <memory>
 #include <new>
 
+#include "base/scopes.hpp"
+
 namespace gpubuf::detail {
 
 enum class ProcessPhase : unsigned char { running, exiting, forked };
@@ -46,18 +48,15 @@ void keep_deleter_loaded(const std::shared_ptr<const void>& owner) noexcept;
 void give_way_to_exit() noexcept;
 
 /// Marks a library thread as busy, so that exit gives it time to leave CUDA. Test running() after.
-class BackgroundWork {
+class BackgroundWork : Immovable {
 public:
   BackgroundWork() noexcept;
-  BackgroundWork(const BackgroundWork&) = delete;
-  BackgroundWork& operator=(const BackgroundWork&) = delete;
   ~BackgroundWork();
 };
 
 /// A singleton that is never destroyed, for use from static destructors and detached threads. It is
 /// made in place, so this throws only if its constructor does.
 template <class T>
-requires requires { new T; }
 T& immortal() {
   alignas(T) static std::byte storage[sizeof(T)];
   static T* const instance = new (storage) T;

@@ -14,7 +14,7 @@
 
 namespace gpubuf::detail {
 
-template <std::default_initializable T>
+template <class T>
 class Recycler {
 public:
   T& take() {
@@ -39,7 +39,6 @@ public:
   }
 
   template <class Base>
-  requires std::derived_from<T, Base>
   void give(std::span<Base* const> objects) noexcept {
     const std::lock_guard lock(lock_);
     for (Base* const object : objects) spare_.push_back(static_cast<T*>(object));

@@ -11,18 +11,12 @@
 namespace gpubuf::detail {
 namespace {
 
-struct HandlerSlot {
-  Mutex<LockRank::innermost> mutex;
-  std::shared_ptr<const ReportHandler> handler;
-};
+using Slot = HandlerSlot<ReportHandler>;
 
 using Reports = std::vector<std::exception_ptr>;
 
 void deliver(const std::exception_ptr& error) {
-  auto& slot = immortal<HandlerSlot>();
-  std::unique_lock lock(slot.mutex);
-  const auto handler = exiting() ? nullptr : slot.handler;
-  lock.unlock();
+  const auto handler = exiting() ? nullptr : immortal<Slot>().get();
   assert_may_run_user_code();
   try {
     std::rethrow_exception(error);
@@ -35,13 +29,7 @@ void deliver(const std::exception_ptr& error) {
 }  // namespace
 
 ReportHandler set_report_handler(ReportHandler handler) {
-  auto next = handler ? std::make_shared<const ReportHandler>(std::move(handler)) : nullptr;
-  auto& slot = immortal<HandlerSlot>();
-  {
-    const std::lock_guard lock(slot.mutex);
-    slot.handler.swap(next);
-  }
-  return next ? *next : ReportHandler();
+  return immortal<Slot>().set(std::move(handler));
 }
 
 void report(std::exception_ptr error) noexcept try {

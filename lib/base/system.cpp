@@ -28,17 +28,12 @@ constexpr double no_limit = std::numeric_limits<double>::infinity();
 // Fixed buffers throughout: callers cannot throw.
 using Path = std::array<char, 1024>;
 
-struct CloseFile {
-  void operator()(std::FILE* file) const noexcept { std::fclose(file); }
-};
-using File = std::unique_ptr<std::FILE, CloseFile>;
-
 // The first two numbers in a file; -1 for what is missing, or is a word such as "max".
 std::array<double, 2> read_numbers(const char* root, const char* folder, const char* name) {
   std::array<char, 3 * sizeof(Path)> path{};
   std::snprintf(path.data(), path.size(), "%s%s/%s", root, folder, name);
   std::array<long long, 2> numbers{-1, -1};
-  if (const File file{std::fopen(path.data(), "re")}) {
+  if (const CFile file{std::fopen(path.data(), "re")}) {
     if (std::fscanf(file.get(), "%lld %lld", numbers.data(), &numbers[1]) < 1) numbers[0] = -1;
   }
   return {static_cast<double>(numbers[0]), static_cast<double>(numbers[1])};
@@ -48,7 +43,7 @@ std::array<double, 2> read_numbers(const char* root, const char* folder, const c
 template <std::invocable<const char*> LimitIn>
 double tightest(LimitIn limit_in) {
   double least = limit_in("");
-  const File groups{std::fopen("/proc/self/cgroup", "re")};
+  const CFile groups{std::fopen("/proc/self/cgroup", "re")};
   for (Path line{}; groups && std::fgets(line.data(), sizeof(line), groups.get()) != nullptr;) {
     line[std::strcspn(line.data(), "\n")] = '\0';
     char* const folder = std::strchr(line.data(), '/');
@@ -134,15 +129,6 @@ double cgroup_memory_room(const char* mount) {
       used -= read_field(table, is_old ? "total_" + field : field).value_or(0);
     return std::clamp(limit - used, 0.0, limit);
   });
-}
-
-CpuLoad cpu_load() noexcept {
-  static const long cpus = sysconf(_SC_NPROCESSORS_ONLN);
-  const File file{std::fopen("/proc/loadavg", "re")};
-  long runnable = 0;
-  if (!file || std::fscanf(file.get(), "%*s %*s %*s %ld", &runnable) != 1) return CpuLoad::partial;
-  if (runnable == 1) return CpuLoad::caller_alone;
-  return runnable > cpus ? CpuLoad::full : CpuLoad::partial;
 }
 
 std::size_t system_page_bytes() noexcept { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }

@@ -5,8 +5,15 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdio>
+#include <memory>
 
 namespace gpubuf::detail {
+
+struct CloseFile {
+  void operator()(std::FILE* file) const noexcept { std::fclose(file); }
+};
+using CFile = std::unique_ptr<std::FILE, CloseFile>;
 
 /// A thread's affinity mask. cpu_set_t stops at 1,024 CPUs, and Linux refuses one that is too
 /// small.
@@ -29,15 +36,6 @@ private:
   std::array<cpu_set_t, most_cpus / CPU_SETSIZE> sets_{};
   std::size_t bytes_ = sizeof(cpu_set_t);
 };
-
-/// How many threads the whole machine has to run.
-enum class CpuLoad {
-  caller_alone,
-  partial,  ///< also if the system does not say
-  full,     ///< more than CPUs
-};
-/// At this instant.
-CpuLoad cpu_load() noexcept;
 
 std::size_t system_page_bytes() noexcept;
 

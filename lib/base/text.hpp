@@ -13,8 +13,10 @@
 #include <fmt/core.h>
 #endif
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
@@ -37,10 +39,56 @@ std::string formatted(fmt::format_string<const Arguments&...> pattern,
 #endif
 }
 
+/// Throws an error whose message is "gpubuf: " and then the formatted text.
+template <class Error = std::invalid_argument, Printable... Arguments>
+[[noreturn, gnu::noinline]] void refuse(fmt::format_string<const Arguments&...> pattern,
+                                        const Arguments&... arguments) {
+  throw Error("gpubuf: " + formatted(pattern, arguments...));
+}
+
+template <class Error = std::invalid_argument, Printable... Arguments>
+void refuse_if(bool is_wrong, fmt::format_string<const Arguments&...> pattern,
+               const Arguments&... arguments) {
+  if (is_wrong) refuse<Error>(pattern, arguments...);
+}
+
+/// Numbers, with `separator` between them.
+template <class Numbers>
+std::string joined(const Numbers& numbers, std::string_view separator = ", ") {
+  std::string text;
+  for (const auto number : numbers)
+    text += formatted("{}{}", text.empty() ? "" : separator, number);
+  return text;
+}
+
+/// Such as "2 blocks".
+inline std::string counted(std::size_t count, std::string_view noun) {
+  return formatted("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 /// Such as "1.5 MiB".
 std::string readable_size(std::size_t bytes);
 
 /// Lets a handle or a typed pointer be printed.
 inline const void* printable(const void* pointer) noexcept { return pointer; }
+
+// Text that came from the user, which may hold any bytes.
+
+/// How much of `text` to keep, at most `bytes`, so that it ends after a whole character.
+[[nodiscard]] std::size_t whole_characters(std::string_view text, std::size_t bytes) noexcept;
+
+/// At most `bytes` long, which is 8 or more. If it was longer it ends in "...", after a whole
+/// character.
+[[nodiscard]] std::string shortened(std::string_view text, std::size_t bytes);
+
+/// A JSON string, which is also safe on one line of a terminal and inside an HTML script element.
+/// A byte that is not valid UTF-8 becomes U+FFFD.
+[[nodiscard]] std::string in_quotes(std::string_view text);
+
+inline std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
 
 }  // namespace gpubuf::detail

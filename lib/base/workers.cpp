@@ -1,5 +1,7 @@
 #include "base/workers.hpp"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -8,7 +10,6 @@
 #include <utility>
 
 #include "base/backoff.hpp"
-#include "base/contention.hpp"
 #include "base/mutex.hpp"
 #include "base/process.hpp"
 #include "base/spin_lock.hpp"
@@ -26,7 +27,30 @@ constexpr unsigned most_threads = 16;
 // Waking a sleeper takes about as long as a 2 MiB copy, so workers stay up between close calls.
 constexpr auto linger = 200us;
 
+// Below Linux's shortest time slice, and far above what a piece of a job takes.
+constexpr auto shortest_stall = 500us;
+// Stalls may take one part in this many of the time.
+constexpr int stall_share = 32;
+// What a quiet time saves up, so that a stray stall of a few milliseconds changes nothing.
+constexpr auto stall_credit = 200ms;
+constexpr auto longest_rest = 1s;
+
 std::atomic<unsigned> thread_limit{0};
+std::atomic<Clock::time_point> rest_until{};
+std::atomic<Clock::time_point> last_stall_end{};
+
+// Stalls that overlap count once; a race only miscounts one. A page fault is slow too, but it would
+// be no faster on the caller's thread.
+void note_delay(Clock::time_point start, Clock::time_point end) noexcept {
+  static thread_local long switches = 0;
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  start = std::max(start, last_stall_end.load());
+  if (std::exchange(switches, usage.ru_nivcsw) == usage.ru_nivcsw || end <= start) return;
+  last_stall_end.store(end);
+  const auto until = std::max(rest_until.load(), end - stall_credit) + stall_share * (end - start);
+  rest_until.store(std::min(until, end + longest_rest));
+}
 
 unsigned helpers_for(unsigned cpus) noexcept {
   const unsigned limit = thread_limit.load(std::memory_order_relaxed);
@@ -127,12 +151,16 @@ private:
 
   void stay_with(WorkerOffer& offer) noexcept {
     constexpr unsigned spins_per_yield = 256;
-    StallWatch watch;
-    for (unsigned idle = 0; !offer.job_.all_taken() && !offer.closed_.load() && !crowded(0);
-         watch.tick(callers_.load(std::memory_order_relaxed) <= 1)) {
-      if (offer.job_.step()) continue;
-      cpu_relax();
-      if (++idle % spins_per_yield == 0) std::this_thread::yield();
+    // Beside other callers' jobs, it is mostly the library's own threads that take a CPU, and each
+    // job is still far faster with workers: that is no stall.
+    bool was_always_alone = true;
+    auto now = Clock::now();
+    for (unsigned idle = 0; !offer.job_.all_taken() && !offer.closed_.load() && !crowded(0);) {
+      if (!offer.job_.step())
+        ++idle % spins_per_yield == 0 ? std::this_thread::yield() : cpu_relax();
+      was_always_alone &= callers_.load(std::memory_order_relaxed) <= 1;
+      const auto before = std::exchange(now, Clock::now());
+      if (now - before >= shortest_stall && was_always_alone) note_delay(before, now);
     }
   }
 
@@ -229,6 +257,11 @@ WorkerOffer::~WorkerOffer() {
 
 unsigned most_helpers() noexcept { return helpers_for(CpuMask::of_this_thread().usable_cpus()); }
 
-void limit_job_threads(unsigned threads) noexcept { thread_limit.store(threads); }
+void limit_job_threads(unsigned threads) noexcept {
+  thread_limit.store(threads);
+  rest_until.store({});
+}
+
+bool workers_keep_stalling() noexcept { return Clock::now() < rest_until.load(); }
 
 }  // namespace gpubuf::detail

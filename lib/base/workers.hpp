@@ -16,8 +16,6 @@ namespace gpubuf::detail {
 class ParallelJob {
 public:
   explicit ParallelJob(std::size_t pieces) noexcept : pieces_(pieces) {}
-  ParallelJob(const ParallelJob&) = delete;
-  ParallelJob& operator=(const ParallelJob&) = delete;
 
   /// Lets the pieces below `end` be taken.
   void open(std::size_t end) noexcept { open_.store(end, std::memory_order_release); }
@@ -61,8 +59,6 @@ public:
   WorkerOffer(ParallelJob& job, unsigned helpers, Pace pace = Pace::steady);
   /// For a job that runs in the background: on `cpus`, and with no thread of its own beside them.
   WorkerOffer(ParallelJob& job, unsigned helpers, Pace pace, const CpuMask& cpus);
-  WorkerOffer(const WorkerOffer&) = delete;
-  WorkerOffer& operator=(const WorkerOffer&) = delete;
   ~WorkerOffer();
 
   /// Call after opening more pieces.
@@ -94,11 +90,16 @@ private:
   std::atomic<bool> closed_{false};
 };
 
-/// Bounds the threads on one job, its caller included. 0 is no bound of its own.
+/// Bounds the threads on one job, its caller included. 0 is no bound of its own. Forgets stalls.
 void limit_job_threads(unsigned threads) noexcept;
 
 /// How many workers the calling thread may have.
 unsigned most_helpers() noexcept;
+
+/// A worker *stalls* when it loses its CPU in the middle of a job, whose caller then waits for a
+/// whole time slice. This is true for as long as it takes to keep stalls to a small share of the
+/// time, if short jobs do without workers meanwhile.
+[[nodiscard]] bool workers_keep_stalling() noexcept;
 
 /// `body` must not throw.
 template <std::invocable<std::size_t> Body>

@@ -1,7 +1,6 @@
 // What an owner does to its elements and its home, under every policy.
 #include <gpubuf/debug.hpp>
 #include <gpubuf/owning_buffer.hpp>
-#include <stdexcept>
 
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
@@ -12,10 +11,10 @@
 namespace gpubuf::detail {
 
 void throw_no_home(const char* call) {
-  throw std::invalid_argument(
-      formatted("gpubuf: {} needs a home stream, which a buffer lacks that is default-constructed, "
-                "moved from or reset; make an empty one with DeviceBuffer<T>(0, stream)",
-                call));
+  refuse(
+      "{} needs a home stream, which a buffer lacks that is default-constructed, moved from or "
+      "reset; make an empty one with DeviceBuffer<T>(0, stream)",
+      call);
 }
 
 std::size_t capacity_bytes(const Ticket& ticket) noexcept {
@@ -29,9 +28,7 @@ void copy_contents(const Ticket& source, const Ticket& destination, std::size_t 
     uses->order_before(call.stream(), "resize or clone");
   call.touch(source.record);
   call.touch(destination.record);
-  check(cudaMemcpyAsync(destination.record->data, source.record->data, bytes, cudaMemcpyDefault,
-                        call.handle()),
-        "cudaMemcpyAsync", bytes);
+  queue_memcpy(destination.record->data, source.record->data, bytes, call.handle());
 }
 
 void hand_on_announcements(const Ticket& source, const Ticket& destination) {
@@ -48,7 +45,7 @@ void finish_if_managed(const void* data, const Stream& stream) {
 void resize_within(const Ticket& ticket, std::size_t old_bytes, std::size_t bytes) {
   refuse_if_forked();
   AllocationRecord& record = *ticket.record;
-  if (Sleeper::any()) Sleeper::refuse(record.data);
+  Sleeper::require_awake(record.data);
   if (bytes == old_bytes) return;
   if (UseSet* const uses = record.uses.load())
     uses->order_before(StreamScope(record.home->stream()).stream(), "resize");
@@ -63,9 +60,8 @@ void poison_new_elements(const Ticket& ticket, std::size_t old_bytes, std::size_
   run_or_report([&] {
     const StreamScope home(home_stream(ticket));
     if (!home.stream().is_live()) return;
-    check(cudaMemsetAsync(static_cast<std::byte*>(ticket.record->data) + old_bytes, poison_new,
-                          bytes - old_bytes, home.stream().handle()),
-          "cudaMemsetAsync");
+    queue_memset(static_cast<std::byte*>(ticket.record->data) + old_bytes, poison_new,
+                 bytes - old_bytes, home.stream().handle());
     renew_uses(*ticket.record);
   });
 }
@@ -77,11 +73,9 @@ void set_home(const Ticket& ticket, const Stream& stream) {
     StreamCall call(stream);
     const ActiveStream& next = call.stream();
     if (&next.state() == record.home) return;
-    if (call.device() != ticket.device) {
-      throw std::invalid_argument(
-          formatted("gpubuf: a buffer on device {} cannot have a stream of device {} as its home",
-                    ticket.device, call.device()));
-    }
+    refuse_if(call.device() != ticket.device,
+              "a buffer on device {} cannot have a stream of device {} as its home", ticket.device,
+              call.device());
     record.home->context().require_alive();
     // An event in a capture says nothing of the work that came before it.
     const ActiveStream previous(*record.home);

@@ -1,6 +1,5 @@
 // Memory that something else allocated.
 #include <gpubuf/shared_buffer.hpp>
-#include <stdexcept>
 
 #include "base/backoff.hpp"
 #include "base/recycler.hpp"
@@ -26,9 +25,7 @@ void await_devices_at_exit() noexcept {
   if (live_buffers.load() == 0) return;
   run_or_report([] {
     const auto deadline = std::chrono::steady_clock::now() + exit_grace;
-    Prerequisites idle;
-    for (Context* const context : Context::all_living()) idle.barriers.push_back(context);
-    defer(std::move(idle), [] { was_idle_at_exit.store(true); });
+    defer({{}, Context::all_living()}, [] { was_idle_at_exit.store(true); });
     for (Backoff backoff; !was_idle_at_exit.load() && std::chrono::steady_clock::now() < deadline;)
       backoff.pause();
   });
@@ -61,18 +58,15 @@ struct Keeper {
 int locate(const void* data, std::size_t count, std::size_t element_bytes, std::size_t alignment,
            int device) {
   check_array(data, byte_size(count, element_bytes), element_bytes, alignment);
-  if (device < current_device || device >= max_devices) {
-    throw std::invalid_argument(formatted("gpubuf: there is no device {}", device));
-  }
+  refuse_if(device < current_device || device >= max_devices, "there is no device {}", device);
   if (device != current_device || count == 0) return device;
   const PointerInfo info = pointer_info(data);
   if (info.kind == PointerKind::pageable) {
-    if (Sleeper::any()) Sleeper::refuse(data);
+    Sleeper::require_awake(data);
     // Such a device reaches all host memory.
     if (const int here = current_device_number(); traits_of(here).uses_host_page_tables)
       return here;
-    throw std::invalid_argument(
-        formatted("gpubuf: {} is ordinary host memory, which no device can reach", data));
+    refuse("{} is ordinary host memory, which no device can reach", data);
   }
   return info.device;
 }
@@ -83,7 +77,7 @@ void keep_deleter(void (*deleter)()) noexcept {
 
 ForeignKeeper keep_foreign(std::shared_ptr<const void> owner, const void* data, std::size_t bytes,
                            int device, const Stream& stream) {
-  if (owner.use_count() == 0) throw std::invalid_argument("gpubuf: foreign() was given no owner");
+  refuse_if(owner.use_count() == 0, "foreign() was given no owner");
   StreamRef home = resolve(stream);
   keep_deleter_loaded(owner);
   keep_loaded(__builtin_return_address(0));  // the deleter may be a function of the caller's

@@ -1,6 +1,5 @@
 // The memory of a user's kernel.
 #include <gpubuf/launch.hpp>
-#include <stdexcept>
 
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
@@ -31,7 +30,7 @@ void run_launch(const Launch& launch, std::initializer_list<ArgumentMemory> memo
   bool at_home = true;
   for (const auto& [data, ticket] : memory) {
     check_ticket(ticket);
-    if (data != nullptr && Sleeper::any()) Sleeper::refuse(data);
+    if (data != nullptr && Sleeper::any()) Sleeper::require_awake(data);
     at_home &= ticket.record == nullptr || ticket.record->home == &*state;
   }
   // With nothing to wait for or to record, no call here could spoil a capture.
@@ -57,10 +56,10 @@ Allocation map_host(const void* data, std::size_t bytes) {
   if (kind == PointerKind::pageable ||
       pointer_info(static_cast<const std::byte*>(data) + bytes - 1).kind != kind) {
     if (traits_of(mapped.ticket.device).uses_host_page_tables) return mapped;
-    throw std::invalid_argument(
-        formatted("gpubuf: mapped_view needs pinned memory, such as a PinnedVector, but the {} "
-                  "bytes at {} are not all pinned",
-                  bytes, data));
+    refuse(
+        "mapped_view needs pinned memory, such as a PinnedVector, but the {} bytes at {} are not "
+        "all pinned",
+        bytes, data);
   }
   if (kind == PointerKind::pinned) {
     const CallScope scope(Context::of(mapped.ticket.device));

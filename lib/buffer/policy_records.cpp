@@ -1,6 +1,5 @@
 // Keeps the lifetime promise around any allocation policy.
 #include <gpubuf/detail/policy_holder.hpp>
-#include <stdexcept>
 
 #include "base/bytes.hpp"
 #include "base/recycler.hpp"
@@ -11,7 +10,7 @@
 #include "observe/hooks.hpp"
 #include "order/stream_table.hpp"
 #include "pages/exportable.hpp"
-#include "pool/device_share.hpp"
+#include "pool/limit.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -104,11 +103,9 @@ void fill_record_aside(PolicyRecord& record, const PolicyRef& policy, std::size_
   const Stream aside = context.service_stream();
   fill_record(record, policy, alignment, aside, context);
   record.ready_stamp = 0;
-  if (const cudaError_t result = consume_error(cudaStreamSynchronize(aside));
-      result != cudaSuccess) {
-    policy.deallocate(policy.policy, record.grant.data, record.grant.bytes, aside);
-    check(result, "cudaStreamSynchronize");
-  }
+  const auto undo = on_throw(
+      [&] { policy.deallocate(policy.policy, record.grant.data, record.grant.bytes, aside); });
+  await_stream(aside);
 }
 
 void fill_record_in_order(PolicyRecord& record, const PolicyRef& policy, std::size_t alignment,
@@ -128,15 +125,11 @@ void fill_record_in_order(PolicyRecord& record, const PolicyRef& policy, std::si
 
 void check_adoptable(const void* data, int device) {
   const PointerInfo info = pointer_info(data);
-  if (info.kind == PointerKind::pageable) {
-    throw std::invalid_argument(
-        formatted("gpubuf: {} cannot be adopted: it is ordinary host memory", data));
-  }
-  if (info.kind == PointerKind::device && info.device != device) {
-    throw std::invalid_argument(
-        formatted("gpubuf: {} cannot be adopted: it is on device {} but the stream is on device {}",
-                  data, info.device, device));
-  }
+  refuse_if(info.kind == PointerKind::pageable, "{} cannot be adopted: it is ordinary host memory",
+            data);
+  refuse_if(info.kind == PointerKind::device && info.device != device,
+            "{} cannot be adopted: it is on device {} but the stream is on device {}", data,
+            info.device, device);
 }
 
 // A graph node has memory behind it only if the graph was launched.
@@ -189,7 +182,7 @@ bool policy_try_resize(void* policy, TryResize try_resize, Ticket& ticket, std::
   }
   const StreamRef state = resolve(record.home->stream());
   const CallScope scope(state->context());
-  if (!try_order_uses(record, ActiveStream(*state)) ||
+  if (!try_order_uses(record.uses.load(), ActiveStream(*state)) ||
       !try_resize(policy, record.data, record.bytes, bytes, state->stream())) {
     return false;
   }
@@ -208,10 +201,10 @@ void note_export(const Ticket& ticket) noexcept {
 
 void refuse_if_exported(const Ticket& ticket) {
   if (!static_cast<const PolicyRecord&>(*ticket.record).is_exported) return;
-  throw std::invalid_argument(formatted(
-      "gpubuf: a buffer of {} bytes cannot be resized after export_memory, since its importers "
-      "would go on with the old memory; reserve before the export, or export a new buffer",
-      ticket.record->bytes));
+  refuse(
+      "a buffer of {} bytes cannot be resized after export_memory, since its importers would go on "
+      "with the old memory; reserve before the export, or export a new buffer",
+      ticket.record->bytes);
 }
 
 void policy_free(const PolicyRef& policy, AllocationRecord& ended) noexcept {
@@ -268,11 +261,9 @@ void policy_free(const PolicyRef& policy, AllocationRecord& ended) noexcept {
 void policy_release(AllocationRecord& ended, const void* data) {
   refuse_if_forked();
   auto& record = static_cast<PolicyRecord&>(ended);
-  if (data != record.grant.data) {
-    throw std::invalid_argument(formatted(
-        "gpubuf: {} cannot be released: it was aligned inside the policy's allocation at {}", data,
-        record.grant.data));
-  }
+  refuse_if(data != record.grant.data,
+            "{} cannot be released: it was aligned inside the policy's allocation at {}", data,
+            record.grant.data);
   if (UseSet* const uses = record.uses.load(); uses != nullptr && record.home->context().alive()) {
     const CallScope scope(record.home->context());
     const ActiveStream home(*record.home);

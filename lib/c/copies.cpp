@@ -1,6 +1,5 @@
 // The C interface to files, copies and fills.
 #include <gpubuf/fill.hpp>
-#include <stdexcept>
 
 #include "base/text.hpp"
 #include "c/handles.hpp"
@@ -10,12 +9,12 @@ using namespace gpubuf::detail;
 
 namespace {
 
-static_assert(gpubuf::IoMode{GPUBUF_IO_AUTOMATIC} == gpubuf::IoMode::automatic &&
-              gpubuf::IoMode{GPUBUF_IO_CACHED} == gpubuf::IoMode::cached &&
-              gpubuf::IoMode{GPUBUF_IO_DIRECT} == gpubuf::IoMode::direct);
+static_assert(IoMode{GPUBUF_IO_AUTOMATIC} == IoMode::automatic &&
+              IoMode{GPUBUF_IO_CACHED} == IoMode::cached &&
+              IoMode{GPUBUF_IO_DIRECT} == IoMode::direct);
 
 FileOptions from_c(const gpubuf_file_options* options) {
-  return {enumerator(read_options(options).io_mode, gpubuf::IoMode::direct, "io_mode")};
+  return {enumerator(read_options(options).io_mode, IoMode::direct, "io_mode")};
 }
 
 template <class Void>
@@ -121,10 +120,8 @@ gpubuf_status gpubuf_fill_async(const void* pattern, size_t pattern_bytes,
   return status_of([&] {
     const std::span value = range(pattern, pattern_bytes, "pattern");
     const DeviceView<std::byte> to = range(destination, offset, bytes, "destination");
-    if (value.empty() || bytes % value.size() != 0) {
-      throw std::invalid_argument(
-          formatted("gpubuf: {} bytes cannot be filled with a pattern of {}", bytes, value.size()));
-    }
+    refuse_if(value.empty() || bytes % value.size() != 0,
+              "{} bytes cannot be filled with a pattern of {}", bytes, value.size());
     check_host_memory(value.data(), value.size());
     fill(operand(to), value.data(), value.size(), object_of(stream, "stream"));
   });

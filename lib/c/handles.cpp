@@ -20,15 +20,14 @@ const char* type_name(std::uint64_t tag) noexcept {
 }  // namespace
 
 void check_address(const void* pointer, std::size_t bytes, const char* name) {
-  if (pointer == nullptr && bytes != 0) throw_null(name);
+  if (bytes != 0) required(static_cast<const char*>(pointer), name);
   if (const char* const given = type_name(HandleBits::tag(to_address(pointer)))) {
-    throw std::invalid_argument(formatted(
-        "gpubuf: `{}` ({}) must be an address, and is the handle of a {}", name, pointer, given));
+    refuse("`{}` ({}) must be an address, and is the handle of a {}", name, pointer, given);
   }
 }
 
 void throw_bad_handle(const void* handle, HandleKind wanted, const char* name) {
-  if (handle == nullptr) throw_null(name);
+  required(static_cast<const char*>(handle), name);
   const char* const type = type_name(static_cast<std::uint64_t>(wanted));
   const char* const given = type_name(HandleBits::tag(to_address(handle)));
   throw std::invalid_argument(

@@ -13,7 +13,6 @@
 
 #include "c/arguments.hpp"
 #include "c/object_table.hpp"
-#include "c/status.hpp"
 
 namespace gpubuf::detail {
 
@@ -48,7 +47,7 @@ enum class HandleKind : std::uint8_t {
   label,
 };
 
-template <HandleKind tag, std::move_constructible T>
+template <HandleKind tag, class T>
 struct Binding {
   using Object = T;
   static constexpr HandleKind kind = tag;
@@ -67,11 +66,6 @@ Binding<HandleKind::snapshot, SnapshotWithTexts> binding_of(gpubuf_snapshot*);
 Binding<HandleKind::label, std::unique_ptr<Label>> binding_of(gpubuf_label*);
 
 template <class H>
-concept CHandle = requires(H handle) {
-  binding_of(handle);
-};
-
-template <CHandle H>
 using BindingOf = decltype(binding_of(H()));
 
 /// Refuses null unless `bytes` is 0, and a handle, which C converts to void* in silence.
@@ -80,7 +74,7 @@ void check_address(const void* pointer, std::size_t bytes, const char* name);
 /// Says what the handle is instead of a live one of that kind.
 [[noreturn]] void throw_bad_handle(const void* handle, HandleKind wanted, const char* name);
 
-template <CHandle H>
+template <class H>
 typename BindingOf<H>::Object& object_of(H handle, const char* name) {
   auto* const object = BindingOf<H>::table.find(reinterpret_cast<std::uintptr_t>(handle));
   if (object == nullptr) throw_bad_handle(handle, BindingOf<H>::kind, name);
@@ -89,7 +83,7 @@ typename BindingOf<H>::Object& object_of(H handle, const char* name) {
 
 // These two are the whole body of a C function.
 
-template <CHandle H, std::invocable Make>
+template <class H, std::invocable Make>
 gpubuf_status make_handle(H* result, const char* name, Make make,
                           const char* function = __builtin_FUNCTION()) noexcept {
   const auto body = [&] {
@@ -99,7 +93,7 @@ gpubuf_status make_handle(H* result, const char* name, Make make,
   return status_of(body, function);
 }
 
-template <CHandle H>
+template <class H>
 gpubuf_status release_handle(H handle, const char* name,
                              const char* function = __builtin_FUNCTION()) noexcept {
   const auto body = [&] {

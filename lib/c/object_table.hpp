@@ -30,19 +30,16 @@ struct HandleBits {
 };
 
 /// Thread-safe, and finding takes no lock. Slots are recycled and never freed.
-template <std::move_constructible Object, std::uint64_t tag>
+template <class Object, std::uint64_t tag>
 class ObjectTable {
 public:
   /// Takes the slot first, so that nothing can fail once `make` has had its effect.
   template <std::invocable Make>
   std::uint64_t add(Make make) {
     Slot& slot = take_slot();
-    try {
-      slot.object.emplace(make());
-    } catch (...) {
-      give_back(slot);
-      throw;
-    }
+    OnExit undo([&] { give_back(slot); });
+    slot.object.emplace(make());
+    undo.cancel();
     slot.last = HandleBits::successor(slot.last);
     slot.live.store(slot.last, std::memory_order_release);
     return slot.last;

@@ -1,5 +1,4 @@
 // The C interface to device pools and pinned pools, and to what they tell.
-#include <stdexcept>
 
 #include "base/text.hpp"
 #include "c/handles.hpp"
@@ -15,10 +14,8 @@ static_assert(Backing{GPUBUF_BACKING_AUTOMATIC} == Backing::automatic &&
               Backing{GPUBUF_BACKING_SLABS} == Backing::slabs);
 
 DevicePoolOptions from_c(const gpubuf_pool_options& options, int device) {
-  if (options.bound_idle == 0 && options.max_idle_bytes != 0) {
-    throw std::invalid_argument(formatted("gpubuf: max_idle_bytes is {}, but bound_idle is not set",
-                                          options.max_idle_bytes));
-  }
+  refuse_if(options.bound_idle == 0 && options.max_idle_bytes != 0,
+            "max_idle_bytes is {}, but bound_idle is not set", options.max_idle_bytes);
   return {.max_bytes = options.max_bytes != 0 ? options.max_bytes : unlimited,
           .initial_bytes = options.initial_bytes,
           .max_idle_bytes = options.bound_idle != 0 ? options.max_idle_bytes : unlimited,

@@ -1,5 +1,3 @@
-#include "c/status.hpp"
-
 #include <array>
 #include <cstdio>
 #include <cstring>
@@ -7,7 +5,9 @@
 #include <gpubuf/error.hpp>
 #include <string_view>
 #include <system_error>
-#include "base/user_text.hpp"
+
+#include "base/text.hpp"
+#include "c/arguments.hpp"
 
 namespace gpubuf::detail {
 namespace {

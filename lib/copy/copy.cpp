@@ -1,14 +1,15 @@
 #include <gpubuf/copy.hpp>
 #include <optional>
-#include <stdexcept>
 
 #include "base/host_memory.hpp"
 #include "base/text.hpp"
 #include "base/workers.hpp"
-#include "copy/contiguous_cargo.hpp"
 #include "copy/route.hpp"
 #include "cuda/errors.hpp"
-#include "staging/ring.hpp"
+#include "cuda/pointers.hpp"
+#include "pinned/pinned_pool_state.hpp"
+#include "staging/cargo.hpp"
+#include "staging/ring_shape.hpp"
 #include "staging/stage.hpp"
 #include "staging/staging_memory.hpp"
 #include "staging/tuning.hpp"
@@ -34,23 +35,21 @@ HostSide host_side(const Operand& host, Completion completion) {
 
 void check_copy(const Operand& source, const Operand& destination, std::size_t element_bytes) {
   if (source.bytes != destination.bytes) {
-    throw std::invalid_argument(formatted(
-        "gpubuf: a copy needs equal sizes, but the source has {} elements ({} bytes) and the "
-        "destination {} ({} bytes)",
+    refuse(
+        "a copy needs equal sizes, but the source has {} elements ({} bytes) and the destination "
+        "{} ({} bytes)",
         source.bytes / element_bytes, source.bytes, destination.bytes / element_bytes,
-        destination.bytes));
+        destination.bytes);
   }
   check_operands(source, destination);
   if (source.bytes == 0) return;
-  if (source.data == nullptr || destination.data == nullptr) {
-    check_array(nullptr, source.bytes, element_bytes, 1);
-  }
+  for (const Operand* const side : {&source, &destination})
+    check_array(side->data, side->bytes, element_bytes, 1);
   const auto from = reinterpret_cast<std::uintptr_t>(source.data);
   const auto to = reinterpret_cast<std::uintptr_t>(destination.data);
   if (const std::size_t apart = from < to ? to - from : from - to; apart < source.bytes) {
-    throw std::invalid_argument(formatted(
-        "gpubuf: the source and the destination overlap: they have {} bytes and start {} apart",
-        source.bytes, apart));
+    refuse("the source and the destination overlap: they have {} bytes and start {} apart",
+           source.bytes, apart);
   }
 }
 
@@ -64,9 +63,6 @@ bool queue_copy(const Operand& source, const Operand& destination, StreamCall& c
 
   const bool pageable = route.kind == Route::Kind::pageable;
   ContiguousCargo cargo(source.data, destination.data, source.bytes, route.direction);
-  const auto staged = [&] {
-    return stage(cargo, source.bytes, route.direction, stream, completion);
-  };
   bool is_for_ring = pageable && worth_staging(source.bytes, destination.on_device);
   // With no workers CUDA's own copy is as fast, but it makes one at a time.
   std::optional<RingShare> turn_with_cuda;
@@ -78,15 +74,14 @@ bool queue_copy(const Operand& source, const Operand& destination, StreamCall& c
     check(cudaMemcpyPeerAsync(destination.data, destination.ticket.device, source.data,
                               source.ticket.device, source.bytes, call.handle()),
           "cudaMemcpyPeerAsync", source.bytes);
-  } else if (is_for_ring && staged()) {
+  } else if (is_for_ring && try_stage(cargo, source.bytes, route.direction, stream, completion)) {
     return false;
   } else if (const cudaError_t result = cudaMemcpyAsync(destination.data, source.data, source.bytes,
                                                         cudaMemcpyDefault, call.handle());
              !route.has_host()) {
     check(result, "cudaMemcpyAsync", source.bytes);
   } else if (!check_copy_result(result, "cudaMemcpyAsync", source.bytes, stream)) {
-    if (staged()) return false;
-    run_unpinned(cargo, source.bytes, route.direction, stream);
+    stage(cargo, source.bytes, route.direction, stream, completion);
     return false;
   }
   if (completion == Completion::finished) {
@@ -131,6 +126,25 @@ void check_append(const Operand& source, std::size_t element_bytes, const Stream
 
 void make_pages(const Operand& destination) noexcept {
   if (destination.bytes >= tuning::touched_from) touch_pages(destination.data, destination.bytes);
+}
+
+HostSide classify(const Operand& host) {
+  if (PoolBlock* const block = PinnedPoolState::find(host.data, host.bytes)) {
+    return {false, block};
+  }
+  return {kind_of_host_memory(host.data, host.bytes) == PointerKind::pageable, nullptr};
+}
+
+void finish_with_pageable(Direction direction, const ActiveStream& stream) {
+  if (direction == Direction::download || stream.context().traits().uses_host_page_tables)
+    stream.synchronize();
+}
+
+bool check_copy_result(cudaError_t result, const char* call, std::size_t bytes,
+                       const ActiveStream& stream) {
+  if (consume_error(result) == cudaErrorInvalidValue && stream.is_live()) return false;
+  check(result, call, bytes);
+  return true;
 }
 
 }  // namespace gpubuf::detail

@@ -3,7 +3,6 @@
 #include <climits>
 #include <gpubuf/copy.hpp>
 #include <gpubuf/detail/pitched_operand.hpp>
-#include <stdexcept>
 #include <string>
 
 #include "base/bytes.hpp"
@@ -11,7 +10,6 @@
 #include "copy/route.hpp"
 #include "copy/rows_cargo.hpp"
 #include "cuda/errors.hpp"
-#include "staging/ring.hpp"
 #include "staging/stage.hpp"
 #include "staging/staging_memory.hpp"
 
@@ -44,12 +42,7 @@ struct RowsCopy {
   Box box;
 };
 
-std::string text_of(ExtentList extents) {
-  std::string text;
-  for (const std::size_t extent : extents)
-    text += (text.empty() ? "(" : ", ") + std::to_string(extent);
-  return text + ")";
-}
+std::string text_of(ExtentList extents) { return formatted("({})", joined(extents)); }
 
 // Into the fewest dimensions.
 void simplify(RowsCopy& copy) {
@@ -92,10 +85,8 @@ void check_apart(const RowsCopy& copy) {
   for (std::size_t i = 0, j = 0; std::max(i, j) < box.height * box.depth;) {
     const std::byte* const source = from.row(i, box).data;
     const std::byte* const destination = to.row(j, box).data;
-    if (source + box.width > destination && destination + box.width > source) {
-      throw std::invalid_argument(
-          formatted("gpubuf: source row {} and destination row {} overlap", i, j));
-    }
+    refuse_if(source + box.width > destination && destination + box.width > source,
+              "source row {} and destination row {} overlap", i, j);
     ++(source < destination ? i : j);
   }
 }
@@ -108,7 +99,7 @@ void check_apart(const RowsCopy& copy) {
   const Side& device = uploads ? copy.to : copy.from;
   RowsCargo cargo(host.for_kernel(copy.box), device.for_kernel(copy.box), copy.box, direction,
                   host.whole.bytes);
-  return stage(cargo, copy.box.bytes(), direction, stream, completion);
+  return try_stage(cargo, copy.box.bytes(), direction, stream, completion);
 }
 
 // One call for each slice, or for each row of a slice if those are fewer. False if CUDA refuses the
@@ -177,20 +168,17 @@ void copy_rows(RowsCopy rows, const Stream& stream, Completion completion) {
 
 Side side_of(Operand range, const char* name, std::size_t pitch, const Rectangle& shape,
              std::size_t element_bytes) {
-  if (pitch < shape.width) {
-    throw std::invalid_argument(formatted("gpubuf: the {}'s pitch, {}, is less than the width, {}",
-                                          name, pitch, shape.width));
-  }
+  refuse_if(pitch < shape.width, "the {}'s pitch, {}, is less than the width, {}", name, pitch,
+            shape.width);
   if (shape.width == 0 || shape.height == 0)
     return {{nullptr, 0, range.ticket, range.on_device}, 0, 0};
   const std::size_t width = byte_size(shape.width, element_bytes);
   const std::size_t pitch_bytes = shape.height == 1 ? width : byte_size(pitch, element_bytes);
   const std::size_t needed = byte_size(shape.height - 1, pitch_bytes) + width;
   if (needed > range.bytes) {
-    throw std::invalid_argument(formatted(
-        "gpubuf: {} rows of {} elements at a pitch of {} need {} elements, but the {} has {}",
-        shape.height, shape.width, pitch, needed / element_bytes, name,
-        range.bytes / element_bytes));
+    refuse("{} rows of {} elements at a pitch of {} need {} elements, but the {} has {}",
+           shape.height, shape.width, pitch, needed / element_bytes, name,
+           range.bytes / element_bytes);
   }
   range.bytes = needed;
   return {range, pitch_bytes, 0};
@@ -213,10 +201,10 @@ void copy_pitched(const PitchedOperand& source, const PitchedOperand& destinatio
   const Box box = (source.extents.size() > 1 ? source : destination).box();
   if (has_dense_side ? source.box().bytes() != destination.box().bytes()
                      : !std::ranges::equal(source.extents, destination.extents)) {
-    throw std::invalid_argument(formatted(
-        "gpubuf: a copy needs equal extents, or a dense range of as many elements, but the source "
-        "has {} and the destination {}",
-        text_of(source.extents), text_of(destination.extents)));
+    refuse(
+        "a copy needs equal extents, or a dense range of as many elements, but the source has {} "
+        "and the destination {}",
+        text_of(source.extents), text_of(destination.extents));
   }
   const auto side = [&](const PitchedOperand& operand) {
     return operand.extents.size() > 1 ? Side{operand.whole, operand.pitch, operand.slice_pitch}
@@ -227,35 +215,34 @@ void copy_pitched(const PitchedOperand& source, const PitchedOperand& destinatio
 
 std::size_t check_layout(ExtentList extents, std::size_t element_bytes, std::size_t alignment,
                          std::size_t pitch, std::size_t slice_pitch, std::size_t room) {
-  const auto refuse = [&](const std::string& why) {
-    throw std::invalid_argument(
-        formatted("gpubuf: extents of {}, with elements of {} bytes, rows {} bytes apart{}, {}",
-                  text_of(extents), element_bytes, pitch,
-                  extents.size() > 2 ? formatted(" and slices {} apart", slice_pitch) : "", why));
+  const auto reject = [&](const std::string& why) {
+    refuse("extents of {}, with elements of {} bytes, rows {} bytes apart{}, {}", text_of(extents),
+           element_bytes, pitch,
+           extents.size() > 2 ? formatted(" and slices {} apart", slice_pitch) : "", why);
   };
   byte_size(extents.back(), element_bytes);
   const Box box = PitchedOperand{{}, extents, element_bytes, pitch, slice_pitch}.box();
   if (box.width == 0 || box.height == 0 || box.depth == 0) return 0;
-  if (pitch < box.width) refuse("have rows that overlap");
+  if (pitch < box.width) reject("have rows that overlap");
   const std::size_t slice = byte_size(box.height, pitch) - pitch + box.width;
-  if (box.depth > 1 && slice_pitch < slice) refuse("have slices that overlap");
+  if (box.depth > 1 && slice_pitch < slice) reject("have slices that overlap");
   if ((pitch | slice_pitch) % alignment != 0)
-    refuse(formatted("break the elements' alignment of {}", alignment));
+    reject(formatted("break the elements' alignment of {}", alignment));
   const std::size_t bytes = (box.depth > 1 ? byte_size(box.depth - 1, slice_pitch) : 0) + slice;
-  if (bytes > room) refuse(formatted("need {} bytes, but there are {}", bytes, room));
+  if (bytes > room) reject(formatted("need {} bytes, but there are {}", bytes, room));
   return bytes;
 }
 
 void throw_bad_tile(ExtentList origin, ExtentList tile, ExtentList extents) {
-  throw std::out_of_range(formatted("gpubuf: a subview of {} at {} is not within extents of {}",
-                                    text_of(tile), text_of(origin), text_of(extents)));
+  refuse<std::out_of_range>("a subview of {} at {} is not within extents of {}", text_of(tile),
+                            text_of(origin), text_of(extents));
 }
 
 void throw_odd_pitch(std::size_t pitch, std::size_t slice_pitch, std::size_t element_bytes) {
-  throw std::invalid_argument(
-      formatted("gpubuf: strides count elements, and pitches of {} and {} bytes are not both "
-                "multiples of an element's {}",
-                pitch, slice_pitch, element_bytes));
+  refuse(
+      "strides count elements, and pitches of {} and {} bytes are not both multiples of an "
+      "element's {}",
+      pitch, slice_pitch, element_bytes);
 }
 
 }  // namespace gpubuf::detail

@@ -37,9 +37,8 @@ void fill_by_kernel(const Rows& rows, const Box& box, const std::byte* pattern, 
 void queue_fill(const Operand& to, const std::byte* pattern, std::size_t bytes,
                 cudaStream_t stream) {
   const auto address = reinterpret_cast<CUdeviceptr>(to.data);
-  if (std::uint8_t word = 0; is_word(to, pattern, bytes, word)) {
-    return check(cudaMemsetAsync(to.data, word, to.bytes, stream), "cudaMemsetAsync", to.bytes);
-  }
+  if (std::uint8_t word = 0; is_word(to, pattern, bytes, word))
+    return queue_memset(to.data, word, to.bytes, stream);
   if (std::uint32_t word = 0; is_word(to, pattern, bytes, word)) {
     return check(driver().memset_32(address, word, to.bytes / sizeof(word), stream),
                  "cuMemsetD32Async", to.bytes);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <mutex>
-#include <stdexcept>
 #include <utility>
 #include <vector>
 
@@ -27,10 +26,9 @@ struct Writes {
 template <std::predicate<const FileId&> Wanted>
 std::vector<PendingWrite::Entry> writes_into(Wanted is_wanted) {
   if (forked()) return {};
-  auto& writes = immortal<Writes>();
-  const std::lock_guard lock(writes.mutex);
+  const Locked<Writes> writes;
   std::vector<PendingWrite::Entry> found;
-  for (const PendingWrite::Entry& write : writes.list) {
+  for (const PendingWrite::Entry& write : writes->list) {
     if (is_wanted(write.target.file)) found.push_back(write);
   }
   return found;
@@ -62,26 +60,23 @@ void finish_file_writes() noexcept {
 
 PendingWrite::PendingWrite(WriteTarget target, std::shared_ptr<QueuedCopy> copy) {
   set_exit_step(ExitStep::file_writes, finish_file_writes);
-  auto& writes = immortal<Writes>();
-  const std::lock_guard lock(writes.mutex);
-  entry_ = writes.list.insert(writes.list.end(), {std::move(target), std::move(copy)});
+  const Locked<Writes> writes;
+  entry_ = writes->list.insert(writes->list.end(), {std::move(target), std::move(copy)});
   ++count;
 }
 
 PendingWrite::~PendingWrite() {
   if (forked()) return;
-  auto& writes = immortal<Writes>();
-  const std::lock_guard lock(writes.mutex);
-  writes.list.erase(entry_);
+  const Locked<Writes> writes;
+  writes->list.erase(entry_);
   --count;
 }
 
 bool PendingWrite::search(const std::byte* data, std::size_t bytes) noexcept {
   if (forked()) return false;
   const std::uintptr_t start = detail::to_address(data);
-  auto& writes = immortal<Writes>();
-  const std::lock_guard lock(writes.mutex);
-  return std::ranges::any_of(writes.list, [&](const Entry& write) {
+  const Locked<Writes> writes;
+  return std::ranges::any_of(writes->list, [&](const Entry& write) {
     return write.target.file == FileId() && write.target.start < start + bytes &&
            start < write.target.end && !write.copy->has_ended();
   });

@@ -3,12 +3,15 @@
 #pragma once
 
 #include <sys/types.h>
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <list>
 #include <memory>
 #include <string>
+
+#include "base/scopes.hpp"
 
 namespace gpubuf::detail {
 
@@ -31,11 +34,9 @@ struct WriteTarget {
 };
 
 /// Lists one copy for as long as it lives. Exit waits for those that go to files.
-class PendingWrite {
+class PendingWrite : Immovable {
 public:
   PendingWrite(WriteTarget target, std::shared_ptr<QueuedCopy> copy);
-  PendingWrite(const PendingWrite&) = delete;
-  PendingWrite& operator=(const PendingWrite&) = delete;
   ~PendingWrite();
 
   [[nodiscard]] static bool any_into(const std::byte* data, std::size_t bytes) noexcept {

@@ -17,8 +17,8 @@ namespace gpubuf::detail {
 /// What the host's side of a copy is.
 struct HostSide {
   bool pageable = false;
-  AllocationRecord* block =
-      nullptr;  // if it comes from a PinnedPool, and so can be given to a kernel as it is
+  /// If it comes from a PinnedPool, and so can be given to a kernel as it is.
+  AllocationRecord* block = nullptr;
 };
 
 /// Throws if the range is really device memory.
@@ -52,9 +52,7 @@ struct Route {
 /// to the memory that has a record.
 inline void check_operand(const Operand& operand) {
   check_ticket(operand.ticket);
-  if (Sleeper::any() && operand.on_device && operand.ticket.record == nullptr) [[unlikely]] {
-    Sleeper::refuse(operand.data);
-  }
+  if (operand.on_device && operand.ticket.record == nullptr) Sleeper::require_awake(operand.data);
 }
 
 inline void check_operands(const Operand& source, const Operand& destination) {

@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "base/bytes.hpp"
-#include "copy/contiguous_cargo.hpp"
 #include "copy/route.hpp"
 #include "cuda/errors.hpp"
-#include "staging/piece_table.hpp"
+#include "staging/cargo.hpp"
+#include "staging/ring_shape.hpp"
 #include "staging/stage.hpp"
 #include "staging/staging_memory.hpp"
 
@@ -31,10 +31,7 @@ std::span<const Segment> next_round(std::span<const Segment>& rest, std::size_t&
 }
 
 void copy_singly(std::span<const Segment> segments, const StreamCall& call) {
-  for (const Segment& each : segments) {
-    check(cudaMemcpyAsync(each.to, each.from, each.bytes, cudaMemcpyDefault, call.handle()),
-          "cudaMemcpyAsync", each.bytes);
-  }
+  for (const Segment& each : segments) queue_memcpy(each.to, each.from, each.bytes, call.handle());
 }
 
 class PackedCargo final : public Cargo {
@@ -108,7 +105,7 @@ private:
                               Direction direction, StreamCall& call) {
   if (round.size() < fewest_together && pieces < fewest_together) return false;
   PackedCargo cargo(round, pieces, direction);
-  return stage(cargo, cargo.bytes(), direction, call.stream());
+  return try_stage(cargo, cargo.bytes(), direction, call.stream());
 }
 
 }  // namespace
@@ -122,7 +119,7 @@ void copy_pageable(std::span<const Segment> segments, Direction direction, Strea
           cudaMemcpyAsync(each.to, each.from, each.bytes, cudaMemcpyDefault, call.handle());
       if (check_copy_result(result, "cudaMemcpyAsync", each.bytes, call.stream())) continue;
       ContiguousCargo cargo(each.from, each.to, each.bytes, direction);
-      run_unpinned(cargo, each.bytes, direction, call.stream());
+      stage(cargo, each.bytes, direction, call.stream());
     }
     finish_with_pageable(direction, call.stream());
   }
@@ -136,13 +133,13 @@ void copy_by_kernel(std::span<const Segment> segments, StreamCall& call) {
   for (std::size_t pieces = 0; !segments.empty();) {
     const auto round = next_round(segments, pieces);
     PieceTable table(pieces, call.stream());
-    if (!table.lease()) {
+    if (!table.block()) {
       if (!copy_together(round, call)) copy_singly(round, call);
       continue;
     }
     for (const Segment& segment : round) table.add(segment);
     table.launch(call.handle());
-    table.lease().done_after(call.stream().record());
+    table.block().free_after(call.stream().record());
   }
 }
 

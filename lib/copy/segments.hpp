@@ -6,7 +6,7 @@
 
 #include "cuda/kernels.hpp"
 #include "lifetime/stream_call.hpp"
-#include "staging/ring.hpp"
+#include "staging/cargo.hpp"
 
 namespace gpubuf::detail {
 

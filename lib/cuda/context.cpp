@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <gpubuf/detail/current_device.hpp>
-#include <stdexcept>
 
 #include "base/bytes.hpp"
 #include "base/text.hpp"
@@ -12,12 +11,6 @@
 
 namespace gpubuf::detail {
 namespace {
-
-int device_count() {
-  int count = 0;
-  check(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
-  return std::min(count, max_devices);
-}
 
 CUdevice driver_device(int device) {
   CUdevice result = 0;
@@ -57,6 +50,19 @@ void wait_by_freeing() {
 
 }  // namespace
 
+int device_count() {
+  int count = 0;
+  check(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
+  return std::min(count, max_devices);
+}
+
+bool has_attribute(int device, int attribute) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, static_cast<cudaDeviceAttr>(attribute), device),
+        "cudaDeviceGetAttribute");
+  return value != 0;
+}
+
 int current_device_number() {
   int device = 0;
   check(cudaGetDevice(&device), "cudaGetDevice");
@@ -64,12 +70,7 @@ int current_device_number() {
 }
 
 DeviceTraits traits_of(int device) {
-  const auto has = [&](int attribute) {
-    int value = 0;
-    check(cudaDeviceGetAttribute(&value, static_cast<cudaDeviceAttr>(attribute), device),
-          "cudaDeviceGetAttribute");
-    return value != 0;
-  };
+  const auto has = [&](int attribute) { return has_attribute(device, attribute); };
   return {.maps_memory = has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED),
           .offers_rdma = has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED),
           .registers_memory = has(cudaDevAttrHostRegisterSupported) &&
@@ -95,8 +96,7 @@ Context& Context::of(int device) {
   if (Context* const context = living(device)) return *context;
 
   if (const int count = device_count(); device < 0 || device >= count) {
-    throw std::invalid_argument(
-        formatted("gpubuf: there is no device {}; the device count is {}", device, count));
+    refuse("there is no device {}; the device count is {}", device, count);
   }
   static Mutex<LockRank::driver> mutex;
   const std::lock_guard lock(mutex);
@@ -117,12 +117,10 @@ Context& Context::of(CUcontext handle) {
     check(driver().context_device(&device), "cuCtxGetDevice");
   }
   Context& context = of(static_cast<int>(device));
-  if (context.handle() != handle) {
-    throw std::invalid_argument(
-        formatted("gpubuf: the stream is not in the primary context of device {}, the only one "
-                  "supported; stream 0 belongs to whichever context is current",
-                  device));
-  }
+  refuse_if(context.handle() != handle,
+            "the stream is not in the primary context of device {}, the only one supported; stream "
+            "0 belongs to whichever context is current",
+            device);
   return context;
 }
 
@@ -200,16 +198,16 @@ cudaStream_t Context::own_stream(cudaStream_t& stream, unsigned flags) {
   return stream;
 }
 
-cudaStream_t Context::service_stream() {
-  return own_stream(service_stream_, cudaStreamNonBlocking);
-}
-
-cudaStream_t Context::legacy_follower() { return own_stream(legacy_follower_, cudaStreamDefault); }
-
 void Context::barrier() {
   // Either waits for every stream, destroyed ones too.
   if (anchors_.load() != 0 || traits_.uses_host_page_tables || !wait_by_unregistering())
     wait_by_freeing();
+}
+
+void Context::await_device() {
+  if (!alive()) return;
+  const CallScope scope(*this);
+  barrier();
 }
 
 void* Context::drop_anchor() {
@@ -221,27 +219,19 @@ void* Context::drop_anchor() {
 void Context::lift_anchor(void* anchor) noexcept {
   if (anchor == nullptr || !alive()) return;
   --anchors_;
-  retry_or_report([&] { unless_faulted([&] { check(cudaFree(anchor), "cudaFree"); }); });
+  clean_up([&] { check(cudaFree(anchor), "cudaFree"); });
 }
 
 void barrier_on_all_devices() {
   for (int device = 0, count = device_count(); device < count; ++device) {
     unless_faulted([&] {
-      if (!has_context(device)) return;
-      Context& context = Context::of(device);
-      const CallScope scope(context);
-      context.barrier();
+      if (has_context(device)) Context::of(device).await_device();
     });
   }
 }
 
-void ContextScope::enter(CUcontext context) {
+void ContextScope::set(CUcontext context) {
   check(driver().set_current(context), "cuCtxSetCurrent");
-  switched_ = true;
-}
-
-void ContextScope::leave() noexcept {
-  retry_or_report([&] { check(driver().set_current(previous_), "cuCtxSetCurrent"); });
 }
 
 }  // namespace gpubuf::detail

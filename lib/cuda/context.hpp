@@ -12,6 +12,7 @@
 
 #include "base/mutex.hpp"
 #include "base/process.hpp"
+#include "base/scopes.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/errors.hpp"
 
@@ -29,7 +30,10 @@ struct DeviceTraits {
   bool uses_host_page_tables;
 };
 
-// Neither creates a context.
+// None creates a context.
+int device_count();
+/// The runtime numbers its attributes as the driver does, but has no name for some.
+bool has_attribute(int device, int attribute);
 DeviceTraits traits_of(int device);
 int current_device_number();
 
@@ -80,10 +84,16 @@ public:
     return result == CUDA_SUCCESS && id == id_ ? Status::usable : status_after(result);
   }
   [[nodiscard]] bool alive() noexcept { return status() != Status::dead; }
+  [[nodiscard]] bool in_callback() noexcept { return status() == Status::in_callback; }
+  /// Whether this thread may call CUDA unasked.
+  [[nodiscard]] bool is_usable() noexcept { return running() && status() == Status::usable; }
   [[nodiscard]] bool known_dead() const noexcept { return dead_.load(std::memory_order_relaxed); }
   void require_alive() {
     if (!alive()) throw_dead();
   }
+
+  /// barrier, from any context. Does nothing if the device has been reset.
+  void await_device();
 
   // The rest needs a CallScope on this context.
 
@@ -91,11 +101,11 @@ public:
   void give_event(cudaEvent_t event) noexcept;  // makes no CUDA call
 
   /// A stream of the library's own, which is never captured and never waits for another.
-  cudaStream_t service_stream();
+  cudaStream_t service_stream() { return own_stream(service_stream_, cudaStreamNonBlocking); }
 
   /// Another, whose events come after the legacy stream's work. Unlike an event on that stream,
   /// they wait for no other, and spoil no capture.
-  cudaStream_t legacy_follower();
+  cudaStream_t legacy_follower() { return own_stream(legacy_follower_, cudaStreamDefault); }
   /// Blocks until all that was queued on the device has run. Unlike cudaDeviceSynchronize, it is
   /// harmless to a capture in progress.
   void barrier();
@@ -135,32 +145,28 @@ void barrier_on_all_devices();
 
 /// Makes a context current. It goes through the driver, because putting a fresh thread's device
 /// back with cudaSetDevice would create a context on device 0.
-class ContextScope {
+class ContextScope : Immovable {
 public:
   explicit ContextScope(CUcontext context) {
     check(driver().get_current(&previous_), "cuCtxGetCurrent");
-    if (previous_ != context) enter(context);
+    switched_ = previous_ != context;
+    if (switched_) set(context);
   }
-  ContextScope(const ContextScope&) = delete;
-  ContextScope& operator=(const ContextScope&) = delete;
   ~ContextScope() {
-    if (switched_) leave();
+    if (switched_) retry_or_report([&] { set(previous_); });
   }
 
 private:
-  void enter(CUcontext context);
-  void leave() noexcept;
+  static void set(CUcontext context);
 
   CUcontext previous_ = nullptr;
   bool switched_ = false;
 };
 
 /// Lets this thread make calls that would otherwise spoil a capture elsewhere in the process.
-class RelaxedCapture {
+class RelaxedCapture : Immovable {
 public:
   RelaxedCapture() { exchange(); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
   ~RelaxedCapture() {
     if (mode_ != CU_STREAM_CAPTURE_MODE_RELAXED) retry_or_report([&] { exchange(); });
   }

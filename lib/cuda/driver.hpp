@@ -11,37 +11,45 @@
 
 namespace gpubuf::detail {
 
-struct Driver {
-  PFN_cuDeviceGet_v2000 device_get;
-  PFN_cuDevicePrimaryCtxRetain_v7000 primary_retain;
-  PFN_cuDevicePrimaryCtxGetState_v7000 primary_state;
-  PFN_cuCtxGetCurrent_v4000 get_current;
-  PFN_cuCtxSetCurrent_v4000 set_current;
-  PFN_cuCtxGetDevice_v2000 context_device;
-  PFN_cuCtxGetId_v12000 context_id;
-  PFN_cuStreamGetCtx_v9020 stream_context;
-  PFN_cuStreamGetId_v12000 stream_id;
-  PFN_cuStreamIsCapturing_v10000 is_capturing;
-  PFN_cuThreadExchangeStreamCaptureMode_v10010 exchange_capture_mode;
-  PFN_cuEventRecord_v2000 event_record;
-  PFN_cuPointerGetAttributes_v7000 pointer_attributes;
-  PFN_cuMemsetD16Async_v3020 memset_16;
-  PFN_cuMemsetD32Async_v3020 memset_32;
-  PFN_cuMemGetAllocationGranularity_v10020 granularity;
-  PFN_cuMemAddressReserve_v10020 address_reserve;
-  PFN_cuMemAddressFree_v10020 address_free;
-  PFN_cuMemCreate_v10020 memory_create;
-  PFN_cuMemRelease_v10020 memory_release;
-  PFN_cuMemMap_v10020 map;
-  PFN_cuMemUnmap_v10020 unmap;
-  PFN_cuMemSetAccess_v10020 set_access;
-  PFN_cuMemRetainAllocationHandle_v11000 memory_retain;
-  PFN_cuMemExportToShareableHandle_v10020 memory_export;
-  PFN_cuMemImportFromShareableHandle_v10020 memory_import;
-  PFN_cuStreamWaitValue32_v11070 wait_value;
-  PFN_cuStreamWriteValue32_v11070 write_value;
+/// Throws if the driver lacks the call.
+void* fetch_driver_call(const char* name, int version);
 
-  int version;
+// One version names both the type and what is asked for, so the two cannot differ.
+#define GPUBUF_DRIVER_CALL(member, name, version) \
+  PFN_##name##_v##version member =                \
+      reinterpret_cast<decltype(member)>(fetch_driver_call(#name, version))
+
+struct Driver {
+  GPUBUF_DRIVER_CALL(device_get, cuDeviceGet, 2000);
+  GPUBUF_DRIVER_CALL(primary_retain, cuDevicePrimaryCtxRetain, 7000);
+  GPUBUF_DRIVER_CALL(primary_state, cuDevicePrimaryCtxGetState, 7000);
+  GPUBUF_DRIVER_CALL(get_current, cuCtxGetCurrent, 4000);
+  GPUBUF_DRIVER_CALL(set_current, cuCtxSetCurrent, 4000);
+  GPUBUF_DRIVER_CALL(context_device, cuCtxGetDevice, 2000);
+  GPUBUF_DRIVER_CALL(context_id, cuCtxGetId, 12000);
+  GPUBUF_DRIVER_CALL(stream_context, cuStreamGetCtx, 9020);
+  GPUBUF_DRIVER_CALL(stream_id, cuStreamGetId, 12000);
+  GPUBUF_DRIVER_CALL(is_capturing, cuStreamIsCapturing, 10000);
+  GPUBUF_DRIVER_CALL(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, 10010);
+  GPUBUF_DRIVER_CALL(event_record, cuEventRecord, 2000);
+  GPUBUF_DRIVER_CALL(pointer_attributes, cuPointerGetAttributes, 7000);
+  GPUBUF_DRIVER_CALL(memset_16, cuMemsetD16Async, 3020);
+  GPUBUF_DRIVER_CALL(memset_32, cuMemsetD32Async, 3020);
+  GPUBUF_DRIVER_CALL(granularity, cuMemGetAllocationGranularity, 10020);
+  GPUBUF_DRIVER_CALL(address_reserve, cuMemAddressReserve, 10020);
+  GPUBUF_DRIVER_CALL(address_free, cuMemAddressFree, 10020);
+  GPUBUF_DRIVER_CALL(memory_create, cuMemCreate, 10020);
+  GPUBUF_DRIVER_CALL(memory_release, cuMemRelease, 10020);
+  GPUBUF_DRIVER_CALL(map, cuMemMap, 10020);
+  GPUBUF_DRIVER_CALL(unmap, cuMemUnmap, 10020);
+  GPUBUF_DRIVER_CALL(set_access, cuMemSetAccess, 10020);
+  GPUBUF_DRIVER_CALL(memory_retain, cuMemRetainAllocationHandle, 11000);
+  GPUBUF_DRIVER_CALL(memory_export, cuMemExportToShareableHandle, 10020);
+  GPUBUF_DRIVER_CALL(memory_import, cuMemImportFromShareableHandle, 10020);
+  GPUBUF_DRIVER_CALL(wait_value, cuStreamWaitValue32, 11070);
+  GPUBUF_DRIVER_CALL(write_value, cuStreamWriteValue32, 11070);
+
+  int version = 0;
 };
 
 extern std::atomic<const Driver*> loaded_driver;

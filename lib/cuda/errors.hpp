@@ -13,6 +13,7 @@
 #include "base/lock_rank.hpp"
 #include "base/process.hpp"
 #include "base/report.hpp"
+#include "base/text.hpp"
 
 namespace gpubuf::detail {
 
@@ -26,13 +27,10 @@ inline cudaError_t consume_error(cudaError_t code) noexcept {
 /// The two enumerations share their numbers.
 inline cudaError_t consume_error(CUresult code) noexcept { return static_cast<cudaError_t>(code); }
 
-template <class Code>
-concept CudaCode = std::same_as<Code, cudaError_t> || std::same_as<Code, CUresult>;
-
 /// `bytes` goes into the message unless it is 0.
 [[noreturn]] void throw_cuda(cudaError_t code, const char* call, std::size_t bytes);
 
-template <CudaCode Code>
+template <class Code>
 void check(Code code, const char* call, std::size_t bytes = 0) {
   assert_may_call_cuda();
   if (code != Code{}) [[unlikely]] {
@@ -41,7 +39,7 @@ void check(Code code, const char* call, std::size_t bytes = 0) {
 }
 
 /// Like check, but false if memory ran out.
-template <CudaCode Code>
+template <class Code>
 [[nodiscard]] bool check_allocation(Code code, const char* call, std::size_t bytes) {
   const cudaError_t error = consume_error(code);
   if (error == cudaErrorMemoryAllocation) return give_way_to_exit(), false;  // exit frees nothing
@@ -66,6 +64,26 @@ void unless_faulted(Step&& step) {
   } catch (const CudaError& error) {
     if (!is_fatal(error.code())) throw;
   }
+}
+
+/// retry_or_report for such a step.
+template <std::invocable Step>
+bool clean_up(Step&& step) noexcept {
+  return retry_or_report([&] { unless_faulted(step); });
+}
+
+// Calls that many layers make.
+
+inline void queue_memcpy(void* to, const void* from, std::size_t bytes, cudaStream_t stream) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync", bytes);
+}
+
+inline void queue_memset(void* to, int value, std::size_t bytes, cudaStream_t stream) {
+  check(cudaMemsetAsync(to, value, bytes, stream), "cudaMemsetAsync", bytes);
+}
+
+inline void await_stream(cudaStream_t stream) {
+  check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
 }
 
 }  // namespace gpubuf::detail

@@ -67,7 +67,7 @@ cudaError_t launch_fill(const FillJob& job, cudaStream_t stream);
 cudaError_t launch_copy(const CopyPiece* pieces, std::size_t count, cudaStream_t stream);
 cudaError_t launch_rows(const RowsJob& job, cudaStream_t stream);
 
-template <std::copyable Word>
+template <class Word>
 __host__ __device__ void move_word(std::byte* to, const std::byte* from) {
 #ifdef __CUDA_ARCH__
   *reinterpret_cast<Word*>(to) = *reinterpret_cast<const Word*>(from);
@@ -81,7 +81,7 @@ __host__ __device__ inline std::size_t bits_of(const Rows& rows) {
   return reinterpret_cast<std::uintptr_t>(rows.data) | rows.pitch | rows.slice_pitch;
 }
 
-template <std::copyable Word>
+template <class Word>
 __host__ __device__ void fill_words(const FillJob& job, std::size_t thread, std::size_t threads) {
   const std::size_t words = job.bytes / sizeof(Word);
   for (std::size_t i = thread; i < job.count * words; i += threads) {
@@ -102,7 +102,7 @@ __host__ __device__ inline void fill_body(const FillJob& job, std::size_t thread
   fill_words<std::uint8_t>(job, thread, threads);
 }
 
-template <std::copyable Word>
+template <class Word>
 __host__ __device__ void copy_words(const CopyPiece& piece, std::size_t thread,
                                     std::size_t threads) {
   constexpr std::size_t size = sizeof(Word);
@@ -125,14 +125,14 @@ __host__ __device__ inline void copy_body(const CopyPiece& piece, std::size_t th
   copy_words<std::uint8_t>(piece, thread, threads);
 }
 
-template <std::copyable Word>
+template <class Word>
 struct alignas(Word16) WordGroup {
   Word words[sizeof(Word16) / sizeof(Word)];
 };
 
 // Where the bytes lie end to end, as in a ring, the link is crossed in whole words of 16 bytes,
 // however narrow the rows are.
-template <bool Writes, std::copyable Word>
+template <bool Writes, class Word>
 __host__ __device__ void move_group(const RowsJob& job, const Rows& side, std::size_t at,
                                     WordGroup<Word>& group) {
   using Group = WordGroup<Word>;
@@ -158,7 +158,7 @@ __host__ __device__ void move_group(const RowsJob& job, const Rows& side, std::s
   }
 }
 
-template <std::copyable Word>
+template <class Word>
 __host__ __device__ void rows_words(const RowsJob& job, std::size_t thread, std::size_t threads) {
   for (std::size_t at = thread * sizeof(Word16); at < job.bytes; at += threads * sizeof(Word16)) {
     WordGroup<Word> group{};

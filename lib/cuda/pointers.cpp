@@ -2,7 +2,6 @@
 
 #include <array>
 #include <gpubuf/detail/checks.hpp>
-#include <stdexcept>
 
 #include "base/process.hpp"
 #include "base/text.hpp"
@@ -33,10 +32,8 @@ PointerInfo pointer_info(const void* pointer) {
 PointerKind kind_of_host_memory(const void* data, std::size_t bytes) {
   const PointerInfo info = pointer_info(data);
   if (info.kind != PointerKind::device) return info.kind;
-  throw std::invalid_argument(
-      formatted("gpubuf: the host range of {} bytes at {} is memory of device {}; pass it "
-                "through borrow()",
-                bytes, data, info.device));
+  refuse("the host range of {} bytes at {} is memory of device {}; pass it through borrow()", bytes,
+         data, info.device);
 }
 
 void check_host_memory(const void* data, std::size_t bytes) {

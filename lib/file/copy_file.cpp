@@ -1,14 +1,12 @@
 #include "file/copy_file.hpp"
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "base/text.hpp"
 #include "copy/pending_writes.hpp"
 #include "copy/route.hpp"
 #include "file/file_cargo.hpp"
 #include "file/open_file.hpp"
-#include "staging/ring.hpp"
 #include "staging/stage.hpp"
 
 namespace gpubuf::detail {
@@ -18,27 +16,16 @@ namespace {
 constexpr std::size_t copies_per_round = 8192;
 
 void require_file(const FileCopy& copy) {
-  if (!copy.file()) throw std::invalid_argument("gpubuf: the file range has been moved from");
-}
-
-void run_round(std::span<const FileCopy* const> copies, const ActiveStream& stream,
-               Completion completion) {
-  const Direction direction = copies[0]->reads_file ? Direction::upload : Direction::download;
-  FileCargo cargo(copies);
-  try {
-    if (!stage(cargo, cargo.bytes(), direction, stream, completion))
-      run_unpinned(cargo, cargo.bytes(), direction, stream);
-  } catch (...) {
-    cargo.give_up();
-    throw;
-  }
+  refuse_if(!copy.file(), "the file range has been moved from");
 }
 
 void run_all(std::span<const FileCopy* const> copies, StreamCall& call, Completion completion) {
   for (const FileCopy* const copy : copies) call.touch(copy->device.ticket.record);
   for (std::size_t at = 0; at < copies.size(); at += copies_per_round) {
-    run_round(copies.subspan(at, std::min(copies_per_round, copies.size() - at)), call.stream(),
-              completion);
+    FileCargo cargo(copies.subspan(at, std::min(copies_per_round, copies.size() - at)));
+    const auto give_up = on_throw([&] { cargo.give_up(); });
+    stage(cargo, cargo.bytes(), copies[0]->reads_file ? Direction::upload : Direction::download,
+          call.stream(), completion);
   }
 }
 
@@ -66,10 +53,10 @@ void require_present(std::span<const FileCopy* const> reads, const ActiveStream&
 void check_file_copy(const FileCopy& copy) {
   require_file(copy);
   if (copy.bytes() != copy.device.bytes) {
-    throw std::invalid_argument(formatted(
-        "gpubuf: a copy needs equal sizes, but the range at offset {} of '{}' has {} bytes and the "
-        "buffer {}",
-        copy.offset(), copy.file()->path(), copy.bytes(), copy.device.bytes));
+    refuse(
+        "a copy needs equal sizes, but the range at offset {} of '{}' has {} bytes and the buffer "
+        "{}",
+        copy.offset(), copy.file()->path(), copy.bytes(), copy.device.bytes);
   }
   check_operand(copy.device);
   check_array(copy.device.data, copy.device.bytes, 1, 1);
@@ -82,9 +69,8 @@ std::size_t elements_to_read(const FileRange& range, std::size_t element_bytes,
   const FileCopy copy{range, {}, true};
   require_file(copy);
   if (copy.bytes() % element_bytes != 0) {
-    throw std::invalid_argument(formatted(
-        "gpubuf: the {} bytes at offset {} of '{}' are not a whole number of {}-byte elements",
-        copy.bytes(), copy.offset(), copy.file()->path(), element_bytes));
+    refuse("the {} bytes at offset {} of '{}' are not a whole number of {}-byte elements",
+           copy.bytes(), copy.offset(), copy.file()->path(), element_bytes);
   }
   copy.file()->require_readable(copy.offset(), copy.bytes());
   if (copy.end() <= PendingWrite::end_in(copy.file()->id())) {

@@ -2,7 +2,6 @@
 
 #include <gpubuf/file.hpp>
 #include <limits>
-#include <stdexcept>
 
 #include "base/text.hpp"
 #include "copy/pending_writes.hpp"
@@ -17,19 +16,16 @@ namespace {
 void check_extent(const OpenFile& file, std::uint64_t offset, std::size_t bytes) {
   constexpr std::uint64_t largest = std::numeric_limits<off_t>::max();
   if (offset <= largest && bytes <= largest - offset) return;
-  throw std::out_of_range(
-      formatted("gpubuf: {} bytes at offset {} of '{}' end past the largest offset, {}", bytes,
-                offset, file.path(), largest));
+  refuse<std::out_of_range>("{} bytes at offset {} of '{}' end past the largest offset, {}", bytes,
+                            offset, file.path(), largest);
 }
 
 }  // namespace
 
 FileRange FileRange::subrange(std::size_t offset, std::size_t bytes) const {
-  if (offset > bytes_ || bytes > bytes_ - offset) {
-    throw std::out_of_range(
-        formatted("gpubuf: {} bytes at offset {} are outside a file range of {} bytes", bytes,
-                  offset, bytes_));
-  }
+  refuse_if<std::out_of_range>(offset > bytes_ || bytes > bytes_ - offset,
+                               "{} bytes at offset {} are outside a file range of {} bytes", bytes,
+                               offset, bytes_);
   FileRange result = *this;
   result.offset_ += offset;
   result.bytes_ = bytes;

@@ -49,13 +49,8 @@ bool files_fit_in_cache(std::span<const FileCopy* const> copies) {
   return bytes <= available_memory() / 2;
 }
 
-template <class T>
-concept Placed = requires(T item) {
-  item.end - item.start;
-};
-
 // Those of `items`, which are in order and apart, that have a byte from `start` to `end`.
-template <Placed Item>
+template <class Item>
 std::span<const Item> overlapping(const std::vector<Item>& items, std::size_t start,
                                   std::size_t end) {
   return {std::ranges::upper_bound(items, start, {}, &Item::end),
@@ -178,8 +173,7 @@ void FileCargo::queue(std::size_t offset, std::size_t bytes, std::byte* slot, cu
       check(launch_rows({from, {piece.to, 0, 0}, piece.bytes, 1, 0, piece.bytes}, stream),
             "cudaLaunchKernel", piece.bytes);
     } else {
-      check(cudaMemcpyAsync(piece.to, piece.from, piece.bytes, cudaMemcpyDefault, stream),
-            "cudaMemcpyAsync", piece.bytes);
+      queue_memcpy(piece.to, piece.from, piece.bytes, stream);
     }
   }
   if (table_ != nullptr) table_->launch(stream);

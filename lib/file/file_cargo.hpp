@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "staging/cargo.hpp"
-#include "staging/piece_table.hpp"
+#include "staging/staging_memory.hpp"
 
 namespace gpubuf::detail {
 
@@ -35,7 +35,6 @@ public:
   void queue(std::size_t offset, std::size_t bytes, std::byte* slot, cudaStream_t stream) override;
   void note_moved(std::size_t bytes) override;
   void give_up() noexcept override;
-  [[nodiscard]] DeviceSide device_side() const noexcept override { return DeviceSide::copy_engine; }
   [[nodiscard]] Medium medium() const noexcept override { return medium_; }
 
 private:

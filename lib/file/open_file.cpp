@@ -317,8 +317,4 @@ void OpenFile::fail(int code, const char* verb, std::uint64_t offset, std::size_
                                     bytes, offset, path_, cause.empty() ? "" : ": ", cause));
 }
 
-void OpenFile::fail_past_end(std::uint64_t offset, std::size_t bytes) const {
-  fail(ENODATA, "read", offset, bytes, formatted("the file ends after {} bytes", size()));
-}
-
 }  // namespace gpubuf::detail

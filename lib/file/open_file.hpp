@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "base/bytes.hpp"
+#include "base/text.hpp"
 #include "copy/pending_writes.hpp"
 #include "order/outcome.hpp"
 
@@ -28,8 +29,6 @@ public:
   static std::shared_ptr<OpenFile> duplicate(int descriptor);
 
   explicit OpenFile(std::string path) noexcept : path_(std::move(path)) {}
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
   ~OpenFile();
 
   [[nodiscard]] const std::string& path() const noexcept { return path_; }
@@ -75,7 +74,9 @@ private:
   [[noreturn]] void fail(int code, const char* verb) const;
   [[noreturn]] void fail(int code, const char* verb, std::uint64_t offset, std::size_t bytes,
                          std::string_view cause = {}) const;
-  [[noreturn]] void fail_past_end(std::uint64_t offset, std::size_t bytes) const;
+  [[noreturn]] void fail_past_end(std::uint64_t offset, std::size_t bytes) const {
+    fail(ENODATA, "read", offset, bytes, formatted("the file ends after {} bytes", size()));
+  }
 
   const std::string path_;
   int cached_ = -1;

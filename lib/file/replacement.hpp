@@ -8,16 +8,16 @@
 #include <optional>
 #include <string>
 
+#include "base/scopes.hpp"
+
 namespace gpubuf::detail {
 
 /// Lies beside its target under a temporary name, and is removed unless it is committed. A target
 /// that is a symbolic link is replaced itself, and what it points to stays. Failures are
 /// std::system_error.
-class Replacement {
+class Replacement : Immovable {
 public:
   explicit Replacement(std::filesystem::path target);
-  Replacement(const Replacement&) = delete;
-  Replacement& operator=(const Replacement&) = delete;
   ~Replacement();
 
   [[nodiscard]] const File& file() const noexcept { return *file_; }

@@ -1,39 +1,8 @@
 #include "graph/capture_memory.hpp"
+
 #include "order/capture.hpp"
 
 namespace gpubuf::detail {
-
-std::shared_ptr<GraphSpace> SharedSpaces::in(DevicePoolState& pool, bool may_have_run) {
-  std::shared_ptr<GraphSpace> made;  // if it is not needed, it goes after the lock
-  while (true) {
-    std::unique_lock lock(mutex_);
-    std::weak_ptr<GraphSpace>& known = spaces_[&pool];
-    if (std::shared_ptr<GraphSpace> space = known.lock()) return space;
-    if (made) return known = made, made;
-    std::erase_if(spaces_, [](const auto& entry) { return entry.second.expired(); });
-    lock.unlock();
-    made = std::make_shared<GraphSpace>(pool, may_have_run);
-  }
-}
-
-std::shared_ptr<CaptureMemory> CaptureMemory::of(const ActiveStream& stream) {
-  return std::static_pointer_cast<CaptureMemory>(
-      Capture::on(stream.handle(), stream.context())->attachment());
-}
-
-std::shared_ptr<CaptureMemory> CaptureMemory::make_for(const ActiveStream& stream) {
-  return std::static_pointer_cast<CaptureMemory>(
-      Capture::on(stream.handle(), stream.context())
-          ->attachment(std::make_shared<CaptureMemory>()));
-}
-
-bool CaptureMemory::attach(std::shared_ptr<SharedSpaces> spaces, End end) {
-  const std::lock_guard lock(mutex_);
-  if (end_ != End::unattached) return spaces == spaces_;
-  spaces_.swap(spaces);
-  end_ = end;
-  return true;
-}
 
 std::shared_ptr<GraphWindow> CaptureMemory::window_for(const std::shared_ptr<GraphSpace>& space,
                                                        Mode mode, const GraphSpace::Run& run,
@@ -60,12 +29,6 @@ CapturePlace CaptureMemory::place_of(const ActiveStream& stream, std::uint64_t c
   if (!ancestors) tips.clear();
   return {capture,         &order_,         stream.state().life()->serial(),
           stream.handle(), std::move(tips), std::move(ancestors).value_or(Frontier())};
-}
-
-void CaptureMemory::set_aside(const GraphSpace& space, const ActiveStream& home, std::size_t size,
-                              LastUsePtr use) {
-  const std::lock_guard lock(mutex_);
-  aside_[{&space, home.handle()}].push_back({std::move(use), size, allocations_});
 }
 
 // As outside a capture, a stream that runs far ahead, or finds the pool full, waits for the oldest
@@ -120,16 +83,16 @@ PoolBlock* CaptureMemory::allocate(DevicePoolState& pool, const Request& request
   }
   const Spot spot = free ? *free : space->take(request, place, visit, run);
 
-  PoolBlock* block = nullptr;
-  try {
-    const auto window = window_for(space, mode, run, {spot.address, request.size}, graph);
-    block = &window->add_block(request, spot, place, stream);
-  } catch (...) {
-    space->give_back(
-        spot.address, request.size,
-        std::make_shared<LastUse>(LastUse{place.capture, place.ancestors, place.tips}));
-    throw;
-  }
+  OnExit undo([&] {
+    run_or_report([&] {
+      space->give_back(
+          spot.address, request.size,
+          std::make_shared<LastUse>(LastUse{place.capture, place.ancestors, place.tips}));
+    });
+  });
+  PoolBlock* const block = &window_for(space, mode, run, {spot.address, request.size}, graph)
+                                ->add_block(request, spot, place, stream);
+  undo.cancel();
   block->uses.store(uses.release());
   // Either may be the one that has a page, which is what tells that the pool sleeps.
   for (const void* const touched : {block->data, to_pointer(spot.address)})

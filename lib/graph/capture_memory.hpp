@@ -2,13 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <memory>
 #include <vector>
 
-#include <deque>
 #include "graph/graph_space.hpp"
 #include "graph/graph_window.hpp"
+#include "order/capture.hpp"
 
 namespace gpubuf::detail {
 
@@ -16,7 +17,18 @@ namespace gpubuf::detail {
 /// CUDA call. Thread-safe.
 class SharedSpaces {
 public:
-  [[nodiscard]] std::shared_ptr<GraphSpace> in(DevicePoolState& pool, bool may_have_run);
+  [[nodiscard]] std::shared_ptr<GraphSpace> in(DevicePoolState& pool, bool may_have_run) {
+    std::shared_ptr<GraphSpace> made;  // if it is not needed, it goes after the lock
+    while (true) {
+      std::unique_lock lock(mutex_);
+      std::weak_ptr<GraphSpace>& known = spaces_[&pool];
+      if (std::shared_ptr<GraphSpace> space = known.lock()) return space;
+      if (made) return known = made, made;
+      std::erase_if(spaces_, [](const auto& entry) { return entry.second.expired(); });
+      lock.unlock();
+      made = std::make_shared<GraphSpace>(pool, may_have_run);
+    }
+  }
 
 private:
   Mutex<LockRank::innermost> mutex_;
@@ -28,21 +40,38 @@ private:
 class CaptureMemory {
 public:
   /// Null if the capture has not needed one.
-  [[nodiscard]] static std::shared_ptr<CaptureMemory> of(const ActiveStream& stream);
-  [[nodiscard]] static std::shared_ptr<CaptureMemory> make_for(const ActiveStream& stream);
+  [[nodiscard]] static std::shared_ptr<CaptureMemory> of(const ActiveStream& stream) {
+    return std::static_pointer_cast<CaptureMemory>(
+        Capture::on(stream.handle(), stream.context())->attachment());
+  }
+
+  [[nodiscard]] static std::shared_ptr<CaptureMemory> make_for(const ActiveStream& stream) {
+    return std::static_pointer_cast<CaptureMemory>(
+        Capture::on(stream.handle(), stream.context())
+            ->attachment(std::make_shared<CaptureMemory>()));
+  }
 
   /// Who ends the capture. Only Graph::capture can settle it.
   enum class End { unattached, users, ours };
 
   /// From now on buffers come from these spaces too. False if the capture has been given others.
-  [[nodiscard]] bool attach(std::shared_ptr<SharedSpaces> spaces, End end);
+  [[nodiscard]] bool attach(std::shared_ptr<SharedSpaces> spaces, End end) {
+    const std::lock_guard lock(mutex_);
+    if (end_ != End::unattached) return spaces == spaces_;
+    spaces_.swap(spaces);
+    end_ = end;
+    return true;
+  }
 
   /// Null for a buffer that must share nothing. The block's record is complete but for its home.
   [[nodiscard]] PoolBlock* allocate(DevicePoolState& pool, const Request& request,
                                     const ActiveStream& stream);
   /// Notes a temporary that streams other than its home were still using when it was dropped.
   void set_aside(const GraphSpace& space, const ActiveStream& home, std::size_t size,
-                 LastUsePtr use);
+                 LastUsePtr use) {
+    const std::lock_guard lock(mutex_);
+    aside_[{&space, home.handle()}].push_back({std::move(use), size, allocations_});
+  }
 
   /// For the end of Graph::capture: GraphWindow::settle on each of its windows.
   [[nodiscard]] std::vector<KeptBuffer> settle();

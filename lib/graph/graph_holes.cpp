@@ -1,6 +1,7 @@
 #include "graph/graph_holes.hpp"
 
 #include <algorithm>
+
 #include "base/assert.hpp"
 #include "base/bytes.hpp"
 

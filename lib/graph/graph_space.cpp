@@ -103,8 +103,8 @@ Spot GraphSpace::take(const Request& request, CapturePlace& place, Visit& visit,
   while (true) {
     if (const std::optional<Spot> spot = take_free(request, place, visit, run)) return *spot;
     const Growth growth = growth_for(request, place, visit);
-    has_run_&& is_large(request) ? lengthen_run(request, growth)
-                                 : lengthen_by_chunk(request, growth);
+    const bool is_in_run = has_run_ && is_large(request);
+    is_in_run ? lengthen_run(request, growth) : lengthen_by_chunk(request, growth);
   }
 }
 
@@ -120,7 +120,7 @@ bool GraphSpace::can_grow_for(const Request& request, const CapturePlace& place,
     missing = page_over(area.run, last + missing).end() - page_over(area.run, last).end();
   const PoolSpace& space = pool().space();
   return missing <= std::min(space.pages.room(), DeviceMemory::now().free) +
-                        round_down(space.range.free_bytes(), space.pages.source().unit());
+                        round_down(space.range.free_bytes(), space.pages.unit());
 }
 
 void GraphSpace::add_to(Area& area, const heap::Range& range, bool adjoins, const Run& run) {
@@ -137,8 +137,8 @@ void GraphSpace::add_to(Area& area, const heap::Range& range, bool adjoins, cons
 
 void GraphSpace::lengthen_run(const Request& request, const Growth& growth) {
   const auto& [area, missing] = growth;
-  PageSource& source = pool().space().pages.source();
-  const std::size_t most = source.mapper()->most_bytes();
+  PageTable& pages = pool().space().pages;
+  const std::size_t most = pages.mapper().most_bytes();
   if (request.bytes > most) {
     const bool is_limit = request.bytes > pool().space().pages.max_bytes();
     pool().throw_out_of_memory(request.bytes, is_limit ? Shortage::limit : Shortage::device);
@@ -153,7 +153,7 @@ void GraphSpace::lengthen_run(const Request& request, const Growth& growth) {
   const std::size_t wanted = std::max(is_first ? smallest_run_capacity : smallest_branch_capacity,
                                       run_capacity_per_byte * (area.size + room));
   const std::size_t capacity = std::max(std::min(wanted, 2 * most), room);
-  const Run run = AddressClaim::make(round_up(capacity, largest_page_bytes), source.unit());
+  const Run run = AddressClaim::make(round_up(capacity, largest_page_bytes), pages.unit());
   if (!run) pool().throw_out_of_memory(request.bytes, Shortage::addresses);
   add_to(area, {run->range().address, room}, false, run);
 }
@@ -184,7 +184,7 @@ void GraphSpace::await_ending_graphs(std::size_t size) const {
   const auto deadline = Capture::last_end() + graph_grace;
   const std::size_t own = chunks_.bytes();
   for (Backoff backoff; Capture::Clock::now() < deadline; backoff.pause()) {
-    if (space.range.largest_for(nullptr) >= size ||
+    if (space.range.largest_for(nullptr).size >= size ||
         excess(space.holdings.graph_bytes(), own) < tuning::rounds_in_flight * (own + size))
       return;
   }
@@ -208,7 +208,7 @@ std::uintptr_t GraphSpace::take_chunk(std::size_t size) {
 heap::Range GraphSpace::page_over(const Run& run, std::uintptr_t address) const noexcept {
   const std::size_t offset = address - run->range().address;
   const std::size_t size = std::clamp(std::bit_floor(offset / run_per_page),
-                                      pool().space().pages.source().unit(), largest_page_bytes);
+                                      pool().space().pages.unit(), largest_page_bytes);
   return {address - offset % size, size};
 }
 

@@ -1,13 +1,13 @@
 // The memory of one device pool that the temporaries of some graphs share.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <memory>
 
-#include <array>
-#include <deque>
 #include "base/mutex.hpp"
 #include "graph/graph_holes.hpp"
 #include "mapped/page_run.hpp"
@@ -32,8 +32,6 @@ public:
 
   GraphSpace(DevicePoolState& pool, bool may_have_run)
       : pool_(pool.handle()), has_run_(may_have_run && pool.backing() == Backing::virtual_memory) {}
-  GraphSpace(const GraphSpace&) = delete;
-  GraphSpace& operator=(const GraphSpace&) = delete;
   ~GraphSpace();
 
   [[nodiscard]] DevicePoolState& pool() const noexcept { return DevicePoolState::of(pool_); }
@@ -54,7 +52,8 @@ public:
                                               Visit& visit, Run& run);
   [[nodiscard]] Spot take(const Request& request, CapturePlace& place, Visit& visit, Run& run);
   void give_back(std::uintptr_t address, std::size_t size, LastUsePtr use);
-  /// Whether the limit and the device seem to have room for what take would add.
+  /// Whether the limit and the device seem to have room for what take would add. Like take, it may
+  /// trade the stream's area for another.
   [[nodiscard]] bool can_grow_for(const Request& request, const CapturePlace& place, Visit& visit);
   /// A chunk that no block will lie in.
   [[nodiscard]] std::uintptr_t take_chunk(std::size_t size);

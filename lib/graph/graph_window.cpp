@@ -24,7 +24,7 @@ GraphWindow::GraphWindow(std::shared_ptr<GraphSpace> space, Mode mode, GraphSpac
   start_ = (is_whole ? run_->range() : space_->page_over(run_, block.address)).address;
   const std::uintptr_t end =
       (is_whole ? run_->range() : space_->page_over(run_, block.end() - 1)).end();
-  claim_ = AddressClaim::make(end - start_, pool().space().pages.source().unit());
+  claim_ = AddressClaim::make(end - start_, pool().space().pages.unit());
   if (!claim_) pool().throw_out_of_memory(block.size, Shortage::addresses);
 }
 
@@ -35,7 +35,7 @@ GraphWindow::~GraphWindow() {
   }
 }
 
-PageMapper& GraphWindow::mapper() const noexcept { return *pool().space().pages.source().mapper(); }
+PageMapper& GraphWindow::mapper() const noexcept { return pool().space().pages.mapper(); }
 
 // Pages.
 
@@ -81,24 +81,19 @@ void GraphWindow::drop_private(WindowPage& entry) noexcept {
 // If it throws, the pages are as they were.
 void GraphWindow::map(std::uintptr_t address, const Request& request) {
   std::vector<std::uintptr_t> added;
-  const auto roll_back = [&] {
-    for (const std::uintptr_t page : added) {
-      leave_shared(page, pages_.at(page));
-      drop_private(pages_.at(page));
-    }
-  };
+  bool is_limit = false;
   try {
+    const auto undo = on_throw([&] {
+      for (const std::uintptr_t page : added)
+        leave_shared(page, pages_.at(page)), drop_private(pages_.at(page));
+    });
     for_each_page(address, request.size, [&](const heap::Range& page, WindowPage& entry) {
       if (entry.shared == nullptr) added.push_back(page.address);
+      is_limit = pool().space().pages.room() < page.size;
       mode_ == Mode::private_at_once ? make_private(page, entry) : share(page, entry);
     });
-  } catch (const OutOfMemory& error) {  // which names one page
-    const bool is_limit = pool().space().pages.room() < error.requested_bytes();
-    roll_back();
+  } catch (const OutOfMemory&) {  // which names one page
     pool().throw_out_of_memory(request.bytes, is_limit ? Shortage::limit : Shortage::device);
-  } catch (...) {
-    roll_back();
-    throw;
   }
 }
 
@@ -185,10 +180,8 @@ void GraphWindow::keep(std::uintptr_t address, const Open& open, bool has_conten
   });
   if (!has_contents) return;
   cudaStream_t const stream = pool().context().service_stream();
-  check(cudaMemcpyAsync(to_pointer(in_window(address)), to_pointer(address), open.size,
-                        cudaMemcpyDefault, stream),
-        "cudaMemcpyAsync", open.size);
-  check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
+  queue_memcpy(to_pointer(in_window(address)), to_pointer(address), open.size, stream);
+  await_stream(stream);
 }
 
 void GraphWindow::settle(std::vector<KeptBuffer>& overlapped) {

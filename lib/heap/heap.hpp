@@ -6,13 +6,14 @@
 #include <cstdint>
 #include <utility>
 
+#include "base/scopes.hpp"
 #include "heap/bundle.hpp"
 #include "heap/free_lists.hpp"
 
 namespace gpubuf::heap {
 
 /// Not thread-safe. A member that throws (for want of host memory) has changed nothing.
-class Heap {
+class Heap : detail::Immovable {
 public:
   enum class Search : std::size_t {
     quick = 4,  ///< constant time; can miss a block that is within 3% of the request
@@ -23,8 +24,6 @@ public:
   static constexpr std::size_t restock_count = 16;
 
   explicit Heap(BlockSource& source) noexcept : source_(source) {}
-  Heap(const Heap&) = delete;
-  Heap& operator=(const Heap&) = delete;
   ~Heap();
 
   /// Null if nothing fits. `alignment` is a power of two.

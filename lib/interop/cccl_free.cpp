@@ -12,8 +12,7 @@ void deallocate_on_handle(const DevicePool& pool, void* data, std::size_t bytes,
                           cudaStream_t stream, ZeroStream zero) noexcept {
   run_or_report([&] {
     // Binding a default stream calls CUDA. Where that cannot be done, the pool needs no stream.
-    const bool can_bind =
-        running() && DevicePoolState::of(pool).context().status() == Context::Status::usable;
+    const bool can_bind = DevicePoolState::of(pool).context().is_usable();
     pool.deallocate(data, bytes, can_bind ? Stream(stream, zero) : Stream());
   });
 }
@@ -28,9 +27,8 @@ void* allocate_for_all_streams(const DevicePool& pool, std::size_t bytes, std::s
 
 void deallocate_after_all_work(const DevicePool& pool, void* data, const Stream& stream) noexcept {
   retry_or_report([&] {
-    const bool is_captured =
-        running() && DevicePoolState::of(pool).context().status() == Context::Status::usable &&
-        resolve(stream)->capture_status() == CaptureStatus::active;
+    const bool is_captured = DevicePoolState::of(pool).context().is_usable() &&
+                             resolve(stream)->capture_status() == CaptureStatus::active;
     is_captured ? pool.deallocate(data, stream) : pool.deallocate(data);
   });
 }

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "base/process.hpp"
-#include "base/user_text.hpp"
-#include "observe/debug_observer.hpp"
+#include "base/text.hpp"
+#include "observe/hooks.hpp"
 #include "pool/device_pool_state.hpp"
 
 #if __has_include(<nvtx3/nvToolsExt.h>)
@@ -18,11 +18,8 @@ namespace gpubuf {
 namespace detail {
 
 /// A start and an end, not a push and a pop: scopes need not nest, nor stay on one thread.
-class ProfilerRange {
+class ProfilerRange : Immovable {
 public:
-  ProfilerRange(const ProfilerRange&) = delete;
-  ProfilerRange& operator=(const ProfilerRange&) = delete;
-
 #ifdef NVTX_VERSION
   explicit ProfilerRange(const char* label) noexcept : id_(nvtxRangeStartA(label)) {}
   ~ProfilerRange() { nvtxRangeEnd(id_); }

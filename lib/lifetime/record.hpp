@@ -1,4 +1,4 @@
-// The library's record of one allocation.
+// The library's record of one allocation, and the node of a pool's heap that holds one.
 #pragma once
 
 #include <atomic>
@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <gpubuf/detail/ticket.hpp>
 
+#include "base/text.hpp"
+#include "heap/heap.hpp"
 #include "lifetime/use_set.hpp"
 #include "order/stream_state.hpp"
 
@@ -39,14 +41,39 @@ void announce_again(const AllocationRecord& from, AllocationRecord& to);
 /// at their next call.
 void renew_uses(AllocationRecord& record) noexcept;
 
-[[noreturn]] void throw_ended_view();
-
 /// Throws if the ticket is that of an ended view.
 inline void check_ticket(const Ticket& ticket) {
-  if (ticket.record != nullptr &&
-      ticket.record->generation.load(std::memory_order_relaxed) != ticket.generation) {
-    throw_ended_view();
-  }
+  refuse_if(
+      ticket.record != nullptr &&
+          ticket.record->generation.load(std::memory_order_relaxed) != ticket.generation,
+      "this view has ended: its owner was resized, reset, released, assigned to or destroyed");
+}
+
+class Arena;
+
+/// What a block goes back to.
+struct BlockOwner {
+  enum class Kind { arena, shared_range, space_owner, pinned_heap, quarantined_heap };
+  const Kind kind;
+};
+
+/// Two cache lines that the CPU fetches together. Merging with a neighbour touches only its first.
+struct alignas(128) PoolBlock : heap::Block, AllocationRecord {
+  Arena* arena = nullptr;  // the one that counts it; means nothing in a pinned pool
+  BlockOwner* owner = nullptr;
+
+  [[nodiscard]] bool is_of(BlockOwner::Kind kind) const noexcept { return owner->kind == kind; }
+};
+static_assert(sizeof(PoolBlock) == 128);
+
+heap::BlockSource& pool_blocks();
+
+/// Throws unless a pool could hand out this size and alignment.
+void check_request(std::size_t bytes, std::size_t alignment);
+
+/// How much a free range must have to hold a block, wherever it starts.
+constexpr std::size_t room_for(std::size_t size, std::size_t alignment) noexcept {
+  return alignment > heap::granule ? size + alignment : size;
 }
 
 }  // namespace gpubuf::detail

@@ -1,7 +1,5 @@
 #include "lifetime/sleepers.hpp"
 
-#include <stdexcept>
-
 #include "base/mutex.hpp"
 #include "base/text.hpp"
 
@@ -11,8 +9,6 @@ namespace {
 constinit Mutex<LockRank::innermost> mutex;  // guards the list
 
 }  // namespace
-
-constinit std::atomic<Sleeper*> Sleeper::first{nullptr};
 
 void Sleeper::begin_sleep() noexcept {
   const std::lock_guard lock(mutex);
@@ -27,13 +23,11 @@ void Sleeper::end_sleep() noexcept {
   link->store(next_.load());
 }
 
-void Sleeper::refuse(const void* data) {
+void Sleeper::search(const void* data) {
   const std::lock_guard lock(mutex);
   for (const Sleeper* sleeper = first.load(); sleeper != nullptr; sleeper = sleeper->next_.load()) {
     if (sleeper == tended || !sleeper->holds(data)) continue;
-    throw std::invalid_argument(formatted(
-        "gpubuf: the memory at {} is in a pool that is asleep; call wake() on the pool first",
-        data));
+    refuse("the memory at {} is in a pool that is asleep; call wake() on the pool first", data);
   }
 }
 

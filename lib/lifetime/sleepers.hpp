@@ -21,7 +21,9 @@ public:
     return first.load(std::memory_order_relaxed) != nullptr;
   }
   /// Throws std::invalid_argument if the memory is asleep.
-  static void refuse(const void* data);
+  static void require_awake(const void* data) {
+    if (any()) search(data);
+  }
   /// The one that this thread is saving or restoring, and is not refused.
   static inline constinit thread_local const Sleeper* tended = nullptr;
 
@@ -29,7 +31,9 @@ protected:
   ~Sleeper() = default;
 
 private:
-  static std::atomic<Sleeper*> first;
+  static void search(const void* data);
+
+  static inline constinit std::atomic<Sleeper*> first{nullptr};
 
   std::atomic<bool> is_asleep_{false};
   std::atomic<Sleeper*> next_{nullptr};

@@ -1,7 +1,7 @@
 #include "lifetime/stream_call.hpp"
 
 #include "cuda/errors.hpp"
-#include "lifetime/pool_block.hpp"
+#include "lifetime/record.hpp"
 #include "observe/hooks.hpp"
 #include "order/capture.hpp"
 

@@ -15,8 +15,6 @@ namespace gpubuf::detail {
 class StreamCall : public StreamScope {
 public:
   using StreamScope::StreamScope;
-  StreamCall(const StreamCall&) = delete;
-  StreamCall& operator=(const StreamCall&) = delete;
   ~StreamCall();
 
   [[nodiscard]] cudaStream_t handle() const noexcept { return stream().handle(); }
@@ -25,9 +23,7 @@ public:
   /// Makes the stream wait until the memory is ready. Null is borrowed memory.
   void touch(AllocationRecord* record) {
     if (record == nullptr) return;
-    if (Sleeper::any()) [[unlikely]] {
-      Sleeper::refuse(record->data);
-    }
+    Sleeper::require_awake(record->data);
     if (record->home != &stream().state() || !stream().is_live()) touch_away(*record);
   }
 

@@ -1,7 +1,6 @@
 #include "lifetime/use_set.hpp"
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
@@ -85,10 +84,10 @@ void UseSet::await_ready(const AllocationRecord& record, const ActiveStream& str
       if (record.capture == stream.capture_id()) stream.wait(made);
     }
   } else if (!home.life()->has_completed(record.ready_stamp)) {
-    throw std::invalid_argument(formatted(
-        "gpubuf: stream {} cannot wait for {} bytes to be ready while a capture is in the way of "
-        "their home stream; call use_on, or synchronize the home, before the capture",
-        printable(stream.handle()), record.bytes));
+    refuse(
+        "stream {} cannot wait for {} bytes to be ready while a capture is in the way of their "
+        "home stream; call use_on, or synchronize the home, before the capture",
+        printable(stream.handle()), record.bytes);
   }
 }
 
@@ -162,14 +161,6 @@ bool UseSet::wait_for_streams(const ActiveStream& home) {
   return complete;
 }
 
-void UseSet::pass_barriers() {
-  for (; !barriers_.empty(); barriers_.pop_back()) {
-    if (!barriers_.back()->alive()) continue;
-    const CallScope scope(*barriers_.back());
-    barriers_.back()->barrier();
-  }
-}
-
 bool UseSet::try_order_before(const ActiveStream& home) {
   const std::lock_guard lock(mutex_);
   return barriers_.empty() && wait_for_streams(home);
@@ -177,12 +168,12 @@ bool UseSet::try_order_before(const ActiveStream& home) {
 
 void UseSet::order_before(const ActiveStream& home, const char* what) {
   const std::lock_guard lock(mutex_);
-  if (wait_for_streams(home)) return pass_barriers();
-  throw std::invalid_argument(
-      formatted("gpubuf: {} cannot wait for the work that use_on announced on another stream, "
-                "because a graph capture is in the way of that stream; call done_on before the "
-                "capture begins, or {} after it ends",
-                what, what));
+  refuse_if(!wait_for_streams(home),
+            "{} cannot wait for the work that use_on announced on another stream, because a graph "
+            "capture is in the way of that stream; call done_on before the capture begins, or {} "
+            "after it ends",
+            what, what);
+  for (; !barriers_.empty(); barriers_.pop_back()) barriers_.back()->await_device();
 }
 
 void UseSet::forget_readiness() noexcept {

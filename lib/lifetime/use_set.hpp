@@ -7,7 +7,7 @@
 
 #include "base/mutex.hpp"
 #include "order/active_stream.hpp"
-#include "order/prerequisites.hpp"
+#include "order/deferred_queue.hpp"
 
 namespace gpubuf::detail {
 
@@ -72,7 +72,6 @@ private:
   Use& use_of(const StreamState& stream);
   void await_ready(const AllocationRecord& record, const ActiveStream& stream, Use& use);
   [[nodiscard]] bool wait_for_streams(const ActiveStream& home);
-  void pass_barriers();
   [[nodiscard]] bool has_graph(std::uint64_t except) noexcept;
 
   Mutex<LockRank::use_set> mutex_;

@@ -4,7 +4,7 @@
 #include "mapped/growable_range.hpp"
 #include "order/stream_table.hpp"
 #include "pool/bare.hpp"
-#include "pool/creation.hpp"
+#include "pool/device_pool_state.hpp"
 
 namespace gpubuf {
 
@@ -18,7 +18,7 @@ PoolBlock& allocate_block(const Growable& policy, std::size_t bytes, StreamState
   DevicePool pool = policy.pool ? *policy.pool : default_pool_of(context).handle();
   // Under compute-sanitizer the default pool is one of slabs. A device that cannot map refuses.
   if (!policy.pool && pool.backing() == Backing::slabs)
-    pool = make_pool({.device = context.device(), .backing = Backing::virtual_memory});
+    pool = DevicePool({.device = context.device(), .backing = Backing::virtual_memory});
   return GrowableRange::allocate(DevicePoolState::of(pool), bytes, policy.max_bytes,
                                  ActiveStream(stream));
 }

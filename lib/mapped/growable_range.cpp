@@ -1,7 +1,6 @@
 #include "mapped/growable_range.hpp"
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "base/text.hpp"
 #include "order/capture.hpp"
@@ -15,8 +14,8 @@ constexpr std::size_t size_per_step = 34;
 
 void check_length(std::size_t bytes, std::size_t max_bytes) {
   if (bytes <= max_bytes) return;
-  throw std::length_error(formatted(
-      "gpubuf: a growable buffer cannot have {} bytes: its max_bytes is {}", bytes, max_bytes));
+  refuse<std::length_error>("a growable buffer cannot have {} bytes: its max_bytes is {}", bytes,
+                            max_bytes);
 }
 
 }  // namespace
@@ -25,11 +24,9 @@ PoolBlock& GrowableRange::allocate(DevicePoolState& pool, std::size_t bytes, std
                                    const ActiveStream& stream) {
   check_length(bytes, max_bytes);
   pool.require_usable_on(stream);
-  if (pool.backing() != Backing::virtual_memory) {
-    throw std::invalid_argument(
-        "gpubuf: a growable buffer maps pages, and this pool is one of slabs from cudaMalloc; "
-        "make the pool with Backing::virtual_memory");
-  }
+  refuse_if(pool.backing() != Backing::virtual_memory,
+            "a growable buffer maps pages, and this pool is one of slabs from cudaMalloc; make the "
+            "pool with Backing::virtual_memory");
   const auto range = pool.retrying([&] {
     const CallScope scope(pool.context());
     return share(std::make_unique<GrowableRange>(pool, max_bytes));
@@ -49,38 +46,21 @@ PoolBlock& GrowableRange::allocate(DevicePoolState& pool, std::size_t bytes, std
   return block;
 }
 
-GrowableRange& GrowableRange::of(const PoolBlock& block) noexcept {
-  return static_cast<GrowableRange&>(*block.owner);
-}
-
-void GrowableRange::set_wanted(std::size_t bytes) noexcept {
-  const std::lock_guard lock(mutex_);
-  wanted_ = bytes;
-}
-
 void GrowableRange::grow(std::size_t bytes) {
   const std::size_t before = wanted_;
   set_wanted(bytes);
   if (bytes <= run_.size()) return;
-  try {
-    if (bytes > run_.capacity() && bytes <= pool().space().pages.source().mapper()->most_bytes()) {
-      throw OutOfMemory(
-          bytes, formatted("gpubuf: a growable buffer cannot have {} bytes: it got {} addresses, "
-                           "since the process had few left; give growable buffers a max_bytes",
-                           bytes, run_.capacity()));
-    }
-    pool().retrying([&] {
-      const CallScope scope(pool().context());
-      run_.grow_to(bytes, std::min(bytes / size_per_step, largest_page_bytes));
-    });
-  } catch (...) {
-    set_wanted(before);
-    throw;
+  const auto undo = on_throw([&] { set_wanted(before); });
+  if (bytes > run_.capacity() && bytes <= pool().space().pages.mapper().most_bytes()) {
+    throw OutOfMemory(
+        bytes, formatted("gpubuf: a growable buffer cannot have {} bytes: it got {} addresses, "
+                         "since the process had few left; give growable buffers a max_bytes",
+                         bytes, run_.capacity()));
   }
-}
-
-std::size_t GrowableRange::bytes_in_graphs() const noexcept {
-  return graphs_.empty() ? 0 : graph_sizes_.lower_bound(*graphs_.begin())->second;
+  pool().retrying([&] {
+    const CallScope scope(pool().context());
+    run_.grow_to(bytes, std::min(bytes / size_per_step, largest_page_bytes));
+  });
 }
 
 void GrowableRange::place_tail() noexcept {
@@ -109,20 +89,15 @@ void GrowableRange::raise_graph_sizes(std::uint64_t latest, std::size_t bytes) {
 void GrowableRange::keep_for_graph(const FencePtr& graph) {
   const std::uint64_t id = Capture::of(graph).id();
   if (!graphs_.insert(id).second) return;
-  try {
-    if (tail_ == nullptr) tail_ = &pool().space().holdings.add_block(shared_from_this(), nullptr);
-    run_after({{graph}, {}}, 0, [this, id] {
-      const std::lock_guard lock(mutex_);
-      graphs_.erase(id);
-      const std::uint64_t oldest = graphs_.empty() ? UINT64_MAX : *graphs_.begin();
-      graph_sizes_.erase(graph_sizes_.begin(), graph_sizes_.lower_bound(oldest));
-      release_spare_pages();
-    });
-  } catch (...) {
+  const auto undo = on_throw([&] { graphs_.erase(id), place_tail(); });
+  if (tail_ == nullptr) tail_ = &pool().space().holdings.add_block(shared_from_this(), nullptr);
+  run_after({{graph}, {}}, 0, [this, id] {
+    const std::lock_guard lock(mutex_);
     graphs_.erase(id);
-    place_tail();
-    throw;
-  }
+    const std::uint64_t oldest = graphs_.empty() ? UINT64_MAX : *graphs_.begin();
+    graph_sizes_.erase(graph_sizes_.begin(), graph_sizes_.lower_bound(oldest));
+    release_spare_pages();
+  });
 }
 
 void GrowableRange::keep_for_graphs(const std::vector<FencePtr>& new_graphs, std::size_t bytes) {
@@ -151,26 +126,22 @@ void GrowableRange::shrink(PoolBlock& block, std::size_t bytes) {
   });
   const std::size_t returning = use_set.is_in_graph() ? 0 : leaving;
   const std::vector<FencePtr> new_graphs = use_set.take_new_graphs();
-  try {
-    keep_for_graphs(new_graphs, block.bytes);
-  } catch (...) {
-    for (const FencePtr& graph : new_graphs) use_set.add_graph(graph);
-    throw;
-  }
+  OnExit put_back([&] {
+    run_or_report(
+        [&] { std::ranges::for_each(new_graphs, std::bind_front(&UseSet::add_graph, &use_set)); });
+  });
+  keep_for_graphs(new_graphs, block.bytes);
+  put_back.cancel();
   if (leaving == 0) return set_wanted(bytes);
 
   const std::lock_guard lock(mutex_);
   const auto earlier = earlier_.insert(block.bytes);
-  try {
-    run_after(std::move(uses), returning, [this, earlier] {
-      const std::lock_guard job_lock(mutex_);
-      earlier_.erase(earlier);
-      release_spare_pages();
-    });
-  } catch (...) {
+  const auto undo = on_throw([&] { earlier_.erase(earlier); });
+  run_after(std::move(uses), returning, [this, earlier] {
+    const std::lock_guard job_lock(mutex_);
     earlier_.erase(earlier);
-    throw;
-  }
+    release_spare_pages();
+  });
   wanted_ = bytes;
 }
 
@@ -178,11 +149,6 @@ void GrowableRange::resize(PoolBlock& block, std::size_t bytes) {
   check_length(bytes, max_bytes_);
   pool().require_usable_on(ActiveStream(*block.home));
   bytes < block.bytes ? shrink(block, bytes) : grow(bytes);
-  place(block, bytes);
-}
-
-void GrowableRange::take_back(PoolBlock& block, std::size_t bytes) noexcept {
-  retry_or_report([&] { shrink(block, bytes); });
   place(block, bytes);
 }
 

@@ -17,12 +17,17 @@ public:
   /// The block's record is complete but for its home.
   [[nodiscard]] static PoolBlock& allocate(DevicePoolState& pool, std::size_t bytes,
                                            std::size_t max_bytes, const ActiveStream& stream);
-  [[nodiscard]] static GrowableRange& of(const PoolBlock& block) noexcept;
+  [[nodiscard]] static GrowableRange& of(const PoolBlock& block) noexcept {
+    return static_cast<GrowableRange&>(*block.owner);
+  }
 
   /// Keeps the address, the uses and the views. If it throws, nothing has changed.
   void resize(PoolBlock& block, std::size_t bytes);
   /// Undoes a growth. If CUDA fails, the pages stay until the next shrinking or the free.
-  void take_back(PoolBlock& block, std::size_t bytes) noexcept;
+  void take_back(PoolBlock& block, std::size_t bytes) noexcept {
+    retry_or_report([&] { shrink(block, bytes); });
+    place(block, bytes);
+  }
 
   void free(PoolBlock& block, Retirement& retirement, Context::Status status) override;
 
@@ -36,9 +41,14 @@ private:
   void shrink(PoolBlock& block, std::size_t bytes);
   void place(PoolBlock& block, std::size_t bytes) noexcept;
   void keep_for_graphs(const std::vector<FencePtr>& new_graphs, std::size_t bytes);
-  void set_wanted(std::size_t bytes) noexcept;
+  void set_wanted(std::size_t bytes) noexcept {
+    const std::lock_guard lock(mutex_);
+    wanted_ = bytes;
+  }
   // These need mutex_.
-  [[nodiscard]] std::size_t bytes_in_graphs() const noexcept;
+  [[nodiscard]] std::size_t bytes_in_graphs() const noexcept {
+    return graphs_.empty() ? 0 : graph_sizes_.lower_bound(*graphs_.begin())->second;
+  }
   void raise_graph_sizes(std::uint64_t latest, std::size_t bytes);
   void keep_for_graph(const FencePtr& graph);
   void place_tail() noexcept;

@@ -114,7 +114,7 @@ ExportedMemory receive_memory(int unix_socket) {
   constexpr const char* call = "receive_memory";
   require_unix_socket(unix_socket, call);
   const bool is_stream = option_of(unix_socket, SO_TYPE, call) == SOCK_STREAM;
-  const auto refuse = [&](const std::string& cause) {
+  const auto reject = [&](const std::string& cause) {
     throw_error(EBADMSG, call, unix_socket, cause);
   };
 
@@ -140,14 +140,14 @@ ExportedMemory receive_memory(int unix_socket) {
   if (received == 0)
     throw_error(ECONNRESET, call, unix_socket, "the other end closed it before a message");
   if (received < sizeof message)
-    refuse(
+    reject(
         formatted("the message was cut short after {} of its {} bytes", received, sizeof message));
   if (message.signature != Message::version_1 || (flags & MSG_TRUNC) != 0)
-    refuse("the message is not from send_memory");
+    reject("the message is not from send_memory");
   if ((flags & MSG_CTRUNC) != 0 && descriptors == 0)
     throw_error(EMFILE, call, unix_socket, "the message's descriptor could not be delivered");
   if (descriptors != (message.size_bytes != 0 ? 1 : 0))
-    refuse(
+    reject(
         formatted("{} descriptors came with {} bytes of memory", descriptors, message.size_bytes));
   return {kept.release(), message.size_bytes};
 }

@@ -1,10 +1,10 @@
 // Changing the size of a pool's block without copying it.
 #include <algorithm>
 #include <gpubuf/detail/pool_allocation.hpp>
-
 #include <gpubuf/policies.hpp>
+
 #include "observe/hooks.hpp"
-#include "observe/label_table.hpp"
+#include "observe/labels.hpp"
 #include "order/stream_table.hpp"
 #include "pool/bare.hpp"
 #include "pool/device_pool_state.hpp"
@@ -20,15 +20,13 @@ constexpr std::size_t size_per_resize_step = 8;
 enum class Moving { forbidden, allowed };
 
 /// Addresses for a block that is moving. It gives back all that has not been kept.
-class NewAddresses {
+class NewAddresses : Immovable {
 public:
   NewAddresses(PoolSpace& space, const heap::Range& range) noexcept
-      : space_(space), mapper_(*space.pages.source().mapper()), range_(range) {}
-  NewAddresses(const NewAddresses&) = delete;
-  NewAddresses& operator=(const NewAddresses&) = delete;
+      : space_(space), mapper_(space.pages.mapper()), range_(range) {}
   ~NewAddresses() {
     const std::uintptr_t used = end();
-    if (alias_.size != 0 && !is_kept_ && (!is_aliased_ || mapper_.unmap(alias_)))
+    if (alias_.size != 0 && !is_kept_ && (!is_aliased_ || unmap(alias_)))
       mapper_.addresses().give_back(alias_);
     if (used != range_.end())
       mapper_.addresses().give_back({used, range_.end() - used, range_.region});
@@ -46,7 +44,7 @@ public:
   // Each of these two goes on where the last has ended.
   void add_pages(DevicePoolState& pool, std::size_t bytes) {
     if (bytes == 0) return;
-    const std::size_t least = round_up(bytes, space_.pages.source().unit());
+    const std::size_t least = round_up(bytes, space_.pages.unit());
     Extension extension{{end(), range_.region}, least, least};
     pool.extend(extension);
     pages_.merge(std::move(extension.grown));
@@ -68,18 +66,12 @@ private:
   bool is_kept_ = false;
 };
 
-void copy_edge(std::uintptr_t to, std::uintptr_t from, std::size_t bytes, cudaStream_t stream) {
-  if (bytes == 0) return;
-  check(cudaMemcpyAsync(to_pointer(to), to_pointer(from), bytes, cudaMemcpyDefault, stream),
-        "cudaMemcpyAsync", bytes);
-}
-
 // The pages that are the block's alone are mapped at new addresses, and stay at the old ones for
 // the work that is queued. Its *edges*, which lie in pages that it shares, are copied.
 PoolBlock* move_block(DevicePoolState& pool, PoolBlock& block, const Request& request,
                       const ActiveStream& stream) {
   PoolSpace& space = pool.space();
-  PageMapper& mapper = *space.pages.source().mapper();
+  PageMapper& mapper = space.pages.mapper();
   const std::vector<Page*> pages = space.pages.pages_in(block.address, block.size);
   if (pages.empty()) return nullptr;
   const heap::Range& first = pages.front()->range;
@@ -88,9 +80,8 @@ PoolBlock* move_block(DevicePoolState& pool, PoolBlock& block, const Request& re
   const std::size_t tail = block.end() - old.end();
 
   mapper.unmap_former();
-  const std::size_t span =
-      request.size + 2 * space.pages.source().unit();  // rounding, at both ends
-  const auto addresses = mapper.addresses().take(0, round_up(span, space.pages.source().unit()));
+  const std::size_t span = request.size + 2 * space.pages.unit();  // rounding, at both ends
+  const auto addresses = mapper.addresses().take(0, round_up(span, space.pages.unit()));
   if (!addresses) return nullptr;
   NewAddresses target(space, *addresses);
   target.add_pages(pool, head);
@@ -106,23 +97,20 @@ PoolBlock* move_block(DevicePoolState& pool, PoolBlock& block, const Request& re
         heap::Range{block.address, head, old.region}, heap::Range{old.end(), tail, old.region}}) {
     if (range.size != 0) freed.merge(heap::Bundle(range, pool_blocks()));
   }
-  FencePtr copied;
-  PoolBlock* moved = nullptr;
-  try {
-    copy_edge(address, block.address, head, stream.handle());
-    copy_edge(target.alias().end(), old.end(), tail, stream.handle());
-    copied = stream.record();
-    const LabelReader keeps_its_label;
-    moved =
-        &space.range.replace(block, stream.state().life(), request, std::move(taken),
-                             std::move(freed), [&] { space.pages.note_move(old, target.alias()); });
-  } catch (...) {
-    consume_error(cudaStreamSynchronize(stream.handle()));  // the target's pages must be idle
-    throw;
-  }
+  // The target's pages must be idle when they go back.
+  const auto wait = on_throw([&] { consume_error(cudaStreamSynchronize(stream.handle())); });
+  if (head != 0)
+    queue_memcpy(to_pointer(address), to_pointer(block.address), head, stream.handle());
+  if (tail != 0)
+    queue_memcpy(to_pointer(target.alias().end()), to_pointer(old.end()), tail, stream.handle());
+  const FencePtr copied = stream.record();
+  const LabelReader keeps_its_label;
+  PoolBlock& moved =
+      space.range.replace(block, stream.state().life(), request, std::move(taken), std::move(freed),
+                          [&] { space.pages.note_move(old, target.alias()); });
   target.keep();
   retry_or_report([&] { mapper.unmap_after(old, copied); });
-  return moved;
+  return &moved;
 }
 
 bool try_resize_in_place(PoolSpace& space, PoolBlock& block, const Request& request,
@@ -134,48 +122,42 @@ bool try_resize_in_place(PoolSpace& space, PoolBlock& block, const Request& requ
 // New pages right after the block, if it has nothing but free space above it.
 bool try_extend(DevicePoolState& pool, PoolBlock& block, const Request& request,
                 const LifePtr& life) {
-  PageSource& source = pool.space().pages.source();
+  PageTable& pages = pool.space().pages;
   SharedRange& range = pool.space().range;
   const std::size_t size = block.size;
   const heap::Range room = range.room_above(block, *life);
-  const std::size_t least = round_up(excess(request.size, size + room.size), source.unit());
+  const std::size_t least = round_up(excess(request.size, size + room.size), pages.unit());
   // Under a bound on idle memory, a long step would be taken away again.
   const bool is_bounded = pool.bounds_idle_memory();
   const std::size_t step =
       is_bounded
           ? 0
-          : round_down(std::min(size / size_per_resize_step, largest_page_bytes), source.unit());
+          : round_down(std::min(size / size_per_resize_step, largest_page_bytes), pages.unit());
   Extension extension{
       {.end = room.end(), .is_one_step = least <= step}, least, std::max(least, step)};
   const auto set_size = [&](std::size_t to) {
     return range.try_resize(block, life, {block.bytes, to, 1});
   };
   // It takes the room first, or those very pages might make way for the new ones.
-  if (least == 0 || !source.can_extend(room.end(), extension.most) || !set_size(size + room.size))
+  if (least == 0 || !pages.can_extend(room.end(), extension.most) || !set_size(size + room.size))
     return false;
-  const auto give_room_back = [&] { retry_or_report([&] { set_size(size); }); };
-  try {
-    pool.extend(extension);
-    range.add_idle(std::move(extension.grown));
-    if (range.try_resize(block, life, request)) return true;
-  } catch (...) {
-    give_room_back();
-    throw;
-  }
-  give_room_back();  // another thread took the addresses first
-  return false;
+  OnExit give_room_back([&] { retry_or_report([&] { set_size(size); }); });
+  pool.extend(extension);
+  range.add_idle(std::move(extension.grown));
+  if (!range.try_resize(block, life, request)) return false;  // another thread took the addresses
+  give_room_back.cancel();
+  return true;
 }
 
 PoolBlock* resize_slow(DevicePoolState& pool, PoolBlock& block, const Request& request,
                        const ActiveStream& stream, Moving moving) {
   PoolSpace& space = pool.space();
   const LifePtr& life = stream.state().life();
-  if (!space.pages.source().can_move() || !block.is_of(BlockOwner::Kind::shared_range))
-    return nullptr;
+  if (!space.pages.maps() || !block.is_of(BlockOwner::Kind::shared_range)) return nullptr;
   // A copy is several times as fast as mapping, if the room for it is there already.
   space.set_aside.collect(*life);
   if (space.range.try_resize(block, life, request)) return &block;
-  if (moving == Moving::allowed && space.range.largest_for(life.get()) >= request.size)
+  if (moving == Moving::allowed && space.range.largest_for(life.get()).size >= request.size)
     return nullptr;
   try {
     if (try_extend(pool, block, request, life)) return &block;
@@ -206,7 +188,7 @@ PoolBlock* try_resize_block(PoolBlock& block, std::size_t bytes, const ActiveStr
   const BlockEvent before{block.data, block.bytes, pool.context().device(), &pool, "pool", nullptr};
   PoolBlock* const resized = pool.retrying([&]() -> PoolBlock* {
     const CallScope scope(pool.context());
-    if (!try_order_uses(block, stream)) return nullptr;
+    if (!try_order_uses(block.uses.load(), stream)) return nullptr;
     if (try_resize_in_place(pool.space(), block, request, life)) return &block;
     if (bytes > pool.space().pages.max_bytes()) return nullptr;
     return resize_slow(pool, block, request, stream, moving);

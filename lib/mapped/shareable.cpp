@@ -1,6 +1,5 @@
 // The Shareable policy, and both ends of an export.
 #include <gpubuf/shareable.hpp>
-#include <stdexcept>
 
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
@@ -9,7 +8,7 @@
 #include "order/active_stream.hpp"
 #include "order/stream_table.hpp"
 #include "pages/exportable.hpp"
-#include "pool/device_share.hpp"
+#include "pool/limit.hpp"
 
 namespace gpubuf {
 
@@ -19,16 +18,10 @@ void* Shareable::allocate(std::size_t bytes, const Stream& stream) const {
   const StreamScope scope(stream);
   const Context& context = scope.stream().context();
   auto* const data = static_cast<std::byte*>(map_exportable(bytes, context, peer_access));
-  try {
-    // An importer can see the rest of the last page, which may hold what this process freed.
-    const std::size_t rest = exportable_size(bytes, context.device()) - bytes;
-    if (rest != 0)
-      check(cudaMemsetAsync(data + bytes, 0, rest, scope.stream().handle()), "cudaMemsetAsync",
-            rest);
-  } catch (...) {
-    deallocate(data, bytes, stream);
-    throw;
-  }
+  const auto undo = on_throw([&] { deallocate(data, bytes, stream); });
+  // An importer can see the rest of the last page, which may hold what this process freed.
+  const std::size_t rest = exportable_size(bytes, context.device()) - bytes;
+  if (rest != 0) queue_memset(data + bytes, 0, rest, scope.stream().handle());
   return data;
 }
 
@@ -55,10 +48,10 @@ ExportedMemory detail::export_bytes(const Ticket& ticket, RawView memory) {
   if (memory.size_bytes == 0) return {};
   const CallScope scope(resolve(home_stream(ticket))->context());
   if (!needs_all_pages(ticket, memory.size_bytes)) {
-    throw std::invalid_argument(formatted(
-        "gpubuf: a buffer of {} bytes with a capacity of {} cannot be exported, since an importer "
-        "must map all of its pages; call shrink_to_fit, or resize it to its capacity",
-        memory.size_bytes, ticket.record->bytes));
+    refuse(
+        "a buffer of {} bytes with a capacity of {} cannot be exported, since an importer must map "
+        "all of its pages; call shrink_to_fit, or resize it to its capacity",
+        memory.size_bytes, ticket.record->bytes);
   }
   ExportedMemory exported(export_mapping(memory.data), memory.size_bytes);
   note_export(ticket);
@@ -68,11 +61,9 @@ ExportedMemory detail::export_bytes(const Ticket& ticket, RawView memory) {
 SharedBuffer<std::byte> detail::import_bytes(const ExportedMemory& memory,
                                              std::size_t element_bytes, const Stream& stream) {
   const std::size_t bytes = memory.size_bytes();
-  if (bytes % element_bytes != 0 || bytes > max_object_bytes) {
-    throw std::invalid_argument(
-        formatted("gpubuf: exported memory of {} bytes cannot be an array of elements of {} bytes",
-                  bytes, element_bytes));
-  }
+  refuse_if(bytes % element_bytes != 0 || bytes > max_object_bytes,
+            "exported memory of {} bytes cannot be an array of elements of {} bytes", bytes,
+            element_bytes);
   if (bytes == 0) return DeviceBuffer<std::byte, Owning, Shareable>(0, stream).share();
 
   const Context& context = resolve(stream)->context();

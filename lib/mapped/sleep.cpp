@@ -1,8 +1,8 @@
 // Putting a device pool to sleep, and waking it.
 #include <future>
 #include <gpubuf/device_pool.hpp>
-#include <stdexcept>
 
+#include "base/text.hpp"
 #include "base/thread.hpp"
 #include "mapped/saved_contents.hpp"
 #include "pool/device_pool_state.hpp"
@@ -16,31 +16,18 @@ namespace {
 // The memory for this much is made during the copy of the last, and the first copy waits for one.
 constexpr std::size_t bytes_per_row = 256 * mib;
 
-/// While it lasts, the pool's pages stay as they are, and this thread may copy from and to them.
-class Frozen {
-public:
-  explicit Frozen(PageTable& pages) noexcept : pages_(pages) {
-    pages.freeze();
-    Sleeper::tended = &pages;
-  }
-  Frozen(const Frozen&) = delete;
-  Frozen& operator=(const Frozen&) = delete;
-  ~Frozen() {
-    Sleeper::tended = nullptr;
-    pages_.thaw();
-  }
-
-  [[nodiscard]] std::vector<Page*> all() const { return pages_.pages_in(0, SIZE_MAX); }
-
-private:
-  PageTable& pages_;
-};
+// While the result lasts, the pool's pages stay as they are, and this thread may copy from and to
+// them.
+auto freeze(PageTable& pages) noexcept {
+  pages.freeze();
+  Sleeper::tended = &pages;
+  return OnExit([&pages] { Sleeper::tended = nullptr, pages.thaw(); });
+}
 
 void require_callable(DevicePoolState& pool, const char* call) {
   refuse_if_forked();
   pool.context().require_alive();
-  if (pool.context().status() == Context::Status::in_callback)
-    throw_cuda(cudaErrorNotPermitted, call, 0);
+  if (pool.context().in_callback()) throw_cuda(cudaErrorNotPermitted, call, 0);
 }
 
 /// Pages that lie side by side, and either all sleep or all do not.
@@ -101,15 +88,16 @@ std::shared_ptr<SavedContents> save(DevicePoolState& pool, Row pages, const Stre
     contents->make_pages_below(range_of(lot.back()).end());
     return true;
   };
-  copy_rows(rows_of(pages), make_pages,
-            [&](const heap::Range& row) { contents->save(blocks, row, stream); });
+  copy_rows(rows_of(pages), make_pages, [&](const heap::Range& row) {
+    contents->copy(blocks, row, Direction::download, stream);
+  });
   stream.synchronize();
   return contents;
 }
 
 // False if the device is full.
 bool map_and_restore(DevicePoolState& pool, Row pages, const Stream& stream) {
-  PageMapper& mapper = *pool.space().pages.source().mapper();
+  PageMapper& mapper = pool.space().pages.mapper();
   const auto map = [&](std::span<const Row> lot) {
     const CallScope scope(pool.context());
     return std::ranges::all_of(lot,
@@ -118,8 +106,9 @@ bool map_and_restore(DevicePoolState& pool, Row pages, const Stream& stream) {
   auto* const contents = static_cast<SavedContents*>(pool.saved().contents.get());
   if (contents == nullptr) return map(rows_of(pages));
   const std::vector<Snapshot::Block> blocks = pool.snapshot().blocks;
-  const bool fits = copy_rows(
-      rows_of(pages), map, [&](const heap::Range& row) { contents->restore(blocks, row, stream); });
+  const bool fits = copy_rows(rows_of(pages), map, [&](const heap::Range& row) {
+    contents->copy(blocks, row, Direction::upload, stream);
+  });
   stream.synchronize();
   if (fits) contents->discard();
   return fits;
@@ -136,23 +125,16 @@ void try_to_wake(DevicePoolState& pool) {
     DeviceShare::of(pool.context()).make_room(table.reserved());
 
   const Stream stream = Stream::create({.device = pool.context().device(), .non_blocking = true});
-  const Frozen frozen(table);
-  const std::vector<Page*> pages = frozen.all();
+  const auto frozen = freeze(table);
+  const std::vector<Page*> pages = table.pages_in(0, SIZE_MAX);
   const auto sleep_on = [&] {
     consume_error(cudaStreamSynchronize(stream));
-    for (Page* const page : pages) table.source().mapper()->put_to_sleep(*page);
+    for (Page* const page : pages) table.mapper().put_to_sleep(*page);
   };
-  bool fits = false;
-  try {
-    fits = map_and_restore(pool, pages, stream);
-  } catch (...) {
-    sleep_on();
-    throw;
-  }
-  if (!fits) {
-    sleep_on();
-    pool.throw_out_of_memory(table.reserved(), Shortage::device);
-  }
+  const auto undo = on_throw(sleep_on);
+  // The message tells what the device has free with the pool asleep.
+  if (!map_and_restore(pool, pages, stream))
+    sleep_on(), pool.throw_out_of_memory(table.reserved(), Shortage::device);
   pool.saved().contents.reset();
   table.end_sleep();
 }
@@ -163,29 +145,23 @@ void DevicePool::sleep(const SleepOptions& options) const {
   DevicePoolState& pool = *state_;
   require_callable(pool, "DevicePool::sleep");
   PageTable& table = pool.space().pages;
-  if (!table.source().can_move()) {
-    throw std::invalid_argument(
-        "gpubuf: a pool of slabs cannot sleep, since memory from cudaMalloc cannot be given back "
-        "without its addresses; make the pool with Backing::virtual_memory");
-  }
+  refuse_if(!table.maps(),
+            "a pool of slabs cannot sleep, since memory from cudaMalloc cannot be given back "
+            "without its addresses; make the pool with Backing::virtual_memory");
   const std::lock_guard lock(pool.saved().mutex);
   if (!options.keep_contents) pool.saved().contents.reset();
   if (table.is_asleep()) return;
   const CallScope scope(pool.context());
   const Stream stream = Stream::create({.device = pool.context().device(), .non_blocking = true});
   pool.supply().between_growths([&] { table.begin_sleep(); });
-  try {
-    barrier_on_all_devices();  // others may be copying from it
-    hurry_deferred(JobKind::prompt);
-    pool.trim(0);
-    const Frozen frozen(table);
-    const std::vector<Page*> pages = frozen.all();
-    if (options.keep_contents) pool.saved().contents = save(pool, pages, stream);
-    for (Page* const page : pages) table.source().mapper()->put_to_sleep(*page);
-  } catch (...) {
-    table.end_sleep();
-    throw;
-  }
+  const auto undo = on_throw([&] { table.end_sleep(); });
+  barrier_on_all_devices();  // others may be copying from it
+  hurry_deferred(JobKind::prompt);
+  pool.trim(0);
+  const auto frozen = freeze(table);
+  const std::vector<Page*> pages = table.pages_in(0, SIZE_MAX);
+  if (options.keep_contents) pool.saved().contents = save(pool, pages, stream);
+  for (Page* const page : pages) table.mapper().put_to_sleep(*page);
 }
 
 void DevicePool::wake() const {

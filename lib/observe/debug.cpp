@@ -5,6 +5,7 @@
 #include <exception>
 #include <gpubuf/debug.hpp>
 #include <memory>
+#include <ranges>
 #include <stdexcept>
 #include <unordered_map>
 #include <utility>
@@ -13,11 +14,9 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
-#include "observe/debug_leaks.hpp"
-#include "observe/debug_observer.hpp"
-#include "observe/debug_trace.hpp"
 #include "observe/history.hpp"
 #include "observe/hooks.hpp"
+#include "observe/trace_recorder.hpp"
 
 namespace gpubuf {
 namespace detail {
@@ -28,6 +27,57 @@ namespace {
 
 constinit std::atomic<bool> environment_read{false};
 
+struct Word {
+  std::string_view name;
+  bool DebugOptions::*flag = nullptr;
+  std::string DebugOptions::*file = nullptr;  // in place of a flag: the name is followed by one
+};
+
+constexpr std::array known_words{Word{"poison", &DebugOptions::poison},
+                                 Word{"streams", &DebugOptions::streams},
+                                 Word{"leaks", &DebugOptions::leaks},
+                                 Word{"log", &DebugOptions::log},
+                                 Word{"trace=", nullptr, &DebugOptions::trace},
+                                 Word{"history", &DebugOptions::history},
+                                 Word{"snapshot=", nullptr, &DebugOptions::snapshot}};
+
+// Applies the words that are known, and returns a complaint about the others, if there are any.
+std::string read_words(std::string_view words, DebugOptions& options) {
+  std::string complaint;
+  for (const auto part : std::views::split(words, ',')) {
+    const std::string_view word = trimmed({part.begin(), part.end()});
+    const auto known = std::ranges::find_if(known_words, [&](const Word& each) {
+      return each.flag != nullptr ? word == each.name
+                                  : word.starts_with(each.name) && word != each.name;
+    });
+    if (known == known_words.end()) {
+      if (!word.empty()) complaint += formatted("unknown debugging word \"{}\"; ", word);
+    } else if (known->flag != nullptr) {
+      options.*(known->flag) = true;
+    } else {
+      options.*(known->file) = word.substr(known->name.size());
+    }
+  }
+  if (complaint.empty()) return complaint;
+  for (std::string_view before = "the known ones are "; const Word& known : known_words)
+    complaint +=
+        formatted("{}{}{}", std::exchange(before, ", "), known.name, known.file ? "FILE" : "");
+  return complaint;
+}
+
+struct LiveBlock {
+  std::uint64_t number;  // among the allocations since `leaks` was turned on, or 0
+  BlockEvent block;
+  LabelPath label;
+
+  /// As in `4096 bytes at 0x7f00 (pool, device 0) for "weights"`.
+  [[nodiscard]] std::string text() const {
+    const std::string place = block.device < 0 ? "host" : formatted("device {}", block.device);
+    return formatted("{} bytes at {} ({}, {}){}", block.bytes, block.data, block.source, place,
+                     label ? " for " + in_quotes(*label) : "");
+  }
+};
+
 /// Guarded by `mutex`, but for the atomics, which repeat `options` for those who hold no lock.
 struct Aids {
   ObserverMutex mutex;
@@ -35,101 +85,96 @@ struct Aids {
   std::atomic<bool> poison{false};
   std::atomic<bool> streams{false};
   std::atomic<bool> log{false};
-  std::atomic<bool> notes{false};  // `log` or `history`
-  std::unique_ptr<LeakList> leaks;
   std::unique_ptr<TraceRecorder> trace;
   std::vector<BlockObserver*> others;
-  std::unordered_map<const void*, LabelPath> labels;  // of live blocks, for `log` and `history`
+  std::unordered_map<const void*, LiveBlock> live;  // while an aid needs them
+  std::uint64_t allocations = 0;
   bool snapshot_claimed = false;
 
+  [[nodiscard]] bool needs_live() const noexcept {
+    return options.leaks || options.log || options.history;
+  }
+
   DebugOptions replace(DebugOptions wanted) {
-    auto fresh_leaks = wanted.leaks && !leaks ? std::make_unique<LeakList>() : nullptr;
-    if (wanted.trace != options.trace) {
+    if (wanted.trace != options.trace)
       trace = wanted.trace.empty() ? nullptr : std::make_unique<TraceRecorder>(wanted.trace);
+    if (wanted.leaks != options.leaks) {
+      allocations = 0;
+      for (auto& [data, each] : live) each.number = 0;
     }
-    if (wanted.leaks != options.leaks) leaks = std::move(fresh_leaks);
-    notes = wanted.log || wanted.history;
-    if (!notes) labels.clear();
     if (!wanted.history) PoolHistory::forget_all();
     if (wanted.snapshot != options.snapshot) snapshot_claimed = false;
-    poison = wanted.poison;
-    streams = wanted.streams;
-    log = wanted.log;
     std::swap(options, wanted);
+    if (!needs_live()) live.clear();
     publish();
     return wanted;
   }
 
-  void publish() const noexcept {
-    hooks_wanted = poison || streams || notes || leaks || trace || !others.empty();
+  void publish() noexcept {
+    poison = options.poison;
+    streams = options.streams;
+    log = options.log;
+    hooks_wanted = poison || streams || needs_live() || trace || !others.empty();
   }
 
-  /// Returns the block's label, if an aid needs it.
-  LabelPath note(const BlockEvent& block, bool is_free) {
-    if (!notes) return nullptr;
-    const auto earlier = labels.extract(block.data);
-    LabelPath label = !is_free ? label_of(block) : earlier ? earlier.mapped() : nullptr;
-    if (!is_free && label) labels.emplace(block.data, label);
-    if (options.history) PoolHistory::record(block, label, is_free);
-    return label;
+  void note(const BlockEvent& block, bool is_free) {
+    const auto earlier = live.extract(block.data);
+    LiveBlock now{0, block, is_free && earlier ? earlier.mapped().label : nullptr};
+    if (!is_free) {
+      now.number = options.leaks ? ++allocations : 0;
+      now.label = block.label ? LabelReader().path(*block.label) : current_label_path();
+      live.emplace(block.data, now);
+    }
+    if (options.history) PoolHistory::record(block, now.label, is_free);
+    if (!options.log) return;
+    const std::string order =
+        block.stream != nullptr ? formatted(" on stream {}", printable(block.stream)) : "";
+    std::fprintf(stderr, "gpubuf: %s %s%s\n", is_free ? "free" : "allocate", now.text().c_str(),
+                 order.c_str());
   }
 
   /// Applies all that is valid in `words`, and throws about the rest.
   void start_with(const char* words) {
-    DebugWords read = read_debug_words(words);
+    DebugOptions wanted;
+    std::string complaint = read_words(words, wanted);
     try {
-      replace(read.options);
+      replace(wanted);
     } catch (const std::invalid_argument& error) {
-      read.options.trace.clear();
-      replace(read.options);
-      read.complaint += formatted("{}{}", read.complaint.empty() ? "" : "; ", error.what());
+      wanted.trace.clear();
+      replace(wanted);
+      complaint += formatted("{}{}", complaint.empty() ? "" : "; ", error.what());
     }
-    if (!read.complaint.empty()) throw std::invalid_argument("GPUBUF_DEBUG: " + read.complaint);
+    if (!complaint.empty()) throw std::invalid_argument("GPUBUF_DEBUG: " + complaint);
   }
 };
 
 Aids& aids() noexcept {
   Aids& state = immortal<Aids>();
   if (environment_read) return state;
-  std::exception_ptr failure;
-  {
-    const std::lock_guard lock(state.mutex);
-    if (environment_read) return state;
-    try {
-      if (const char* words = std::getenv("GPUBUF_DEBUG")) state.start_with(words);
-    } catch (const std::exception&) {
-      failure = std::current_exception();
-    }
-    state.publish();
-    environment_read = true;
-  }
-  if (failure) report(failure);
+  const std::lock_guard lock(state.mutex);
+  if (environment_read) return state;
+  if (const char* words = std::getenv("GPUBUF_DEBUG"))
+    run_or_report([&] { state.start_with(words); });
+  state.publish();
+  environment_read = true;
   return state;
 }
 
-void poison_device(const BlockEvent& block, unsigned char pattern) {
-  if (block.stream == nullptr) return;
-  check(cudaMemsetAsync(block.data, pattern, block.bytes, block.stream), "cudaMemsetAsync",
-        block.bytes);
-}
-
-void note_and_log(const BlockEvent& block, bool is_free) {
-  std::unique_lock lock(aids().mutex);
-  const LabelPath label = aids().note(block, is_free);
-  lock.unlock();
-  if (!logging()) return;
-  const void* const stream = block.stream;
-  const std::string order = stream != nullptr ? formatted(" on stream {}", stream) : "";
-  std::fprintf(stderr, "gpubuf: %s %s%s\n", is_free ? "free" : "allocate",
-               describe(block, label).c_str(), order.c_str());
-}
-
-void tell_observers(void (BlockObserver::*event)(const BlockEvent&), const BlockEvent& block) {
+void tell_aids(const BlockEvent& block, bool is_free) noexcept {
+  if (forked()) return;
   Aids& state = aids();
+  // Not freed pinned memory: a queued upload may still have to read it.
+  if (state.poison && block.device < 0 && !is_free)
+    std::memset(block.data, poison_new, block.bytes);
+  if (state.poison && block.device >= 0 && block.stream != nullptr)
+    run_or_report([&] {
+      queue_memset(block.data, is_free ? poison_freed : poison_new, block.bytes, block.stream);
+    });
+  const auto event = is_free ? &BlockObserver::freed : &BlockObserver::allocated;
   const std::lock_guard lock(state.mutex);
-  for (BlockObserver* observer : state.others) (observer->*event)(block);
-  if (state.leaks) (*state.leaks.*event)(block);
-  if (state.trace) (*state.trace.*event)(block);
+  if (state.needs_live()) run_or_report([&] { state.note(block, is_free); });
+  for (BlockObserver* observer : state.others) run_or_report([&] { (observer->*event)(block); });
+  if (state.trace) run_or_report([&] { (*state.trace.*event)(block); });
 }
 
 // Runs after the destructors of static objects, in this module and in all that depend on it.
@@ -140,27 +185,9 @@ void tell_observers(void (BlockObserver::*event)(const BlockEvent&), const Block
 
 }  // namespace
 
-void on_allocate(const BlockEvent& block) noexcept {
-  if (forked()) return;
-  if (aids().poison) {
-    if (block.device < 0) {
-      std::memset(block.data, poison_new, block.bytes);
-    } else {
-      run_or_report([&] { poison_device(block, poison_new); });
-    }
-  }
-  if (aids().notes) run_or_report([&] { note_and_log(block, false); });
-  run_or_report([&] { tell_observers(&BlockObserver::allocated, block); });
-}
+void on_allocate(const BlockEvent& block) noexcept { tell_aids(block, false); }
 
-void on_free(const BlockEvent& block) noexcept {
-  if (forked()) return;
-  // Not pinned memory: a queued upload may still have to read it.
-  if (aids().poison && block.device >= 0)
-    run_or_report([&] { poison_device(block, poison_freed); });
-  if (aids().notes) run_or_report([&] { note_and_log(block, true); });
-  run_or_report([&] { tell_observers(&BlockObserver::freed, block); });
-}
+void on_free(const BlockEvent& block) noexcept { tell_aids(block, true); }
 
 void on_other_stream(const void* data, std::size_t bytes, cudaStream_t home,
                      cudaStream_t stream) noexcept {
@@ -213,7 +240,25 @@ DebugOptions set_debug(const DebugOptions& options) {
 
 std::string leak_report() {
   const auto lock = detail::lock_observers();
-  return detail::aids().leaks ? detail::aids().leaks->text() : std::string();
+  std::map<std::uint64_t, const detail::LiveBlock*> oldest_first;
+  for (const auto& [data, each] : detail::aids().live) oldest_first[each.number] = &each;
+  oldest_first.erase(0);
+  std::size_t bytes = 0;
+  std::string lines;
+  for (const auto& [number, each] : oldest_first) {
+    bytes += each->block.bytes;
+    lines += detail::formatted("  allocation {}: {}\n", number, each->text());
+  }
+  if (lines.empty()) return lines;
+  return detail::formatted("gpubuf: {} bytes still live in {}\n{}", bytes,
+                           detail::counted(oldest_first.size(), "block"), lines);
+}
+
+DebugOptions parse_debug_options(std::string_view words) {
+  DebugOptions options;
+  const std::string complaint = detail::read_words(words, options);
+  if (!complaint.empty()) throw std::invalid_argument(complaint);
+  return options;
 }
 
 }  // namespace gpubuf

@@ -4,14 +4,16 @@
 #include <chrono>
 #include <cstdint>
 #include <deque>
+#include <map>
 
+#include "base/scopes.hpp"
 #include "observe/hooks.hpp"
-#include "observe/label_table.hpp"
+#include "observe/labels.hpp"
 
 namespace gpubuf::detail {
 
 /// A pool owns one, so that its events end with it. Thread-safe, and safe in a CUDA callback.
-class PoolHistory {
+class PoolHistory : Immovable {
 public:
   static constexpr std::size_t most_events = 100'000;
 
@@ -30,17 +32,31 @@ public:
 
   /// `pool` is what its BlockEvents have.
   explicit PoolHistory(const void* pool) noexcept : pool_(pool) {}
-  PoolHistory(const PoolHistory&) = delete;
-  PoolHistory& operator=(const PoolHistory&) = delete;
-  ~PoolHistory();
+  ~PoolHistory() {
+    if (!forked()) Locked<All>()->by_pool.erase(pool_);
+  }
 
-  [[nodiscard]] Events events() const;
+  [[nodiscard]] Events events() const { return Locked<All>()->by_pool[pool_]; }
 
-  static void record(const BlockEvent& block, LabelPath label, bool is_free);
+  static void record(const BlockEvent& block, LabelPath label, bool is_free) {
+    if (block.pool == nullptr) return;
+    const Locked<All> all;
+    Events& events = all->by_pool[block.pool];
+    events.latest.push_back({std::chrono::steady_clock::now(), block.data, block.bytes,
+                             block.stream, std::move(label), is_free});
+    if (events.latest.size() <= most_events) return;
+    events.latest.pop_front();
+    ++events.dropped;
+  }
   /// Those of every pool.
-  static void forget_all() noexcept;
+  static void forget_all() noexcept { Locked<All>()->by_pool.clear(); }
 
 private:
+  struct All {
+    Mutex<LockRank::innermost> mutex;
+    std::map<const void*, Events> by_pool;
+  };
+
   const void* pool_;
 };
 

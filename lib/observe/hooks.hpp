@@ -7,7 +7,11 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 #include <optional>
+#include <string>
+
+#include "base/mutex.hpp"
 
 namespace gpubuf::detail {
 
@@ -43,5 +47,30 @@ void on_free(const BlockEvent& block) noexcept;
 /// A library call, or use_on, took device memory to a stream other than its home.
 void on_other_stream(const void* data, std::size_t bytes, cudaStream_t home,
                      cudaStream_t stream) noexcept;
+
+/// Called under lock_observers(). It may see the free of a block that was made before its time.
+/// What it throws goes to the error handler.
+class BlockObserver {
+public:
+  virtual void allocated(const BlockEvent& block) = 0;
+  virtual void freed(const BlockEvent& block) = 0;
+
+protected:
+  ~BlockObserver() = default;
+};
+
+using ObserverMutex = Mutex<LockRank::observers>;
+
+[[nodiscard]] std::unique_lock<ObserverMutex> lock_observers();
+
+/// The hooks are on while there is an observer.
+void add_observer(BlockObserver& observer);
+void remove_observer(BlockObserver& observer) noexcept;
+
+/// Whether `log` is on.
+bool logging() noexcept;
+
+/// The file that `snapshot=` names, the first time that this is called for it; otherwise empty.
+[[nodiscard]] std::string claim_snapshot_file();
 
 }  // namespace gpubuf::detail

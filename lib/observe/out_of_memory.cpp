@@ -5,35 +5,20 @@
 #include <system_error>
 #include <utility>
 
-#include "base/user_text.hpp"
+#include "base/text.hpp"
 #include "cuda/errors.hpp"
-#include "observe/debug_observer.hpp"
 #include "observe/findings.hpp"
+#include "observe/hooks.hpp"
 
 namespace gpubuf::detail {
 namespace {
 
 /// A handler that this thread is inside. One pool's may run out in another.
-class HandlerCall {
-public:
-  explicit HandlerCall(const OutOfMemoryHook& hook) noexcept
-      : hook_(hook), outer_(std::exchange(innermost, this)) {}
-  HandlerCall(const HandlerCall&) = delete;
-  HandlerCall& operator=(const HandlerCall&) = delete;
-  ~HandlerCall() { innermost = outer_; }
-
-  static bool is_inside(const OutOfMemoryHook& hook) noexcept {
-    const HandlerCall* call = innermost;
-    while (call != nullptr && &call->hook_ != &hook) call = call->outer_;
-    return call != nullptr;
-  }
-
-private:
-  static inline constinit thread_local const HandlerCall* innermost = nullptr;
-
-  const OutOfMemoryHook& hook_;
-  const HandlerCall* outer_;
+struct HandlerCall {
+  const OutOfMemoryHook* hook;
+  const HandlerCall* outer;
 };
+constinit thread_local const HandlerCall* innermost_call = nullptr;
 
 void write_snapshot(const Snapshot& snapshot, const std::string& path) {
   const std::string text = path.ends_with(".html") ? to_html(snapshot) : to_json(snapshot);
@@ -99,31 +84,18 @@ void throw_explained(const OutOfMemory& error, const PoolSurvey& pool) {
   throw ExplainedOutOfMemory(error.requested_bytes(), message);
 }
 
-OutOfMemoryHandler OutOfMemoryHook::set(OutOfMemoryHandler handler) {
-  refuse_if_forked();
-  auto other = handler ? std::make_shared<const OutOfMemoryHandler>(std::move(handler)) : nullptr;
-  {
-    const std::lock_guard lock(mutex_);
-    handler_.swap(other);
-  }
-  return other ? *other : OutOfMemoryHandler();
-}
-
 bool OutOfMemoryHook::ask(std::size_t bytes) {
   // During exit nothing is freed, so a handler could only go round and round.
   give_way_to_exit();
-  if (!running() || HandlerCall::is_inside(*this)) return false;
-  std::unique_lock lock(mutex_);
-  const auto handler = handler_;
-  lock.unlock();
+  for (const HandlerCall* call = innermost_call; call != nullptr; call = call->outer) {
+    if (call->hook == this) return false;
+  }
+  const auto handler = running() ? handler_.get() : nullptr;
   if (!handler) return false;
   assert_may_run_user_code();
-  const HandlerCall call(*this);
-  struct Counted {
-    std::atomic<unsigned>& calls;
-    ~Counted() { --calls; }
-  } const counted{calls_};
+  const HandlerCall call{this, std::exchange(innermost_call, &call)};
   ++calls_;
+  const OnExit leave([&] { --calls_, innermost_call = call.outer; });
   if (!(*handler)(bytes)) return false;
   ++rescues_;
   return true;

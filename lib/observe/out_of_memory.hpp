@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/mutex.hpp"
+#include "cuda/errors.hpp"
 
 namespace gpubuf::detail {
 
@@ -34,7 +35,10 @@ struct PoolSurvey {
 class OutOfMemoryHook {
 public:
   /// Returns the previous one, which calls in progress go on with.
-  OutOfMemoryHandler set(OutOfMemoryHandler handler);
+  OutOfMemoryHandler set(OutOfMemoryHandler handler) {
+    refuse_if_forked();
+    return handler_.set(std::move(handler));
+  }
 
   /// The request of the latest OutOfMemory that `retrying` has thrown; 0 if there was none.
   [[nodiscard]] std::size_t refused_bytes() const noexcept { return refused_bytes_.load(); }
@@ -43,7 +47,6 @@ public:
   /// through throw_explained. A failed attempt must have changed nothing. Call it outside a
   /// CallScope. Under a lock it only makes the attempt.
   template <std::invocable Attempt, std::invocable Look>
-  requires std::same_as<std::invoke_result_t<Look>, PoolSurvey>
   decltype(auto) retrying(Attempt attempt, Look survey) {
     for (bool has_looked_again = false;;) {
       const std::uint64_t rescues = rescues_.load();
@@ -74,8 +77,7 @@ private:
   /// False if there is no handler, or this thread is already inside it.
   [[nodiscard]] bool ask(std::size_t bytes);
 
-  Mutex<LockRank::table> mutex_;  // guards handler_
-  std::shared_ptr<const OutOfMemoryHandler> handler_;
+  HandlerSlot<OutOfMemoryHandler> handler_;
   std::atomic<unsigned> calls_{0};         // of the handler, in progress
   std::atomic<std::uint64_t> rescues_{0};  // how often the handler has returned true
   std::atomic<std::size_t> refused_bytes_{0};

@@ -43,28 +43,20 @@ void add_slab(void* slab, std::size_t bytes) noexcept {
   heap.typeSpecificDescSize = sizeof(range);
   heap.typeSpecificDesc = &range;
 
-  Slabs& slabs = immortal<Slabs>();
-  try {
-    const std::lock_guard lock(slabs.mutex);
-    nvtxMemHeapHandle_t& handle = slabs.heaps[slab];
-    handle = nvtxMemHeapRegister(slabs.domain, &heap);
-  } catch (const std::bad_alloc&) {
-    report(std::current_exception());
-  }
+  const Locked<Slabs> slabs;
+  run_or_report([&] { slabs->heaps[slab] = nvtxMemHeapRegister(slabs->domain, &heap); });
 }
 
 void remove_slab(void* slab) noexcept {
-  Slabs& slabs = immortal<Slabs>();
-  const std::lock_guard lock(slabs.mutex);
-  if (const auto node = slabs.heaps.extract(slab))
-    nvtxMemHeapUnregister(slabs.domain, node.mapped());
+  const Locked<Slabs> slabs;
+  if (const auto node = slabs->heaps.extract(slab))
+    nvtxMemHeapUnregister(slabs->domain, node.mapped());
 }
 
 void add_block(void* data, std::size_t bytes) noexcept {
-  Slabs& slabs = immortal<Slabs>();
-  const std::lock_guard lock(slabs.mutex);
-  const auto after = slabs.heaps.upper_bound(data);
-  if (after == slabs.heaps.begin()) return;
+  const Locked<Slabs> slabs;
+  const auto after = slabs->heaps.upper_bound(data);
+  if (after == slabs->heaps.begin()) return;
 
   const nvtxMemVirtualRangeDesc_t range{bytes, data};
   auto batch = descriptor<nvtxMemRegionsRegisterBatch_t>();
@@ -73,7 +65,7 @@ void add_block(void* data, std::size_t bytes) noexcept {
   batch.regionCount = 1;
   batch.regionDescElementSize = sizeof(range);
   batch.regionDescElements = &range;
-  nvtxMemRegionsRegister(slabs.domain, &batch);
+  nvtxMemRegionsRegister(slabs->domain, &batch);
 }
 
 void remove_block(void* data) noexcept {

@@ -10,22 +10,17 @@ namespace {
 using State = Snapshot::State;
 
 template <class T>
-concept AddressRange = requires(T range) {
-  { range.address + range.size } -> std::same_as<std::uintptr_t>;
-};
-
-template <AddressRange T>
 std::uintptr_t end_of(const T& range) noexcept {
   return range.address + range.size;
 }
 
-template <AddressRange T>
+template <class T>
 std::size_t size_within(const T& range, const Snapshot::Page& page) noexcept {
   return std::min(end_of(range), end_of(page)) - std::max(range.address, page.address);
 }
 
 /// Of sorted ranges, drops those at the front that end by `address`.
-template <AddressRange T>
+template <class T>
 void skip_to(std::span<T>& ranges, std::uintptr_t address) noexcept {
   while (!ranges.empty() && end_of(ranges.front()) <= address) ranges = ranges.subspan(1);
 }

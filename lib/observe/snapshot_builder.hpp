@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "observe/history.hpp"
-#include "observe/label_table.hpp"
+#include "observe/labels.hpp"
 
 namespace gpubuf::detail {
 

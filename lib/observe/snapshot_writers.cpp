@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/text.hpp"
-#include "base/user_text.hpp"
 #include "observe/findings.hpp"
 
 namespace gpubuf {
@@ -15,11 +14,8 @@ using namespace detail;
 
 namespace {
 
-template <class Write, class T>
-concept WriterOf = std::is_invocable_r_v<std::string, Write, const T&>;
-
 /// One item a line, so that the text can be searched.
-template <std::semiregular T, WriterOf<T> Write>
+template <class T, std::invocable<const T&> Write>
 void append_array(std::string& json, std::string_view key, const std::vector<T>& items,
                   Write write) {
   json += formatted("\"{}\": [", key);
@@ -29,7 +25,7 @@ void append_array(std::string& json, std::string_view key, const std::vector<T>&
 }
 
 /// Rows are arrays, since a million objects would be mostly keys.
-template <std::semiregular T, WriterOf<T> Write>
+template <class T, std::invocable<const T&> Write>
 void append_table(std::string& json, std::string_view key, std::string_view columns,
                   const std::vector<T>& rows, Write write) {
   json += formatted(",\n\"{}\": {{\"columns\": [{}], ", key, columns);

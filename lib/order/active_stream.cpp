@@ -1,7 +1,6 @@
 #include "order/active_stream.hpp"
 
 #include <chrono>
-#include <stdexcept>
 #include <thread>
 
 #include "base/text.hpp"
@@ -18,12 +17,10 @@ constexpr std::chrono::milliseconds body_patience{20};
 void await_briefly(Fence& fence) {
   const auto deadline = std::chrono::steady_clock::now() + body_patience;
   while (!fence.reached()) {
-    if (std::chrono::steady_clock::now() > deadline) {
-      throw std::invalid_argument(
-          "gpubuf: the body of a conditional node cannot wait for work outside its graph, and this "
-          "call needs work that is still running; before the capture, call use_on for the buffer "
-          "on the capturing stream, or synchronize");
-    }
+    refuse_if(std::chrono::steady_clock::now() > deadline,
+              "the body of a conditional node cannot wait for work outside its graph, and this "
+              "call needs work that is still running; before the capture, call use_on for the "
+              "buffer on the capturing stream, or synchronize");
     std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
 }
@@ -39,18 +36,14 @@ void ActiveStream::require_usable() const {
   if (status_ == CaptureStatus::invalidated) {
     throw CudaError(cudaErrorStreamCaptureInvalidated, "cuStreamIsCapturing", "end that capture");
   }
-  if (status_ == CaptureStatus::blocked) {
-    throw std::invalid_argument(
-        "gpubuf: the legacy stream cannot be used while a blocking stream is being captured");
-  }
+  refuse_if(status_ == CaptureStatus::blocked,
+            "the legacy stream cannot be used while a blocking stream is being captured");
 }
 
 void ActiveStream::require_live(const char* what) const {
   if (is_live()) return;
   require_usable();
-  throw std::invalid_argument(
-      formatted("gpubuf: {} cannot be captured, and stream {} is in a graph capture", what,
-                printable(handle())));
+  refuse("{} cannot be captured, and stream {} is in a graph capture", what, printable(handle()));
 }
 
 std::uint64_t ActiveStream::capture_id() const {
@@ -70,9 +63,8 @@ void ActiveStream::wait(const FencePtr& fence) const {
   if (&fence->context() != &context() && !fence->context().alive()) return;
   unsigned flags = cudaEventWaitDefault;
   if (fence->capture() != 0) {
-    if (is_capturing() && capture_id() != fence->capture()) {
-      throw std::invalid_argument("gpubuf: a captured stream cannot wait for another capture");
-    }
+    refuse_if(is_capturing() && capture_id() != fence->capture(),
+              "a captured stream cannot wait for another capture");
   } else if (is_capturing()) {
     if (fence->reached()) return;
     const auto capture = Capture::on(handle(), context());
@@ -87,16 +79,13 @@ void ActiveStream::wait(const FencePtr& fence) const {
 void ActiveStream::synchronize() const {
   StreamLife& life = *state_.life();
   const StreamPoint point = life.tick();
-  try {
+  {
+    // The caller is about to let go of its memory.
+    const auto again = on_throw([&] { consume_error(cudaStreamSynchronize(handle())); });
     // Only an event covers what other threads queued through the legacy stream.
-    if (handle() == cudaStreamPerThread) {
-      check(cudaEventSynchronize(record()->handle()), "cudaEventSynchronize");
-    } else {
-      check(cudaStreamSynchronize(handle()), "cudaStreamSynchronize");
-    }
-  } catch (...) {
-    consume_error(cudaStreamSynchronize(handle()));  // the caller is about to let go of its memory
-    throw;
+    handle() == cudaStreamPerThread
+        ? check(cudaEventSynchronize(record()->handle()), "cudaEventSynchronize")
+        : await_stream(handle());
   }
   life.complete(point.tick);
   life.failures().throw_first(UnseenFailures::Of::dropped_copies);

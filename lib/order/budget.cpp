@@ -25,27 +25,24 @@ struct WaitingRoom {
 
 void Budget::wake_waiters() noexcept {
   if (forked()) return;
-  auto& room = immortal<WaitingRoom>();
-  const std::lock_guard lock(room.mutex);
-  ++room.frees;
-  room.freed.notify_all();
+  const Locked<WaitingRoom> room;
+  ++room->frees;
+  room->freed.notify_all();
 }
 
 void Budget::enter() noexcept {
   enter_locked(rank());
-  auto& room = immortal<WaitingRoom>();
-  const std::lock_guard lock(room.mutex);
+  const Locked<WaitingRoom> room;
   const std::uint64_t ticket = serving_ + waiters_++;
-  while (serving_ != ticket) room.turn_ended.wait(room.mutex);
+  while (serving_ != ticket) room->turn_ended.wait(room->mutex);
 }
 
 void Budget::leave() noexcept {
-  auto& room = immortal<WaitingRoom>();
   {
-    const std::lock_guard lock(room.mutex);
+    const Locked<WaitingRoom> room;
     ++serving_;
     --waiters_;
-    room.turn_ended.notify_all();
+    room->turn_ended.notify_all();
   }
   leave_locked(rank());
 }
@@ -68,11 +65,10 @@ void Budget::Turn::queue_at_parent() noexcept {
 }
 
 void Budget::Turn::await_free() noexcept {
-  auto& room = immortal<WaitingRoom>();
-  const std::lock_guard lock(room.mutex);
-  room.freed.wait_for(room.mutex, std::max(backoff_.next_sleep(), shortest_wait_for_free),
-                      [&] { return room.frees.load() != frees_seen_; });
-  frees_seen_ = room.frees.load();
+  const Locked<WaitingRoom> room;
+  room->freed.wait_for(room->mutex, std::max(backoff_.next_sleep(), shortest_wait_for_free),
+                       [&] { return room->frees.load() != frees_seen_; });
+  frees_seen_ = room->frees.load();
 }
 
 }  // namespace gpubuf::detail

@@ -6,6 +6,7 @@
 
 #include "base/backoff.hpp"
 #include "base/lock_rank.hpp"
+#include "base/scopes.hpp"
 #include "order/deferred.hpp"
 
 namespace gpubuf::detail {
@@ -32,11 +33,9 @@ public:
 
   /// Waits until this thread is the first at the limit, which it then stays. A deferred job does
   /// not queue, since the first waiter may be waiting for the job after it.
-  class Turn {
+  class Turn : Immovable {
   public:
     explicit Turn(Budget& budget) noexcept;
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
     ~Turn();
 
     /// For a waiter that has found the device full. May be repeated.

@@ -57,13 +57,12 @@ std::uint64_t Capture::id_on(cudaStream_t stream) { return id_and_graph_on(strea
 
 std::shared_ptr<Capture> Capture::on(cudaStream_t stream, Context& context) {
   const auto [id, graph] = id_and_graph_on(stream);
-  auto& all = immortal<Captures>();
-  const std::lock_guard lock(all.mutex);
-  if (all.by_id.size() >= all.prune_at) {
-    std::erase_if(all.by_id, [](const auto& entry) { return entry.second.expired(); });
-    all.prune_at = 2 * all.by_id.size() + 16;
+  const Locked<Captures> all;
+  if (all->by_id.size() >= all->prune_at) {
+    std::erase_if(all->by_id, [](const auto& entry) { return entry.second.expired(); });
+    all->prune_at = 2 * all->by_id.size() + 16;
   }
-  std::weak_ptr<Capture>& known = all.by_id[id];
+  std::weak_ptr<Capture>& known = all->by_id[id];
   std::shared_ptr<Capture> capture = known.lock();
   if (capture) return capture;
   capture = std::make_shared<Capture>(context, id, graph);
@@ -92,41 +91,17 @@ void Capture::give_to_graph() {
 void Capture::on_graph_gone(void* argument) {
   const std::unique_ptr<FencePtr> fence(static_cast<FencePtr*>(argument));
   Capture& capture = of(*fence);
-  auto& launches = immortal<Launches>();
-  launches.last_end.store(Clock::now());
+  immortal<Launches>().last_end.store(Clock::now());
   signal_graph_gone(capture);
   capture.kept_.clear();
   capture.attachment_.reset();
   if (forked()) return;
-  std::unique_lock lock(launches.mutex);
-  const auto launch = launches.by_id.extract(capture.id_);
-  lock.unlock();
+  const auto launch = Locked<Launches>()->by_id.extract(capture.id_);  // goes after the lock
 }
 
 bool Capture::is_conditional_body() {
   if (!is_body_.load()) is_body_.store(ask_if_body(graph_));
   return *is_body_.load();
-}
-
-void Capture::keep(FencePtr event) {
-  const std::lock_guard lock(mutex_);
-  kept_.push_back(std::move(event));
-}
-
-std::shared_ptr<void> Capture::attachment(std::shared_ptr<void> if_none) noexcept {
-  const std::lock_guard lock(mutex_);
-  if (!attachment_) attachment_.swap(if_none);
-  return attachment_;
-}
-
-void Capture::begin_noting() noexcept {
-  const std::lock_guard lock(mutex_);
-  touches_.emplace();
-}
-
-Capture::Touches Capture::end_noting() noexcept {
-  const std::lock_guard lock(mutex_);
-  return std::exchange(touches_, std::nullopt).value_or(Touches());
 }
 
 void Capture::note_touch(const void* memory, const LifePtr& home, Context* barrier) {
@@ -141,29 +116,24 @@ void Capture::note_touch(const void* memory, const LifePtr& home, Context* barri
 }
 
 void Capture::note_launch(FencePtr event) const {
-  auto& launches = immortal<Launches>();
-  const std::lock_guard lock(launches.mutex);
-  launches.by_id[id_].event.swap(event);
+  Locked<Launches>()->by_id[id_].event.swap(event);
 }
 
 void Capture::note_destroyed() const noexcept {
-  auto& launches = immortal<Launches>();
-  const std::lock_guard lock(launches.mutex);
-  if (const auto found = launches.by_id.find(id_); found != launches.by_id.end())
+  const Locked<Launches> launches;
+  if (const auto found = launches->by_id.find(id_); found != launches->by_id.end())
     found->second.is_destroyed = true;
 }
 
 std::map<std::uint64_t, Capture::Launch> Capture::running_launches() {
-  auto& launches = immortal<Launches>();
-  std::unique_lock lock(launches.mutex);
-  std::map<std::uint64_t, Launch> running = launches.by_id;
-  lock.unlock();
+  std::map<std::uint64_t, Launch> running =
+      Locked<Launches>()->by_id;  // a copy, to ask CUDA unlocked
   std::erase_if(running, [&](const auto& entry) {
     if (!entry.second.event->reached()) return false;
-    const std::lock_guard erasing(launches.mutex);
-    const auto found = launches.by_id.find(entry.first);
-    if (found != launches.by_id.end() && found->second.event == entry.second.event)
-      launches.by_id.erase(found);
+    const Locked<Launches> launches;
+    const auto found = launches->by_id.find(entry.first);
+    if (found != launches->by_id.end() && found->second.event == entry.second.event)
+      launches->by_id.erase(found);
     return true;
   });
   return running;

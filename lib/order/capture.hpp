@@ -38,10 +38,18 @@ public:
   /// CallScope.
   [[nodiscard]] bool is_conditional_body();
   /// Keeps an event that the graph waits for from being recorded again.
-  void keep(FencePtr event);
+  void keep(FencePtr event) {
+    const std::lock_guard lock(mutex_);
+    kept_.push_back(std::move(event));
+  }
+
   /// There is room for one object of a higher layer, which is destroyed with the graph, in a CUDA
   /// callback. Returns it, after putting `if_none` there if it was null.
-  std::shared_ptr<void> attachment(std::shared_ptr<void> if_none = nullptr) noexcept;
+  std::shared_ptr<void> attachment(std::shared_ptr<void> if_none = nullptr) noexcept {
+    const std::lock_guard lock(mutex_);
+    if (!attachment_) attachment_.swap(if_none);
+    return attachment_;
+  }
 
   /// What the capture has touched.
   struct Touches {
@@ -53,8 +61,14 @@ public:
     std::vector<Context*> barriers;
   };
   /// Touches are noted only between these two.
-  void begin_noting() noexcept;
-  [[nodiscard]] Touches end_noting() noexcept;
+  void begin_noting() noexcept {
+    const std::lock_guard lock(mutex_);
+    touches_.emplace();
+  }
+  [[nodiscard]] Touches end_noting() noexcept {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(touches_, std::nullopt).value_or(Touches());
+  }
   void note_touch(const void* memory, const LifePtr& home = nullptr, Context* barrier = nullptr);
 
   // The launches that the library makes.

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <chrono>
 #include <gpubuf/drain.hpp>
-#include <stdexcept>
 #include <thread>
 
 #include "base/process.hpp"
+#include "base/text.hpp"
 #include "cuda/errors.hpp"
 #include "order/budget.hpp"
 #include "order/quarantine.hpp"
@@ -25,6 +25,8 @@ constexpr std::size_t least_quiet_bytes = 256 * kib;
 
 std::atomic<std::uint64_t> last_serial{0};
 std::atomic<std::uint64_t> jobs_from_jobs{0};
+
+using Arrival = DeferredQueue::Arrival;
 
 struct Queues {
   DeferredQueue prompt{JobKind::prompt};
@@ -53,22 +55,21 @@ void drain_queues() {
 }
 
 void add_job(DeferredQueue& queue, Prerequisites&& prerequisites, std::function<void()> job,
-             DeferredQueue::Arrival arrival) {
+             Arrival arrival) {
   // A job that a job defers inherits its serial, so that drain() waits for both.
-  const std::uint64_t parent = DeferredQueue::running_serial();
+  const std::uint64_t running = DeferredQueue::running_serial();
+  const std::uint64_t parent = running != UINT64_MAX ? running : 0;
   queue.add(std::move(prerequisites), std::move(job), parent != 0 ? parent : ++last_serial,
             arrival);
   if (parent != 0) ++jobs_from_jobs;
 }
 
 /// Counts the jobs of users' code that have come and gone.
-struct UsersJob {
+struct UsersJob : Immovable {
   static inline constinit std::atomic<std::uint64_t> made{0};
   static inline constinit std::atomic<std::uint64_t> ended{0};
 
   explicit UsersJob(std::function<void()> job) noexcept : run(std::move(job)) { ++made; }
-  UsersJob(const UsersJob&) = delete;
-  UsersJob& operator=(const UsersJob&) = delete;
   ~UsersJob() { ++ended; }
 
   std::function<void()> run;
@@ -93,16 +94,12 @@ void finish_users_jobs() noexcept {
 
 void defer(Prerequisites&& prerequisites, std::function<void()> job, JobKind kind) {
   if (!prerequisites.barriers.empty()) kind = JobKind::blocking;
-  add_job(queue_of(kind), std::move(prerequisites), std::move(job), DeferredQueue::Arrival::waking);
+  add_job(queue_of(kind), std::move(prerequisites), std::move(job), Arrival::waking);
 }
 
-void CacheJob::ask(bool is_due, std::function<void()> job) {
-  const Queued wanted = is_due ? Queued::waking : Queued::quiet;
-  // Within a job it is queued again, so that whoever drains that one also waits for this.
-  if (queued_ >= wanted && DeferredQueue::running_serial() == 0) return;
+void defer_cache_job(bool is_due, std::function<void()> job) {
   add_job(queue_of(JobKind::blocking), {}, std::move(job),
-          is_due ? DeferredQueue::Arrival::waking : DeferredQueue::Arrival::quiet);
-  queued_ = std::max(queued_, wanted);
+          is_due ? Arrival::waking : Arrival::quiet);
 }
 
 std::function<void()> as_users_code(std::function<void()> job) {
@@ -112,7 +109,7 @@ std::function<void()> as_users_code(std::function<void()> job) {
       shared->run();
       shared->run = nullptr;  // here, whichever thread is the last to let go of `shared`
     };
-    add_job(immortal<Queues>().users, {}, run, DeferredQueue::Arrival::waking);
+    add_job(immortal<Queues>().users, {}, run, Arrival::waking);
   };
 }
 
@@ -130,7 +127,7 @@ void retire(Prerequisites&& prerequisites, std::size_t bytes, DeferredBytes& acc
   add_job(
       queue_of(JobKind::blocking), std::move(prerequisites),
       [waiting, job = std::move(counted_job)] { job(); },
-      piles_up ? DeferredQueue::Arrival::waking : DeferredQueue::Arrival::quiet);
+      piles_up ? Arrival::waking : Arrival::quiet);
 }
 
 void signal_graph_gone(Fence& graph) noexcept {
@@ -171,16 +168,11 @@ std::size_t DeferredBytes::hurry() const noexcept {
 void gpubuf::drain() {
   using namespace detail;
   if (forked()) return;
-  if (DeferredQueue::running_serial() != 0) {
-    throw std::invalid_argument(
-        "gpubuf: drain() was called inside a deferred release, and would wait for itself");
-  }
+  refuse_if(DeferredQueue::running_serial() != 0,
+            "drain() was called inside a deferred release, and would wait for itself");
   // Asking also finds the devices that have been reset, whose graphs hold nothing any more.
-  for (int device = 0; device < max_devices; ++device) {
-    Context* const context = last_serial.load() != 0 ? Context::living(device) : nullptr;
-    if (context != nullptr && context->status() == Context::Status::in_callback) {
-      throw_cuda(cudaErrorNotPermitted, "drain", 0);
-    }
-  }
+  for (Context* const context :
+       last_serial.load() != 0 ? Context::all_living() : std::vector<Context*>())
+    if (context->in_callback()) throw_cuda(cudaErrorNotPermitted, "drain", 0);
   drain_queues();
 }

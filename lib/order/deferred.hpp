@@ -7,7 +7,6 @@
 #include <memory>
 
 #include "order/deferred_queue.hpp"
-#include "order/prerequisites.hpp"
 
 namespace gpubuf::detail {
 
@@ -53,17 +52,7 @@ private:
 void retire(Prerequisites&& prerequisites, std::size_t bytes, DeferredBytes& account,
             std::function<void()> job, JobKind kind = JobKind::prompt);
 
-/// The one quiet job of a cache whose memory is slow to free. Its members need the cache's lock.
-class CacheJob {
-public:
-  /// `job` must call begin() before it looks at the cache.
-  void ask(bool is_due, std::function<void()> job);
-  void begin() noexcept { queued_ = Queued::none; }
-
-private:
-  enum class Queued { none, quiet, waking };
-
-  Queued queued_ = Queued::none;
-};
+/// A blocking job with nothing to wait for, which is quiet unless `is_due`.
+void defer_cache_job(bool is_due, std::function<void()> job);
 
 }  // namespace gpubuf::detail

@@ -24,11 +24,9 @@ thread_local std::uint64_t serial_of_running_job = 0;
 // Asking does no harm to a capture. If CUDA keeps failing to say, the job will report that.
 [[nodiscard]] bool is_in_capture(const StreamRef& stream) noexcept {
   bool is_capturing = false;
-  retry_or_report([&] {
-    unless_faulted([&] {
-      is_capturing =
-          stream && stream->context().alive() && stream->capture_status() != CaptureStatus::none;
-    });
+  clean_up([&] {
+    is_capturing =
+        stream && stream->context().alive() && stream->capture_status() != CaptureStatus::none;
   });
   return is_capturing;
 }
@@ -40,11 +38,7 @@ thread_local std::uint64_t serial_of_running_job = 0;
   const bool passed = retry_or_report([&] {
     lacks_memory = true;
     try {
-      unless_faulted([&] {
-        if (!context.alive()) return;
-        const CallScope scope(context);
-        context.barrier();
-      });
+      unless_faulted([&] { context.await_device(); });
     } catch (const CudaError& error) {
       lacks_memory = error.code() == cudaErrorMemoryAllocation;
       throw;
@@ -57,10 +51,7 @@ thread_local std::uint64_t serial_of_running_job = 0;
 
 std::uint64_t DeferredQueue::running_serial() noexcept { return serial_of_running_job; }
 
-DeferredQueue::SeparateJobs::SeparateJobs() noexcept
-    : serial_(std::exchange(serial_of_running_job, 0)) {}
-
-DeferredQueue::SeparateJobs::~SeparateJobs() { serial_of_running_job = serial_; }
+void DeferredQueue::detach_running_job() noexcept { serial_of_running_job = UINT64_MAX; }
 
 void DeferredQueue::add(Prerequisites&& prerequisites, std::function<void()> run,
                         std::uint64_t serial, Arrival arrival) {

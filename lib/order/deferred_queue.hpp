@@ -1,15 +1,36 @@
 // Jobs that wait for the GPU, and the thread that runs them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 #include "base/mutex.hpp"
 #include "base/thread.hpp"
-#include "order/prerequisites.hpp"
+#include "order/fence.hpp"
+#include "order/stream_state.hpp"
 #include "order/wait_list.hpp"
 
 namespace gpubuf::detail {
+
+struct Prerequisites {
+  std::vector<FencePtr> fences;
+  /// The devices of streams that could not be given an event, because of a capture or a CUDA
+  /// callback. A barrier on each stands in, once `fences` are reached.
+  std::vector<Context*> barriers;
+  /// A stream that only the library still has. Its capture must have ended.
+  StreamRef capturing{};
+
+  /// Such a wait can last as long as the program likes.
+  [[nodiscard]] bool waits_for_graph() const noexcept {
+    return std::ranges::any_of(fences, [](const FencePtr& fence) {
+      return fence->kind() == Fence::Kind::graph && !fence->known_reached();
+    });
+  }
+  /// Then polling is all that it takes.
+  [[nodiscard]] bool only_events() const noexcept { return barriers.empty() && !waits_for_graph(); }
+};
 
 /// Each has a queue, so that a job which waits for the whole device holds up no ordinary one.
 enum class JobKind : bool { prompt, blocking };
@@ -46,17 +67,8 @@ public:
   /// The serial of the job that this thread is running, of any queue; 0 if there is none.
   static std::uint64_t running_serial() noexcept;
 
-  /// While it lives, what the running job defers is a job in its own right, not a part of that one.
-  class SeparateJobs {
-  public:
-    SeparateJobs() noexcept;
-    SeparateJobs(const SeparateJobs&) = delete;
-    SeparateJobs& operator=(const SeparateJobs&) = delete;
-    ~SeparateJobs();
-
-  private:
-    std::uint64_t serial_;
-  };
+  /// From now on, what the running job defers is a job in its own right, not a part of that one.
+  static void detach_running_job() noexcept;
 
 private:
   struct Job {

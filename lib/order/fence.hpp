@@ -24,8 +24,6 @@ public:
   static FencePtr event(Context& context);
 
   Fence(Kind kind, Context& context) noexcept : kind_(kind), context_(context) {}
-  Fence(const Fence&) = delete;
-  Fence& operator=(const Fence&) = delete;
   ~Fence();  // makes no CUDA call
 
   [[nodiscard]] Kind kind() const noexcept { return kind_; }

@@ -20,8 +20,8 @@ void UnseenFailures::add(std::shared_ptr<Outcome> outcome) {
   has_any_.store(true);
 }
 
-void UnseenFailures::throw_first_slow(Of which) {
-  if (forked()) return;
+void UnseenFailures::throw_first(Of which) {
+  if (!has_any_.load() || forked()) return;
   std::exception_ptr first;
   {
     const std::lock_guard lock(failures_mutex);

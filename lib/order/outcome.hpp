@@ -17,17 +17,12 @@ public:
   enum class Of : bool { dropped_copies, all_copies };
 
   /// Throws the first that counts, and forgets them all.
-  void throw_first(Of which) {
-    if (has_any_.load()) [[unlikely]] {
-      throw_first_slow(which);
-    }
-  }
+  void throw_first(Of which);
 
 private:
   friend class Outcome;
 
   void add(std::shared_ptr<Outcome> outcome);
-  void throw_first_slow(Of which);
 
   std::atomic<bool> has_any_{false};
   std::vector<std::shared_ptr<Outcome>> outcomes_;

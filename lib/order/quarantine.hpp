@@ -32,6 +32,8 @@ public:
   /// A block counts until it has been released.
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_.load(); }
 
+  /// Whether to clear it even for a request that fits: blocks that go round it would scatter.
+  [[nodiscard]] bool is_full() const noexcept { return bytes() >= most_bytes; }
   /// Whether to clear it, rather than get new memory for a block of this size.
   [[nodiscard]] bool is_due(std::size_t size) const noexcept {
     const std::size_t waiting = bytes();
@@ -46,12 +48,9 @@ public:
     const std::lock_guard lock(mutex_);
     heap::Block* const batch = first_.exchange(nullptr);
     if (batch == nullptr) return;
-    try {
-      barrier_on_all_devices();
-    } catch (...) {
-      hand_over(batch, [this](heap::Block& block) { add(block); });
-      throw;
-    }
+    const auto undo =
+        on_throw([&] { hand_over(batch, [this](heap::Block& block) { add(block); }); });
+    barrier_on_all_devices();
     hand_over(batch, release);
   }
 

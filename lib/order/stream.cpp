@@ -1,6 +1,5 @@
 #include <gpubuf/event.hpp>
 #include <gpubuf/stream.hpp>
-#include <stdexcept>
 
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
@@ -15,10 +14,8 @@ namespace {
 
 void require_uncaptured(const Fence& fence) {
   refuse_if_forked();
-  if (fence.capture() != 0) {
-    throw std::invalid_argument(
-        "gpubuf: the host cannot wait for or query an event that was recorded in a graph capture");
-  }
+  refuse_if(fence.capture() != 0,
+            "the host cannot wait for or query an event that was recorded in a graph capture");
 }
 
 }  // namespace
@@ -48,23 +45,16 @@ Stream Stream::create(const StreamOptions& options) {
   const unsigned flags = options.non_blocking ? cudaStreamNonBlocking : cudaStreamDefault;
   check(cudaStreamCreateWithPriority(&handle, flags, options.priority),
         "cudaStreamCreateWithPriority");
-  try {
-    return register_created(handle, context)->stream();
-  } catch (...) {
-    consume_error(cudaStreamDestroy(handle));
-    throw;
-  }
+  const auto undo = on_throw([&] { consume_error(cudaStreamDestroy(handle)); });
+  return register_created(handle, context)->stream();
 }
 
 Stream Stream::adopt(cudaStream_t raw) {
-  if (raw == nullptr || raw == cudaStreamLegacy || raw == cudaStreamPerThread) {
-    throw std::invalid_argument("gpubuf: a default stream cannot be adopted; pass it as it is");
-  }
+  refuse_if(raw == nullptr || raw == cudaStreamLegacy || raw == cudaStreamPerThread,
+            "a default stream cannot be adopted; pass it as it is");
   const StreamRef state = resolve(raw);
-  if (!state->take_ownership()) {
-    throw std::invalid_argument(
-        formatted("gpubuf: stream {} already belongs to a Stream; copy that one", printable(raw)));
-  }
+  refuse_if(!state->take_ownership(), "stream {} already belongs to a Stream; copy that one",
+            printable(raw));
   return state->stream();
 }
 

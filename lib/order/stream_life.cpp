@@ -1,8 +1,9 @@
 #include "order/stream_life.hpp"
-#include "order/fence.hpp"
 
 #include <algorithm>
 #include <mutex>
+
+#include "order/fence.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -23,13 +24,6 @@ void Predecessors::add(const StreamPoint& point) noexcept {
 StreamLife::StreamLife(StreamState& state, std::size_t index, cudaStream_t handle,
                        Context& context) noexcept
     : state_(state), index_(index), handle_(handle), context_(context), serial_(next_serial++) {}
-
-void StreamLife::complete(Stamp tick) noexcept {
-  GPUBUF_ASSERT(tick <= now());
-  for (Stamp seen = completed_.load(); seen < tick;) {
-    if (completed_.compare_exchange_weak(seen, tick)) break;
-  }
-}
 
 void StreamLife::mark(cudaStream_t handle) {
   const auto tick_of = [](const Mark& mark) { return mark.point.tick; };

@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 
+#include "base/bytes.hpp"
 #include "base/spin_lock.hpp"
 #include "cuda/context.hpp"
 #include "order/outcome.hpp"
@@ -74,9 +75,12 @@ public:
   [[nodiscard]] StreamPoint tick() noexcept { return {index_, serial_, ++clock_}; }
 
   /// Call when the host has seen the stream pass a tick.
-  void complete(Stamp tick) noexcept;
+  void complete(Stamp tick) noexcept {
+    GPUBUF_ASSERT(tick <= now());
+    completed_.raise(tick);
+  }
   /// The latest such tick.
-  [[nodiscard]] Stamp completed() const noexcept { return completed_.load(); }
+  [[nodiscard]] Stamp completed() const noexcept { return completed_.get(); }
   /// Whether the host has seen the stream finish all that was queued at a stamp.
   [[nodiscard]] bool has_completed(Stamp stamp) const noexcept { return stamp < completed(); }
 
@@ -118,7 +122,7 @@ private:
   const std::uint64_t serial_;
 
   std::atomic<Stamp> clock_{no_work + 1};
-  std::atomic<Stamp> completed_{no_work + 1};
+  Peak completed_{no_work + 1};
   std::atomic<Stamp> last_free_{no_work};
   std::atomic<Stamp> marked_{no_work};  // the latest of marks_
 

@@ -147,7 +147,7 @@ FencePtr StreamState::fence_life(const StreamLife& life) {
   std::unique_lock lock(lock_, std::try_to_lock);
   if (!lock) {
     // Its holder may be in a CUDA call that is stuck behind this very callback.
-    const bool in_callback = context_->status() == Context::Status::in_callback;
+    const bool in_callback = context_->in_callback();
     if (in_callback && retry_or_report([&] { defer({}, [this] { release(); }); })) return;
     lock.lock();
   }
@@ -175,13 +175,11 @@ void StreamState::close(Context::Status status) {
 [[gnu::noinline]] void StreamState::close_later() {
   users_ += 2;  // one is ours, so that a failure does not come back here
   Prerequisites capture_over{{}, {}, StreamRef::adopt(this)};
-  try {
-    defer(std::move(capture_over), [this] { release(); });
-  } catch (...) {
+  const auto undo = on_throw([&] {
     capture_over.capturing = {};
     users_ -= count_of(users_.load());
-    throw;
-  }
+  });
+  defer(std::move(capture_over), [this] { release(); });
 }
 
 }  // namespace gpubuf::detail

@@ -19,7 +19,6 @@ inline constexpr std::size_t every_stream = SIZE_MAX;
 /// A stream passes its events in order, so only the earliest of each stream is asked about, and the
 /// streams take turns. Not thread-safe. Only make_node allocates.
 template <class Item>
-requires std::is_object_v<Item>
 class WaitList {
 public:
   struct Entry {
@@ -80,7 +79,7 @@ private:
 
 /// A WaitList with a lock, for things that their users collect, and no thread watches: one could
 /// meet the program's cudaDeviceReset. Not for a CUDA callback.
-template <std::copyable Item>
+template <class Item>
 class PendingList {
 public:
   using List = WaitList<Item>;

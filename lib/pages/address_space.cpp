@@ -5,7 +5,7 @@
 #include "base/bytes.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/errors.hpp"
-#include "lifetime/pool_block.hpp"
+#include "lifetime/record.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -23,20 +23,20 @@ constinit std::atomic<std::size_t> claimed_bytes{0};
 
 }  // namespace
 
+std::uintptr_t reserve_addresses(std::size_t bytes, std::size_t unit) {
+  CUdeviceptr base = 0;
+  const CUresult result = driver().address_reserve(&base, bytes, unit, 0, 0);
+  return check_allocation(result, "cuMemAddressReserve", bytes) ? base : 0;
+}
+
 void free_addresses(std::uintptr_t address, std::size_t bytes) noexcept {
-  retry_or_report([&] {
-    unless_faulted(
-        [&] { check(driver().address_free(address, bytes), "cuMemAddressFree", bytes); });
-  });
+  clean_up([&] { check(driver().address_free(address, bytes), "cuMemAddressFree", bytes); });
 }
 
 std::shared_ptr<const AddressClaim> AddressClaim::make(std::size_t bytes, std::size_t unit) {
   auto claim = std::make_shared<AddressClaim>();
-  CUdeviceptr base = 0;
-  if (!check_allocation(driver().address_reserve(&base, bytes, unit, 0, 0), "cuMemAddressReserve",
-                        bytes)) {
-    return nullptr;
-  }
+  const std::uintptr_t base = reserve_addresses(bytes, unit);
+  if (base == 0) return nullptr;
   claim->range_ = {base, bytes, base};
   claimed_bytes += bytes;
   return claim;
@@ -50,24 +50,6 @@ std::size_t AddressClaim::fair_share() noexcept {
 AddressClaim::~AddressClaim() {
   claimed_bytes -= range_.size;
   if (range_.size != 0) free_addresses(range_.address, range_.size);
-}
-
-AddressSpace::AddressSpace(std::size_t unit, std::size_t largest_reservation)
-    : unit_(unit),
-      largest_reservation_(round_up(largest_reservation, unit)),
-      unused_(pool_blocks()) {}
-
-AddressSpace::~AddressSpace() {
-  for (const auto& [address, bytes] : reservations_) free_addresses(address, bytes);
-}
-
-heap::Block* AddressSpace::extension(std::uintptr_t end, std::size_t bytes) {
-  return reservations_.contains(end) ? nullptr : unused_.free_block_over(end, bytes);
-}
-
-bool AddressSpace::can_extend(std::uintptr_t end, std::size_t bytes) {
-  const std::lock_guard lock(mutex_);
-  return extension(end, bytes) != nullptr;
 }
 
 std::optional<heap::Range> AddressSpace::take(std::uintptr_t end, std::size_t bytes) {
@@ -87,20 +69,14 @@ std::optional<heap::Range> AddressSpace::take(std::uintptr_t end, std::size_t by
 }
 
 bool AddressSpace::reserve(std::size_t wanted, std::size_t needed) {
-  CUdeviceptr base = 0;
-  while (!check_allocation(driver().address_reserve(&base, wanted, unit_, 0, 0),
-                           "cuMemAddressReserve", wanted)) {
+  std::uintptr_t base = 0;
+  while ((base = reserve_addresses(wanted, unit_)) == 0) {
     if (wanted == needed) return false;
     wanted = std::max(needed, round_up(wanted / 4, unit_));
   }
-  try {
-    reservations_.emplace(base, wanted);
-    unused_.add({base, wanted, base});
-  } catch (...) {
-    reservations_.erase(base);
-    free_addresses(base, wanted);
-    throw;
-  }
+  const auto undo = on_throw([&] { reservations_.erase(base), free_addresses(base, wanted); });
+  reservations_.emplace(base, wanted);
+  unused_.add({base, wanted, base});
   reserved_ += wanted;
   return true;
 }

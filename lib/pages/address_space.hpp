@@ -8,15 +8,19 @@
 #include <optional>
 
 #include "base/mutex.hpp"
+#include "base/scopes.hpp"
 #include "heap/heap.hpp"
+#include "lifetime/record.hpp"
 
 namespace gpubuf::detail {
 
+/// 0 if the process has no addresses left.
+[[nodiscard]] std::uintptr_t reserve_addresses(std::size_t bytes, std::size_t unit);
 /// Ends a reservation in which nothing is mapped.
 void free_addresses(std::uintptr_t address, std::size_t bytes) noexcept;
 
 /// A reservation that is one user's alone. Nothing may be mapped in it when it ends.
-class AddressClaim {
+class AddressClaim : Immovable {
 public:
   /// Null if the process has no addresses left.
   static std::shared_ptr<const AddressClaim> make(std::size_t bytes, std::size_t unit);
@@ -25,9 +29,6 @@ public:
   /// have left, from more than any device holds.
   [[nodiscard]] static std::size_t fair_share() noexcept;
 
-  AddressClaim() noexcept = default;
-  AddressClaim(const AddressClaim&) = delete;
-  AddressClaim& operator=(const AddressClaim&) = delete;
   ~AddressClaim();
 
   [[nodiscard]] const heap::Range& range() const noexcept { return range_; }
@@ -41,20 +42,28 @@ private:
 class AddressSpace {
 public:
   /// All sizes are multiples of `unit`. Only a larger request passes `largest_reservation`.
-  AddressSpace(std::size_t unit, std::size_t largest_reservation);
-  AddressSpace(const AddressSpace&) = delete;
-  AddressSpace& operator=(const AddressSpace&) = delete;
-  ~AddressSpace();
+  AddressSpace(std::size_t unit, std::size_t largest_reservation)
+      : unit_(unit),
+        largest_reservation_(round_up(largest_reservation, unit)),
+        unused_(pool_blocks()) {}
+  ~AddressSpace() {
+    for (const auto& [address, bytes] : reservations_) free_addresses(address, bytes);
+  }
 
   /// Whether take() would put `bytes` right at `end`, in the region of what lies below.
-  [[nodiscard]] bool can_extend(std::uintptr_t end, std::size_t bytes);
+  [[nodiscard]] bool can_extend(std::uintptr_t end, std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    return extension(end, bytes) != nullptr;
+  }
   /// Nothing if the process has no addresses left.
   [[nodiscard]] std::optional<heap::Range> take(std::uintptr_t end, std::size_t bytes);
   /// Nothing may be mapped there.
   void give_back(const heap::Range& range) noexcept;
 
 private:
-  heap::Block* extension(std::uintptr_t end, std::size_t bytes);
+  heap::Block* extension(std::uintptr_t end, std::size_t bytes) {
+    return reservations_.contains(end) ? nullptr : unused_.free_block_over(end, bytes);
+  }
   [[nodiscard]] bool reserve(std::size_t wanted, std::size_t needed);
 
   const std::size_t unit_;

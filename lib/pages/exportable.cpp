@@ -8,44 +8,17 @@
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
 #include "pages/address_space.hpp"
-#include "pages/page_source.hpp"
+#include "pages/page.hpp"
 
 namespace gpubuf::detail {
 namespace {
 
 constexpr auto handle_type = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
-// Lets go of a handle. A mapping or a descriptor keeps the memory alive without it.
-class Release {
-public:
-  explicit Release(CUmemGenericAllocationHandle handle) noexcept : handle_(handle) {}
-  Release(const Release&) = delete;
-  Release& operator=(const Release&) = delete;
-  ~Release() {
-    retry_or_report([&] { check(driver().memory_release(handle_), "cuMemRelease"); });
-  }
-
-private:
-  CUmemGenericAllocationHandle handle_;
-};
-
 CUmemAllocationProp exportable_properties(int device, bool rdma) {
   CUmemAllocationProp properties = page_properties(device, rdma);
   properties.requestedHandleTypes = handle_type;
   return properties;
-}
-
-void require_sharing(int device) {
-  // The runtime numbers its attributes as the driver does, but has no name for this one.
-  constexpr auto attribute =
-      static_cast<cudaDeviceAttr>(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
-  int supported = 0;
-  check(cudaDeviceGetAttribute(&supported, attribute, device), "cudaDeviceGetAttribute");
-  if (supported != 0) return;
-  throw CudaError(
-      cudaErrorNotSupported, "cuMemCreate",
-      formatted("device {} cannot share memory through a file descriptor; use Malloc and CUDA IPC",
-                device));
 }
 
 [[noreturn]] void throw_full(std::size_t bytes) {
@@ -57,44 +30,41 @@ void require_sharing(int device) {
 }
 
 // Null if memory or addresses ran out.
-void* map_whole(CUmemGenericAllocationHandle handle, std::size_t bytes,
-                const std::vector<CUmemAccessDesc>& access) {
-  CUdeviceptr address = 0;
-  if (!check_allocation(driver().address_reserve(&address, bytes, 0, 0, 0), "cuMemAddressReserve",
-                        bytes))
-    return nullptr;
-  const char* call = "cuMemMap";
-  CUresult result = driver().map(address, bytes, 0, handle, 0);
-  if (result == CUDA_SUCCESS) {
-    call = "cuMemSetAccess";
-    result = driver().set_access(address, bytes, access.data(), access.size());
-    if (result != CUDA_SUCCESS) unmap_exportable(to_pointer(address), bytes);
-  } else {
-    free_addresses(address, bytes);
-  }
-  return check_allocation(result, call, bytes) ? to_pointer(address) : nullptr;
+void* map_whole(PhysicalPage memory, const Access& access) {
+  Page page{{0, memory.size()}, std::move(memory)};  // a mapping keeps the memory alive without it
+  const std::uintptr_t address = page.range.size != 0 ? reserve_addresses(page.range.size, 0) : 0;
+  if (address == 0) return nullptr;
+  bool is_clean = true;
+  OnExit undo([&] {
+    if (is_clean) free_addresses(address, page.range.size);
+  });
+  if (!map_pages(std::array{&page}, address, access, is_clean)) return nullptr;
+  undo.cancel();
+  return to_pointer(address);
 }
 
 }  // namespace
 
 std::size_t exportable_size(std::size_t bytes, int device) {
-  require_sharing(device);
+  if (!has_attribute(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)) {
+    throw CudaError(
+        cudaErrorNotSupported, "cuMemCreate",
+        formatted(
+            "device {} cannot share memory through a file descriptor; use Malloc and CUDA IPC",
+            device));
+  }
   // NCCL registers only multiples of the recommended size.
-  const CUmemAllocationProp properties = exportable_properties(device, false);
-  std::size_t unit = 0;
-  check(driver().granularity(&unit, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED),
-        "cuMemGetAllocationGranularity");
-  return round_up(bytes, unit);
+  return round_up(
+      bytes, page_unit(exportable_properties(device, false), CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
 }
 
 void* map_exportable(std::size_t bytes, const Context& context, bool peer_access) {
   const int device = context.device();
   if (bytes > DeviceMemory::now().total) throw_full(bytes);
   const std::size_t size = exportable_size(bytes, device);
-  const std::vector<CUmemAccessDesc> access = access_for(device, peer_access);
+  const Access access = access_for(device, peer_access);
   void* const data = with_rdma_if_granted(context.traits().offers_rdma, [&](bool rdma) {
-    const PhysicalPage page = PhysicalPage::create(size, exportable_properties(device, rdma));
-    return page.size() != 0 ? map_whole(page.handle(), size, access) : nullptr;
+    return map_whole(PhysicalPage::create(size, exportable_properties(device, rdma)), access);
   });
   if (data == nullptr) throw_full(bytes);
   return data;
@@ -103,7 +73,7 @@ void* map_exportable(std::size_t bytes, const Context& context, bool peer_access
 int export_mapping(const void* data) {
   CUmemGenericAllocationHandle handle = 0;
   check(driver().memory_retain(&handle, const_cast<void*>(data)), "cuMemRetainAllocationHandle");
-  const Release release(handle);
+  const PhysicalPage retained(handle, 1);
   int descriptor = -1;
   check(driver().memory_export(&descriptor, handle, handle_type, 0),
         "cuMemExportToShareableHandle");
@@ -127,9 +97,9 @@ void* map_imported(int descriptor, std::size_t bytes, int device) {
         formatted("descriptor {} is not exported memory of a GPU that this process can see",
                   descriptor));
   }
-  const Release release(handle);
+  PhysicalPage memory(handle, size);
   try {
-    if (void* const data = map_whole(handle, size, access_for(device, false))) return data;
+    if (void* const data = map_whole(std::move(memory), access_for(device, false))) return data;
   } catch (const CudaError& error) {
     if (is_fatal(error.code())) throw;
     throw CudaError(error.code(), error.call(),
@@ -142,11 +112,7 @@ void* map_imported(int descriptor, std::size_t bytes, int device) {
 }
 
 void unmap_exportable(void* data, std::size_t mapped_bytes) noexcept {
-  const bool unmapped = retry_or_report([&] {
-    unless_faulted(
-        [&] { check(driver().unmap(to_address(data), mapped_bytes), "cuMemUnmap", mapped_bytes); });
-  });
-  if (unmapped) free_addresses(to_address(data), mapped_bytes);
+  if (unmap({to_address(data), mapped_bytes})) free_addresses(to_address(data), mapped_bytes);
 }
 
 }  // namespace gpubuf::detail

@@ -3,61 +3,79 @@
 #include <algorithm>
 #include <iterator>
 #include <mutex>
-#include <stdexcept>
 #include <vector>
 
-#include "lifetime/pool_block.hpp"
+#include "lifetime/record.hpp"
+#include "observe/sanitizer.hpp"
 
 namespace gpubuf::detail {
 
-PageTable::~PageTable() {
-  end_sleep();
-  for (auto& [address, page] : pages_) source_->release(std::move(page));
+namespace {
+
+constexpr std::size_t smallest_slab = 2 * mib;  // the driver's own unit
+constexpr std::size_t largest_shared_slab = 64 * mib;
+
+}  // namespace
+
+PageTable::PageTable(Context& context, bool maps, std::size_t max_bytes, bool peer_access)
+    : context_(context),
+      mapper_(maps ? new PageMapper(context, max_bytes, peer_access) : nullptr),
+      max_bytes_(max_bytes) {
+  for (const int peer : peer_access && !maps ? peers_of(context.device()) : std::vector<int>()) {
+    const CallScope scope(Context::of(peer));
+    const cudaError_t result = consume_error(cudaDeviceEnablePeerAccess(context.device(), 0));
+    if (result != cudaErrorPeerAccessAlreadyEnabled) check(result, "cudaDeviceEnablePeerAccess");
+  }
 }
 
-PageTable::Pages::node_type PageTable::take(std::uintptr_t address) noexcept {
-  const std::lock_guard lock(lock_);
-  GPUBUF_ASSERT(pages_.contains(address));
-  return pages_.extract(address);
+PageTable::~PageTable() {
+  end_sleep();
+  for (auto& [address, page] : pages_) give_back(std::move(page));
+}
+
+std::size_t PageTable::step(std::size_t held) const noexcept {
+  return maps() ? unit()
+                : std::clamp(round_up(held / 4, smallest_slab), smallest_slab, largest_shared_slab);
+}
+
+Shortage PageTable::add_slab(std::size_t bytes, std::vector<Page>& pages) {
+  pages.reserve(1);
+  void* slab = nullptr;
+  if (!check_allocation(cudaMalloc(&slab, bytes), "cudaMalloc", bytes)) return Shortage::device;
+  if (sanitizer::attached()) sanitizer::add_slab(slab, bytes);
+  pages.push_back({{to_address(slab), bytes, to_address(slab)}, {}});
+  return Shortage::none;
+}
+
+void PageTable::give_back(Page page) noexcept {
+  if (maps()) return mapper_->release(std::move(page));
+  if (!context_.alive()) return;
+  void* const slab = to_pointer(page.range.address);
+  if (sanitizer::attached()) sanitizer::remove_slab(slab);
+  retry_or_report([&] { check(cudaFree(slab), "cudaFree", page.range.size); });
 }
 
 Shortage PageTable::grow(const Placement& place, std::size_t bytes, heap::Bundle& grown) {
   refuse_if_asleep();
   if (bytes > room()) return Shortage::limit;
   std::vector<Page> pages;
-  if (const Shortage shortage = source_->grow(place, bytes, pages); shortage != Shortage::none)
-    return shortage;
+  const Shortage shortage = maps() ? mapper_->grow(place, bytes, pages) : add_slab(bytes, pages);
+  if (shortage != Shortage::none) return shortage;
 
   const heap::Range row{pages.front().range.address, bytes, pages.front().range.region};
   Pages added;
-  try {
-    for (const Page& page : pages) added.try_emplace(page.range.address);
-    grown.merge(heap::Bundle(row, pool_blocks()));
-  } catch (...) {
-    for (Page& page : pages) {
-      // The caller still holds the addresses that it held.
-      if (place.region != 0) source_->mapper()->put_to_sleep(page);
-      if (place.region == 0) source_->release(std::move(page));
-    }
-    throw;
-  }
+  const auto undo = on_throw([&] {
+    // The caller still holds the addresses that it held.
+    for (Page& page : pages)
+      place.region != 0 ? mapper_->put_to_sleep(page) : give_back(std::move(page));
+  });
+  for (const Page& page : pages) added.try_emplace(page.range.address);
+  grown.merge(heap::Bundle(row, pool_blocks()));
   for (Page& page : pages) added.at(page.range.address) = std::move(page);
   const std::lock_guard lock(lock_);
   pages_.merge(added);
-  peak_reserved_.store(std::max(peak_reserved(), reserved_ += row.size));
+  peak_reserved_.raise(reserved_ += row.size);
   return Shortage::none;
-}
-
-std::size_t PageTable::release_page(std::uintptr_t address) noexcept {
-  Pages::node_type node = take(address);
-  const std::size_t size = node.mapped().range.size;
-  {
-    const std::lock_guard lock(lock_);
-    if (is_frozen_) return postponed_.insert(std::move(node)), size;
-  }
-  source_->release(std::move(node.mapped()));
-  reserved_ -= size;
-  return size;
 }
 
 void PageTable::release(heap::Bundle&& pages) noexcept {
@@ -65,8 +83,20 @@ void PageTable::release(heap::Bundle&& pages) noexcept {
 }
 
 void PageTable::release(const heap::Range& pages) noexcept {
-  for (std::uintptr_t address = pages.address; address < pages.end();)
-    address += release_page(address);
+  for (std::uintptr_t address = pages.address; address < pages.end();) {
+    std::unique_lock lock(lock_);
+    GPUBUF_ASSERT(pages_.contains(address));
+    Pages::node_type node = pages_.extract(address);
+    const std::size_t size = node.mapped().range.size;
+    address += size;
+    if (is_frozen_) {
+      postponed_.insert(std::move(node));
+      continue;
+    }
+    lock.unlock();
+    give_back(std::move(node.mapped()));
+    reserved_ -= size;
+  }
 }
 
 std::uintptr_t PageTable::round_up_to_page(std::uintptr_t end) const noexcept {
@@ -102,20 +132,14 @@ void PageTable::freeze() noexcept {
 }
 
 void PageTable::thaw() noexcept {
-  Pages postponed;
-  {
-    const std::lock_guard lock(lock_);
-    is_frozen_ = false;
-    postponed.swap(postponed_);
-  }
+  std::unique_lock lock(lock_);
+  is_frozen_ = false;
+  Pages postponed = std::exchange(postponed_, {});
+  lock.unlock();
   for (auto& [address, page] : postponed) {
     reserved_ -= page.range.size;
-    source_->release(std::move(page));
+    give_back(std::move(page));
   }
-}
-
-void PageTable::throw_asleep() {
-  throw std::invalid_argument("gpubuf: the pool is asleep; call wake() on it first");
 }
 
 void PageTable::extract_pages(heap::Heap& heap, std::size_t bytes, std::size_t misses,
@@ -123,7 +147,7 @@ void PageTable::extract_pages(heap::Heap& heap, std::size_t bytes, std::size_t m
   std::vector<std::pair<heap::Block*, heap::Range>> found;
   std::size_t total = into.bytes();
   heap.merge_delayed();
-  heap.for_each_free(source_->unit(), [&](heap::Block& block) {
+  heap.for_each_free(unit(), [&](heap::Block& block) {
     const std::size_t before = total;
     const std::lock_guard lock(lock_);
     // From the top down, so that what stays can grow in place again.

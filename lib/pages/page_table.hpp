@@ -11,30 +11,39 @@
 
 #include "base/bytes.hpp"
 #include "base/spin_lock.hpp"
+#include "base/text.hpp"
 #include "heap/heap.hpp"
 #include "lifetime/sleepers.hpp"
-#include "pages/page_source.hpp"
+#include "pages/page_mapper.hpp"
 
 namespace gpubuf::detail {
 
-/// Thread-safe, but only one thread at a time may grow it. Members that call the source need a
-/// CallScope. Pages that are passed in must be idle, and in no heap.
+/// They are mapped, or else *slabs*: whole cudaMalloc allocations. Thread-safe, but only one thread
+/// at a time may grow it. Members that call CUDA need a CallScope. Pages that are passed in must be
+/// idle, and in no heap.
 class PageTable final : public Sleeper {
 public:
-  PageTable(std::unique_ptr<PageSource> source, std::size_t max_bytes) noexcept
-      : source_(std::move(source)), max_bytes_(max_bytes) {}
-  PageTable(const PageTable&) = delete;
-  PageTable& operator=(const PageTable&) = delete;
+  PageTable(Context& context, bool maps, std::size_t max_bytes, bool peer_access);
   ~PageTable();
 
-  [[nodiscard]] PageSource& source() const noexcept { return *source_; }
+  /// Whether a page can be parted from its address. Only then is there a mapper.
+  [[nodiscard]] bool maps() const noexcept { return mapper_ != nullptr; }
+  [[nodiscard]] PageMapper& mapper() const noexcept { return *mapper_; }
+  /// Sizes are multiples of this.
+  [[nodiscard]] std::size_t unit() const noexcept { return maps() ? mapper_->unit() : block_unit; }
+  /// The least that is worth asking for, for a pool that has `held` bytes.
+  [[nodiscard]] std::size_t step(std::size_t held) const noexcept;
+  /// Whether grow() would put `bytes` right at `end`, where they merge with what lies below.
+  [[nodiscard]] bool can_extend(std::uintptr_t end, std::size_t bytes) const {
+    return maps() && mapper_->addresses().can_extend(end, bytes);
+  }
+
   [[nodiscard]] std::size_t max_bytes() const noexcept { return max_bytes_; }
   [[nodiscard]] std::size_t reserved() const noexcept { return reserved_.load(); }
-  [[nodiscard]] std::size_t peak_reserved() const noexcept { return peak_reserved_.load(); }
-  void reset_peak() noexcept { peak_reserved_.store(reserved()); }
+  [[nodiscard]] Peak& peak_reserved() noexcept { return peak_reserved_; }
   /// What the limit still allows, in whole units.
   [[nodiscard]] std::size_t room() const noexcept {
-    return round_down(max_bytes_ - reserved(), source_->unit());
+    return round_down(max_bytes_ - reserved(), unit());
   }
 
   /// Puts `bytes` of new memory into `grown`, as one range.
@@ -67,9 +76,7 @@ public:
   void thaw() noexcept;
   /// Throws std::invalid_argument.
   void refuse_if_asleep() const {
-    if (is_asleep()) [[unlikely]] {
-      throw_asleep();
-    }
+    refuse_if(is_asleep(), "the pool is asleep; call wake() on it first");
   }
   [[nodiscard]] bool holds(const void* data) const noexcept override {
     return covers(to_address(data), 1);
@@ -86,15 +93,14 @@ public:
 private:
   using Pages = std::map<std::uintptr_t, Page>;
 
-  [[nodiscard]] Pages::node_type take(std::uintptr_t address) noexcept;
-  /// Returns its size.
-  std::size_t release_page(std::uintptr_t address) noexcept;
-  [[noreturn]] static void throw_asleep();
+  [[nodiscard]] Shortage add_slab(std::size_t bytes, std::vector<Page>& pages);
+  void give_back(Page page) noexcept;
 
-  const std::unique_ptr<PageSource> source_;
+  Context& context_;
+  const std::unique_ptr<PageMapper> mapper_;
   const std::size_t max_bytes_;
   std::atomic<std::size_t> reserved_{0};
-  std::atomic<std::size_t> peak_reserved_{0};
+  Peak peak_reserved_;
 
   mutable SpinLock<LockRank::innermost_spin> lock_;
   Pages pages_;

@@ -1,5 +1,4 @@
 #include <gpubuf/pinned_pool.hpp>
-#include <stdexcept>
 
 #include "base/system.hpp"
 #include "base/text.hpp"
@@ -19,9 +18,8 @@ struct DefaultPool {
 AllocationRecord& pooled_block(const void* data, std::size_t bytes) {
   refuse_if_forked();
   if (PoolBlock* const block = PinnedPoolState::find(data, bytes)) return *block;
-  throw std::invalid_argument(formatted(
-      "gpubuf: the {} bytes at {} are not in a block of a PinnedPool, so they cannot be protected",
-      bytes, data));
+  refuse("the {} bytes at {} are not in a block of a PinnedPool, so they cannot be protected",
+         bytes, data);
 }
 
 }  // namespace
@@ -29,9 +27,7 @@ AllocationRecord& pooled_block(const void* data, std::size_t bytes) {
 std::size_t default_pinned_limit() noexcept { return usable_memory() / 2; }
 
 PinnedPool::PinnedPool(const PinnedPoolOptions& options) {
-  if (options.max_bytes == 0) {
-    throw std::invalid_argument("gpubuf: a pool's max_bytes is 0; leave it out for the default");
-  }
+  refuse_if(options.max_bytes == 0, "a pool's max_bytes is 0; leave it out for the default");
   refuse_if_forked();
   state_ = PinnedPoolState::create({options});
 }

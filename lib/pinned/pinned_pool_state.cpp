@@ -1,7 +1,5 @@
 #include "pinned/pinned_pool_state.hpp"
 
-#include <stdexcept>
-
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
 #include "lifetime/retirement.hpp"
@@ -19,9 +17,8 @@ BlockEvent event_of(const AllocationRecord& record, const PinnedPoolState* pool)
 }
 
 bool in_callback(const Prerequisites& uses) noexcept {
-  return std::ranges::any_of(uses.fences, [](const FencePtr& fence) {
-    return fence->context().status() == Context::Status::in_callback;
-  });
+  return std::ranges::any_of(uses.fences,
+                             [](const FencePtr& fence) { return fence->context().in_callback(); });
 }
 
 }  // namespace
@@ -94,12 +91,11 @@ void* PinnedPoolState::try_allocate(std::size_t bytes, Context& context) {
 }
 
 [[gnu::noinline]] PoolBlock& PinnedPoolState::allocate_slow(const PinnedRequest& request) {
-  return out_of_memory_.retrying([&]() -> PoolBlock& { return take_or_wait(request); },
-                                 [&] {
-                                   return PoolSurvey{
-                                       stats().live_blocks,
-                                       [self = shared_from_this()] { return self->snapshot(); }};
-                                 });
+  const auto survey = [&] {
+    return PoolSurvey{stats().live_blocks,
+                      [self = shared_from_this()] { return self->snapshot(); }};
+  };
+  return out_of_memory_.retrying([&]() -> PoolBlock& { return take_or_wait(request); }, survey);
 }
 
 PoolBlock& PinnedPoolState::take_or_wait(const PinnedRequest& request) {
@@ -152,12 +148,11 @@ PoolBlock& PinnedPoolState::take_or_wait(const PinnedRequest& request) {
 }
 
 void PinnedPoolState::throw_out_of_memory(const PinnedRequest& request) {
-  const PoolStats now = stats();
+  std::size_t unused = 0;
+  const PoolStats now = stats(&unused);
   const std::size_t live = now.live_bytes;
   const std::size_t reserved = now.reserved_bytes;
   const std::size_t left = settings_.max_bytes - live;
-  std::size_t unused = 0;
-  for (PinnedShard& shard : shards_.in_use()) unused += shard.free_bytes();
   std::string cause;
   if (request.room() <= settings_.max_bytes - reserved) {
     cause = "; the system has no more to pin";
@@ -184,10 +179,7 @@ void PinnedPoolState::deallocate(void* data, const FencePtr& fence) noexcept {
       if (entry.pool == this) ended = (shard = entry.shard)->end(data, keep, ending_);
     });
     if (!ended.was_live && !RegionIndex::instance().remove_lost(to_address(data))) {
-      run_or_report([&] {
-        throw std::invalid_argument(
-            formatted("gpubuf: {} is not a live block of this pinned pool", data));
-      });
+      run_or_report([&] { refuse("{} is not a live block of this pinned pool", data); });
     }
   }
   if (ended.block == nullptr) return budget_.note_free();
@@ -238,15 +230,12 @@ void PinnedPoolState::clear_quarantine() {
       [](heap::Block& block) { PinnedShard::put_back(static_cast<PoolBlock&>(block)); });
 }
 
-PoolStats PinnedPoolState::stats() {
+PoolStats PinnedPoolState::stats(std::size_t* free_bytes) {
   refuse_if_forked();
   PoolStats stats = shards_.totals();
-  for (PinnedShard& shard : shards_.in_use()) {
-    stats.largest_free_block = std::max(stats.largest_free_block, shard.largest_free());
-    stats.graph_bytes += shard.graph_bytes();
-  }
+  for (PinnedShard& shard : shards_.in_use()) shard.add_figures(stats, free_bytes);
   stats.reserved_bytes = regions_.reserved();
-  stats.peak_reserved_bytes = std::max(stats.reserved_bytes, regions_.peak_reserved());
+  stats.peak_reserved_bytes = std::max(stats.reserved_bytes, regions_.peak_reserved().get());
   stats.max_bytes = settings_.max_bytes;
   return stats;
 }
@@ -270,7 +259,7 @@ Snapshot PinnedPoolState::snapshot() {
 void PinnedPoolState::reset_peaks() {
   refuse_if_forked();
   shards_.totals(true);
-  regions_.reset_peak();
+  regions_.peak_reserved().reset(regions_.reserved());
 }
 
 void PinnedPoolState::trim(std::size_t keep_bytes) {

@@ -28,7 +28,7 @@ public:
   /// The block is also kept until `fence`, if there is one.
   void deallocate(void* data, const FencePtr& fence = nullptr) noexcept;
 
-  [[nodiscard]] PoolStats stats();
+  [[nodiscard]] PoolStats stats(std::size_t* free_bytes = nullptr);
   void reset_peaks();
   void trim(std::size_t keep_bytes);
   [[nodiscard]] Snapshot snapshot();

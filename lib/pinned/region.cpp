@@ -1,12 +1,17 @@
 #include "pinned/region.hpp"
 
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <array>
 #include <cstring>
+#include <iterator>
+#include <memory>
+#include <utility>
 
 #include "base/bytes.hpp"
 #include "base/host_memory.hpp"
+#include "base/process.hpp"
 #include "base/system.hpp"
 #include "cuda/errors.hpp"
 
@@ -50,10 +55,25 @@ void* map_and_register(std::size_t bytes, const Context& context) {
   return nullptr;
 }
 
-}  // namespace
+struct ChildsCopy {
+  void* copy;
+  void* original;
+  std::size_t size;
+};
 
-PinnedRegion::PinnedRegion(void* data, std::size_t size, Context& context, bool is_mapped) noexcept
-    : address_(to_address(data)), size_(size), context_(&context), is_mapped_(is_mapped) {}
+// Between the handlers of one fork. A pointer, since a thread's destructors may fork too.
+constinit thread_local std::vector<ChildsCopy>* childs_copies = nullptr;
+
+void end_fork(bool is_child) noexcept {
+  const std::unique_ptr<std::vector<ChildsCopy>> copies(std::exchange(childs_copies, nullptr));
+  if (!copies) return;
+  for (const auto& [copy, original, size] : *copies) {
+    is_child ? void(mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, original))
+             : void(munmap(copy, size));
+  }
+}
+
+}  // namespace
 
 std::optional<PinnedRegion> PinnedRegion::pin(std::size_t bytes, Context& context) {
   if (bytes > usable_memory()) return std::nullopt;  // touching it would get the process killed
@@ -92,6 +112,24 @@ bool PinnedRegion::pin_again(Context& context) {
         "cudaHostRegister", size_);
   context_ = &context;
   return true;
+}
+
+RegionIndex::RegionIndex() {
+  pthread_atfork([] { run_or_report([] { instance().copy_for_child(); }); },
+                 [] { end_fork(false); }, [] { end_fork(true); });
+}
+
+void RegionIndex::copy_for_child() {
+  if (forked()) return;
+  const std::shared_lock lock(mutex_);
+  childs_copies = new std::vector<ChildsCopy>;
+  childs_copies->reserve(entries_.size());
+  for (const auto& [address, entry] : entries_) {
+    const std::size_t size = entry.region.size();
+    if (!entry.is_inherited || !entry.shard->has_live_block_in(address, size)) continue;
+    if (void* const copy = entry.region.copy_for_child())
+      childs_copies->push_back({copy, to_pointer(address), size});
+  }
 }
 
 }  // namespace gpubuf::detail

@@ -7,7 +7,7 @@
 #include "cuda/errors.hpp"
 #include "lifetime/retirement.hpp"
 #include "order/quarantine.hpp"
-#include "pinned/spare_regions.hpp"
+#include "order/spares.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -23,18 +23,41 @@ void unpin_now(const PinnedRegion& region) noexcept {
   retry_or_report([&] { region.unpin(); });
 }
 
+/// An idle region that no pool has any more. Until it is unpinned, any pool can have it.
+struct SpareRegion {
+  PinnedRegion region;
+  const RegionSet* from;  // null once that pool has ended
+  bool may_be_in_use;     // by work that nobody announced; then it goes to no other pool
+
+  std::size_t release() const noexcept {
+    retry_or_report([&] {
+      if (may_be_in_use) barrier_on_all_devices();
+      region.unpin();
+    });
+    return region.size();
+  }
+};
+
+Spares<SpareRegion>& spare_regions() { return immortal<Spares<SpareRegion>>(); }
+
+void add_spare(const SpareRegion& spare) {
+  spare_regions().add(spare.region.size(), spare);
+  // An allocation starts no work on a library thread, which could meet a cudaDeviceReset.
+  const bool is_due = spare.from == nullptr && spare_regions().bytes() > Quarantine::most_bytes;
+  spare_regions().release_later(is_due, [] { spare_regions().release(); });
+}
+
 }  // namespace
 
 // Unpins at once only if the region cannot even be kept as a spare.
 void RegionSet::give_up(const PinnedRegion& region) const noexcept {
-  if (!retry_or_report([&] { SpareRegions::instance().add(region, this, false); }))
-    unpin_now(region);
+  if (!retry_or_report([&] { add_spare({region, this, false}); })) unpin_now(region);
 }
 
 bool RegionSet::in_callback() const noexcept {
   for (std::uint64_t devices = devices_.load(); devices != 0; devices &= devices - 1) {
     Context* const context = Context::living(std::countr_zero(devices));
-    if (context != nullptr && context->status() == Context::Status::in_callback) return true;
+    if (context != nullptr && context->in_callback()) return true;
   }
   return false;
 }
@@ -123,31 +146,28 @@ bool RegionSet::grow(PinnedShard& shard, const PinnedRequest& request, Context* 
   std::optional<PinnedRegion> region = pin(most, context);
   if (!region && least < most) region = pin(least, context);
   if (!region) return false;
-  try {
-    add(*region, shard, settings_.tier_for(request.bytes));
-  } catch (...) {
-    give_up(*region);
-    throw;
-  }
+  const auto undo = on_throw([&] { give_up(*region); });
+  add(*region, shard, settings_.tier_for(request.bytes));
   return true;
 }
 
 std::optional<PinnedRegion> RegionSet::pin(std::size_t bytes, Context* context) {
-  SpareRegions& spare = SpareRegions::instance();
-  if (std::optional<PinnedRegion> region = spare.take(bytes)) return region;
-  if (context == nullptr) spare.bound();
+  Spares<SpareRegion>& spares = spare_regions();
+  if (const auto spare =
+          spares.take(bytes, bytes, [](auto& each) { return !each.may_be_in_use; })) {
+    if (spare->region.context().alive()) return spare->region;
+    spare->release();
+  }
+  std::size_t largest = 0;
+  spares.for_each([&](const SpareRegion& each) { largest = each.region.size(); });
+  if (context == nullptr && spares.bytes() > Quarantine::most_bytes + largest) spares.release();
   Context& under = context != nullptr ? *context : Context::any();
   std::optional<PinnedRegion> region = PinnedRegion::pin(bytes, under);
-  if (!region && context == nullptr && spare.unpin_all()) region = PinnedRegion::pin(bytes, under);
+  if (!region && context == nullptr && spares.release()) region = PinnedRegion::pin(bytes, under);
   if (!region || !index_.has_lost_in(*region)) return region;
 
   // A stale free would hit a new block there. It is kept until CUDA has given other addresses.
-  struct Decoy {
-    PinnedRegion region;
-    ~Decoy() {
-      retry_or_report([&] { region.unpin(); });
-    }
-  } const decoy{*region};
+  const OnExit unpin_decoy([&] { unpin_now(*region); });
   return pin(bytes, context);
 }
 
@@ -159,7 +179,7 @@ void RegionSet::add(const PinnedRegion& region, PinnedShard& shard, Tier tier) {
   index_.add({region, &pool_, &shard, settings_.inherit_on_fork});
   regions_.merge(added);
   devices_ |= std::uint64_t{1} << region.context().device();
-  peak_reserved_.store(std::max(peak_reserved(), reserved_ += region.size()));
+  peak_reserved_.raise(reserved_ += region.size());
   shard.add_region(std::move(space), tier);
 }
 
@@ -185,7 +205,13 @@ void RegionSet::release_unused(std::size_t keep_bytes) {
 }
 
 void RegionSet::release_spare(std::size_t keep_bytes) noexcept {
-  SpareRegions::instance().unpin_those_of(this, excess(keep_bytes, reserved()));
+  std::size_t bytes = reserved();
+  const auto is_own = [this](const SpareRegion& each) { return each.from == this; };
+  spare_regions().for_each(
+      [&](const SpareRegion& each) { bytes += is_own(each) ? each.region.size() : 0; });
+  while (const auto spare =
+             bytes > keep_bytes ? spare_regions().take(0, SIZE_MAX, is_own) : std::nullopt)
+    bytes = excess(bytes, spare->release());
 }
 
 std::size_t RegionSet::unused_bytes() {
@@ -198,10 +224,12 @@ std::size_t RegionSet::unused_bytes() {
 }
 
 void RegionSet::give_up_all(bool may_be_in_use) {
-  SpareRegions::instance().disown(this);
+  spare_regions().for_each([this](SpareRegion& each) {
+    if (each.from == this) each.from = nullptr;
+  });
   for (; !regions_.empty(); regions_.erase(regions_.begin())) {
     index_.remove(regions_.begin()->first);
-    SpareRegions::instance().add(regions_.begin()->second.region, nullptr, may_be_in_use);
+    add_spare({regions_.begin()->second.region, nullptr, may_be_in_use});
   }
 }
 

@@ -5,13 +5,13 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <gpubuf/pinned_pool.hpp>
 #include <map>
 #include <optional>
 
-#include <gpubuf/pinned_pool.hpp>
 #include "base/mutex.hpp"
-#include "pinned/region_index.hpp"
-#include "pinned/shard_set.hpp"
+#include "pinned/region.hpp"
+#include "pinned/shard.hpp"
 
 namespace gpubuf::detail {
 
@@ -32,8 +32,7 @@ public:
       : pool_(pool), shards_(shards), settings_(settings), index_(RegionIndex::instance()) {}
 
   [[nodiscard]] std::size_t reserved() const noexcept { return reserved_.load(); }
-  [[nodiscard]] std::size_t peak_reserved() const noexcept { return peak_reserved_.load(); }
-  void reset_peak() noexcept { peak_reserved_.store(reserved()); }
+  [[nodiscard]] Peak& peak_reserved() noexcept { return peak_reserved_; }
 
   /// False if a device has been reset, so that recover_from_reset is due. It asks the driver about
   /// each device that the regions are pinned under, which takes no lock.
@@ -93,7 +92,7 @@ private:
   std::atomic<std::uint64_t> devices_{0};  // a bit for each
   std::atomic<std::uint64_t> losses_seen_{Context::losses()};
   std::atomic<std::size_t> reserved_{0};
-  std::atomic<std::size_t> peak_reserved_{0};
+  Peak peak_reserved_;
 
   alignas(128) Mutex<LockRank::pool_growth> mutex_;  // held while regions are pinned and unpinned
   Regions regions_;

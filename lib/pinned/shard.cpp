@@ -21,25 +21,17 @@ void free_into_heap(PoolBlock& block) noexcept {
 
 }  // namespace
 
-/// The locks are all of one rank, so they are taken in the order of their addresses.
-class PinnedShard::AllLocked {
-public:
-  explicit AllLocked(std::span<PinnedShard> shards) noexcept : shards_(shards) {
-    for (PinnedShard& shard : shards_) {
-      shard.lock_.lock();
-      note_unlocked(LockRank::arena);
-      shard.was_counted_ = true;
-    }
+// The locks are all of one rank, so they are taken in the order of their addresses.
+auto PinnedShard::lock_all(std::span<PinnedShard> shards) noexcept {
+  for (PinnedShard& shard : shards) {
+    shard.lock_.lock();
+    note_unlocked(LockRank::arena);
+    shard.was_counted_ = true;
   }
-  AllLocked(const AllLocked&) = delete;
-  AllLocked& operator=(const AllLocked&) = delete;
-  ~AllLocked() {
-    for (PinnedShard& shard : shards_) shard.lock_.unlock();
-  }
-
-private:
-  std::span<PinnedShard> shards_;
-};
+  return OnExit([shards] {
+    for (PinnedShard& shard : shards) shard.lock_.unlock();
+  });
+}
 
 PinnedShard::~PinnedShard() {
   for (const auto& [address, block] : all_live()) const Retirement ended(*block);
@@ -65,7 +57,7 @@ PinnedShard::Taken PinnedShard::take(const PinnedRequest& request, Tier tier, Fi
   Taken taken{.had_to_wait = !lock_.lock()};
   const std::lock_guard lock(lock_, std::adopt_lock);
   if (taken.had_to_wait && std::exchange(was_counted_, false)) taken.had_to_wait = false;
-  if (latest_ != nullptr) map_latest();
+  static_cast<void>(all_live());
   if (spare_count_ == 0) {
     LiveBlocks one{{0, nullptr}};
     spare_nodes_[spare_count_++] = one.extract(one.begin());
@@ -86,16 +78,13 @@ PinnedShard::Taken PinnedShard::take(const PinnedRequest& request, Tier tier, Fi
   return taken;
 }
 
-void PinnedShard::map_latest() noexcept {
+PinnedShard::LiveBlocks& PinnedShard::all_live() noexcept {
+  if (latest_ == nullptr) return live_;
   GPUBUF_ASSERT(spare_count_ != 0);
   LiveBlocks::node_type& node = spare_nodes_[--spare_count_];
   node.key() = latest_->address;
   node.mapped() = std::exchange(latest_, nullptr);
   live_.insert(std::move(node));
-}
-
-PinnedShard::LiveBlocks& PinnedShard::all_live() noexcept {
-  if (latest_ != nullptr) map_latest();
   return live_;
 }
 
@@ -223,7 +212,7 @@ std::uintptr_t PinnedShard::unused_region_for(std::size_t room, Tier tier) noexc
 
 void PinnedShard::raise_peak(std::span<PinnedShard> shards, PoolStats& totals,
                              bool resets) noexcept {
-  const AllLocked locks(shards);
+  const auto locks = lock_all(shards);
   totals.live_bytes = totals.allocations = totals.frees = 0;
   for (PinnedShard& shard : shards) {
     totals.live_bytes += shard.live_bytes_;
@@ -248,7 +237,7 @@ void PinnedShard::raise_peak(std::span<PinnedShard> shards, PoolStats& totals,
 }
 
 void PinnedShard::report(std::span<PinnedShard> shards, SnapshotBuilder& builder) {
-  const AllLocked locks(shards);
+  const auto locks = lock_all(shards);
   for (PinnedShard& shard : shards) {
     for (const auto& [address, block] : shard.all_live()) {
       builder.add_block(
@@ -269,32 +258,17 @@ void PinnedShard::report(std::span<PinnedShard> shards, SnapshotBuilder& builder
   }
 }
 
-std::size_t PinnedShard::graph_bytes() noexcept {
+void PinnedShard::add_figures(PoolStats& stats, std::size_t* free_bytes) noexcept {
   const std::lock_guard lock(lock_);
-  std::size_t bytes = 0;
-  for (const PoolBlock* const block : kept_for_graphs_) {
-    if (!is_discarded(*block)) bytes += block->size;
-  }
-  return bytes;
-}
-
-std::size_t PinnedShard::free_bytes() noexcept {
-  const std::lock_guard lock(lock_);
-  std::size_t bytes = 0;
-  for (const auto& heap : heaps_) bytes += heap ? heap->free_bytes() : 0;
-  return bytes;
-}
-
-std::size_t PinnedShard::largest_free() noexcept {
-  const std::lock_guard lock(lock_);
-  std::size_t largest = 0;
+  for (const PoolBlock* const block : kept_for_graphs_)
+    stats.graph_bytes += is_discarded(*block) ? 0 : block->size;
   for (const auto& heap : heaps_) {
     if (!heap) continue;
     heap->merge_delayed();
     if constexpr (checks_on) heap->validate();
-    largest = std::max(largest, heap->largest_free());
+    stats.largest_free_block = std::max(stats.largest_free_block, heap->largest_free());
+    if (free_bytes != nullptr) *free_bytes += heap->free_bytes();
   }
-  return largest;
 }
 
 }  // namespace gpubuf::detail

@@ -1,4 +1,4 @@
-// The part of a pinned pool that some of its threads allocate from.
+// The shards of a pinned pool: the parts that its threads allocate from.
 #pragma once
 
 #include <algorithm>
@@ -11,12 +11,13 @@
 #include <gpubuf/pool_stats.hpp>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <set>
 #include <span>
 
 #include "base/bytes.hpp"
 #include "base/spin_lock.hpp"
-#include "lifetime/pool_block.hpp"
+#include "lifetime/record.hpp"
 #include "observe/snapshot_builder.hpp"
 
 namespace gpubuf::detail {
@@ -50,9 +51,6 @@ struct PinnedHeap : BlockOwner, heap::Heap {
 /// Has whole regions, and the live blocks in them. Thread-safe.
 class alignas(128) PinnedShard {
 public:
-  PinnedShard() = default;
-  PinnedShard(const PinnedShard&) = delete;
-  PinnedShard& operator=(const PinnedShard&) = delete;
   ~PinnedShard();
 
   struct Taken {
@@ -95,22 +93,20 @@ public:
   /// *allowance*, and those add up to the peak at most. This sums the shards at one instant, raises
   /// the peak to that, or sets it if `resets`, and shares the allowances out again.
   static void raise_peak(std::span<PinnedShard> shards, PoolStats& totals, bool resets) noexcept;
-  [[nodiscard]] std::size_t largest_free() noexcept;
-  [[nodiscard]] std::size_t free_bytes() noexcept;
-  [[nodiscard]] std::size_t graph_bytes() noexcept;
+  /// Its largest free block, its graphs' bytes and, if they are wanted, its free ones.
+  void add_figures(PoolStats& stats, std::size_t* free_bytes) noexcept;
   static void report(std::span<PinnedShard> shards, SnapshotBuilder& builder);
 
 private:
   using LiveBlocks = std::map<std::uintptr_t, PoolBlock*>;
 
-  class AllLocked;
+  [[nodiscard]] static auto lock_all(std::span<PinnedShard> shards) noexcept;
 
   // These need lock_.
   [[nodiscard]] std::unique_ptr<PinnedHeap>& heap_of(Tier tier) noexcept {
     return heaps_[static_cast<std::size_t>(tier)];
   }
   [[nodiscard]] PoolBlock* take_from(Tier tier, const PinnedRequest& request, Fit fit);
-  void map_latest() noexcept;
   [[nodiscard]] LiveBlocks& all_live() noexcept;
   PoolBlock& end(LiveBlocks::iterator entry) noexcept;
   PoolBlock& count_end(PoolBlock& block) noexcept;
@@ -119,7 +115,7 @@ private:
   SpinLock<LockRank::arena> lock_;  // guards all below
   std::size_t live_bytes_ = 0;
   std::size_t allowance_ = 0;
-  bool was_counted_ = false;  // a wait for AllLocked is no reason to change shards
+  bool was_counted_ = false;  // a wait for lock_all is no reason to change shards
   std::uint64_t allocations_ = 0;
   std::uint64_t frees_ = 0;
   // A temporary is often gone before anything looks for it. So the latest block stays out of the
@@ -131,6 +127,58 @@ private:
   std::array<LiveBlocks::node_type, 16> spare_nodes_;
   std::set<const PoolBlock*> kept_for_graphs_;
   std::forward_list<heap::Bundle> discarded_;  // keeps the nodes of blocks that may yet be put back
+};
+
+/// Every thread starts on the first shard, and moves to another when it has had to wait for one. So
+/// a program whose threads do not collide keeps all its pinned memory in one. Thread-safe.
+class ShardSet {
+public:
+  [[nodiscard]] PinnedShard& of_this_thread() noexcept {
+    const std::size_t index = thread_shard;
+    if (index >= in_use_.load(std::memory_order_relaxed)) [[unlikely]] {
+      const std::lock_guard lock(lock_);
+      in_use_.store(std::max(in_use_.load(), index + 1));
+    }
+    return shards_[index];
+  }
+  [[nodiscard]] std::span<PinnedShard> in_use() noexcept {
+    return std::span(shards_).first(in_use_.load());
+  }
+
+  /// Null if nothing fits.
+  [[nodiscard]] PoolBlock* take(PinnedShard& shard, const PinnedRequest& request, Tier tier,
+                                Fit fit) {
+    const PinnedShard::Taken taken = shard.take(request, tier, fit);
+    if (taken.had_to_wait && fit == Fit::quick) [[unlikely]] {
+      thread_shard = next_shard++ % shards_.size();
+    }
+    if (taken.over_allowance) [[unlikely]] {
+      totals();
+    }
+    return taken.block;
+  }
+
+  /// The fields about live blocks, at one instant.
+  PoolStats totals(bool resets_peak = false) noexcept {
+    const std::lock_guard lock(lock_);
+    PinnedShard::raise_peak(in_use(), totals_, resets_peak);
+    return totals_;
+  }
+
+  /// Every block and free range, at one instant.
+  void report(SnapshotBuilder& builder) {
+    const std::lock_guard lock(lock_);
+    PinnedShard::report(in_use(), builder);
+  }
+
+private:
+  static inline constinit thread_local std::size_t thread_shard = 0;
+  static inline constinit std::atomic<std::size_t> next_shard{1};
+
+  std::atomic<std::size_t> in_use_{1};
+  std::array<PinnedShard, 16> shards_;
+  SpinLock<LockRank::index> lock_;  // guards totals_, and raising in_use_
+  PoolStats totals_;
 };
 
 }  // namespace gpubuf::detail

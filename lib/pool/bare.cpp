@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <stdexcept>
 
 #include "base/bytes.hpp"
 #include "base/text.hpp"
@@ -24,17 +23,6 @@ Shard& shard_of(const void* data) {
   return immortal<std::array<Shard, 1 << bits>>()[BareTable::hash(data) >> (64 - bits)];
 }
 
-// Null if a stale block has every address that `block` could be known by.
-void* enter(PoolBlock& block, std::size_t slack, std::size_t step) {
-  for (std::size_t offset = 0; offset <= slack; offset += step) {
-    void* const data = static_cast<std::byte*>(block.data) + offset;
-    Shard& shard = shard_of(data);
-    const std::lock_guard lock(shard.lock);
-    if (shard.blocks.insert(data, block)) return data;
-  }
-  return nullptr;
-}
-
 void free_on(PoolBlock& block, StreamRef home) noexcept {
   if (!home) return DevicePoolState::free_unknown(block);
   block.home = home.detach();
@@ -44,8 +32,7 @@ void free_on(PoolBlock& block, StreamRef home) noexcept {
 // A stream of the pool's device that is ordered after `stream`. Empty if none is needed, or if this
 // is a CUDA callback and only CUDA could tell which stream is meant.
 StreamRef home_for(Context& context, const Stream& stream) {
-  const Context::Status status = running() ? context.status() : Context::Status::dead;
-  if (status != Context::Status::usable) return {};
+  if (!context.is_usable()) return {};
   StreamRef given = resolve(stream);
   if (&given->context() == &context) return given;
   // Stream 0 was bound to whichever device is current, but more likely means the memory's.
@@ -57,8 +44,7 @@ StreamRef home_for(Context& context, const Stream& stream) {
 }
 
 [[noreturn]] void throw_not_live(const void* data) {
-  throw std::invalid_argument(
-      formatted("gpubuf: {} is not a live result of DevicePool::allocate", data));
+  refuse("{} is not a live result of DevicePool::allocate", data);
 }
 
 // Null if it is not there, or `may_take` refuses it.
@@ -78,16 +64,16 @@ PoolBlock& take_out(const void* data) {
   return *block;
 }
 
-// Frees the block unless it returns an address.
+// Frees the block unless it returns an address: a stale block may have all that it could be known
+// by.
 void* enter_or_free(PoolBlock& block, std::size_t slack, std::size_t step, StreamState* stream) {
-  const auto free = [&] { free_on(block, stream != nullptr ? StreamRef(*stream) : StreamRef()); };
-  try {
-    if (void* const data = enter(block, slack, step)) return data;
-  } catch (...) {
-    free();
-    throw;
+  OnExit free([&] { free_on(block, stream != nullptr ? StreamRef(*stream) : StreamRef()); });
+  for (std::size_t offset = 0; offset <= slack; offset += step) {
+    void* const data = static_cast<std::byte*>(block.data) + offset;
+    Shard& shard = shard_of(data);
+    const std::lock_guard lock(shard.lock);
+    if (shard.blocks.insert(data, block)) return free.cancel(), data;
   }
-  free();
   return nullptr;
 }
 
@@ -110,8 +96,7 @@ void* enter_or_free(PoolBlock& block, std::size_t slack, std::size_t step, Strea
 void* make_bare(PoolBlock& block, const StreamRef& stream) {
   if (void* const data = enter_or_free(block, 0, block_unit, stream ? &*stream : nullptr))
     return data;
-  throw std::invalid_argument(
-      "gpubuf: bare memory from before a device reset still has this address; deallocate it");
+  refuse("bare memory from before a device reset still has this address; deallocate it");
 }
 
 PoolBlock& bare_block_at(const void* data) {

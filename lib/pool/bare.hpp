@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <gpubuf/device_pool.hpp>
 
-#include "lifetime/pool_block.hpp"
+#include "lifetime/record.hpp"
 #include "order/stream_state.hpp"
 
 namespace gpubuf::detail {
@@ -18,8 +18,7 @@ void* make_bare(PoolBlock& block, const StreamRef& stream);
 
 /// Of any pool. Throws std::invalid_argument for a pointer that is not live.
 [[nodiscard]] PoolBlock& bare_block_at(const void* data);
-/// Both throw likewise. The first is for memory whose
-/// uses are unknown.
+/// Both throw likewise. The first is for memory whose uses are unknown.
 void free_bare(void* data);
 void free_bare(void* data, const Stream& stream);
 void deallocate_bare(void* data, const Stream& stream) noexcept;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/bytes.hpp"
-#include "lifetime/pool_block.hpp"
+#include "lifetime/record.hpp"
 
 namespace gpubuf::detail {
 

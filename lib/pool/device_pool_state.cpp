@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <gpubuf/detail/pool_allocation.hpp>
-#include <stdexcept>
 
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
@@ -10,23 +9,9 @@
 #include "observe/sanitizer.hpp"
 #include "observe/snapshot_builder.hpp"
 #include "order/stream_table.hpp"
-#include "pool/creation.hpp"
 #include "pool/space_owner.hpp"
 
 namespace gpubuf::detail {
-namespace {
-
-std::unique_ptr<PageSource> source_for(Context& context, const DevicePoolOptions& options) {
-  const auto make = options.backing == Backing::slabs ? make_slab_source : make_mapped_source;
-  return make(context, {options.max_bytes, options.peer_access});
-}
-
-[[noreturn, gnu::noinline]] void throw_wrong_device(int pool, int stream) {
-  throw std::invalid_argument(
-      formatted("gpubuf: the pool is on device {} but the stream is on device {}", pool, stream));
-}
-
-}  // namespace
 
 // Allocating. A warm call for a small block takes one arena's lock, and touches no other stream's
 // data. One for a large block takes the range's lock too.
@@ -58,9 +43,7 @@ PoolBlock& DevicePoolState::allocate_idle(const Request& request) {
   PoolBlock& block = retrying([&]() -> PoolBlock& {
     space_.pages.refuse_if_asleep();
     const CallScope scope(context_);
-    // Even if the request fits: blocks that go round the quarantine would scatter over the pool.
-    if (space_.quarantine.bytes() >= Quarantine::most_bytes)
-      space_.clear_quarantine_often(context_);
+    if (space_.quarantine.is_full()) space_.clear_quarantine_often(context_);
     return take_or_wait(request, nullptr);
   });
   space_.arenas.note_allocation(*block.arena);
@@ -71,7 +54,8 @@ PoolBlock& DevicePoolState::allocate_idle(const Request& request) {
 void DevicePoolState::require_usable_on(const ActiveStream& stream) {
   if (&stream.context() != &context_) {
     context_.require_alive();
-    throw_wrong_device(context_.device(), stream.context().device());
+    refuse("the pool is on device {} but the stream is on device {}", context_.device(),
+           stream.context().device());
   }
   if (stream.status() == CaptureStatus::invalidated) stream.require_usable();
   space_.pages.refuse_if_asleep();
@@ -95,26 +79,22 @@ PoolBlock& DevicePoolState::take_or_wait(const Request& request, const ActiveStr
 }
 
 // A graph may be launched on any stream, so it gets only memory that is idle.
-PoolBlock& DevicePoolState::allocate_for_graph(const Request& request, const ActiveStream& stream) {
+PoolBlock& DevicePoolState::allocate_for_graph(const Request& request,
+                                               const ActiveStream& stream) try {
   const std::uint64_t capture = stream.capture_id();
   auto uses = std::make_unique<UseSet>();
   uses->add_graph(stream.graph_fence());
-  PoolBlock* block = nullptr;
-  try {
-    block = &take_or_wait(request, nullptr);
-    space_.holdings.set_graph_range(block->address, block->size);
-  } catch (const OutOfMemory& error) {
-    throw OutOfMemory(error.requested_bytes(),
-                      formatted("{}; a plain capture never reuses the memory of a dropped buffer, "
-                                "but one by Graph::capture, or after GraphMemory::attach, does",
-                                error.what()));
-  } catch (...) {
-    if (block != nullptr) put_back_unused(*block);
-    throw;
-  }
-  block->capture = capture;
-  block->uses.store(uses.release());
-  return *block;
+  PoolBlock& block = take_or_wait(request, nullptr);
+  const auto undo = on_throw([&] { put_back_unused(block); });
+  space_.holdings.set_graph_range(block.address, block.size);
+  block.capture = capture;
+  block.uses.store(uses.release());
+  return block;
+} catch (const OutOfMemory& error) {
+  throw OutOfMemory(error.requested_bytes(),
+                    formatted("{}; a plain capture never reuses the memory of a dropped buffer, "
+                              "but one by Graph::capture, or after GraphMemory::attach, does",
+                              error.what()));
 }
 
 void DevicePoolState::put_back_unused(PoolBlock& block) noexcept {
@@ -135,12 +115,9 @@ void DevicePoolState::lend(const Request& request, std::size_t ample, heap::Bund
                                   Search::thorough)) {
     PoolBlock& block = take_or_wait({request.bytes, room, 1}, nullptr);
     Arena& arena = *block.arena;
-    try {
-      static_cast<void>(space_.range.put(end_in_range(block), nullptr, no_work));
-    } catch (...) {
-      put_back_unused(block);
-      throw;
-    }
+    OnExit undo([&] { put_back_unused(block); });
+    static_cast<void>(space_.range.put(end_in_range(block), nullptr, no_work));
+    undo.cancel();
     arena.forget_record(request.bytes);
     if (arena.end_record()) release();
     arena.spill(space_.range, Arena::Spill::all);
@@ -371,9 +348,10 @@ void DevicePoolState::pass_on_free_space(Arena& arena, const Order& order,
     if ((wants_mark || is_wanted) && order.stream != nullptr && order.life->has_unmarked_frees())
       unless_faulted([&] { order.stream->mark(); });
     if (!sheds) return;
-    order.stream == nullptr&& order.life&& order.life->has_unmarked_frees()
-        ? shrinker_.shed_unmarked(arena, order.life, handle())
-        : shrinker_.shed(arena, order.life, handle());
+    const bool is_unmarked =
+        order.stream == nullptr && order.life && order.life->has_unmarked_frees();
+    is_unmarked ? shrinker_.shed_unmarked(arena, order.life, handle())
+                : shrinker_.shed(arena, order.life, handle());
   });
   budget().note_free();
 }
@@ -405,8 +383,8 @@ DevicePoolState::DevicePoolState(Context& context, const DevicePoolOptions& opti
       backing_(options.backing),
       red_zone_(backing_ == Backing::slabs && sanitizer::attached() ? block_unit : 0),
       announces_(red_zone_ != 0 || options.max_idle_bytes != unlimited),
-      space_(this, options.max_idle_bytes != unlimited, source_for(context, options),
-             options.max_bytes),
+      space_(this, options.max_idle_bytes != unlimited, context, backing_ != Backing::slabs,
+             options.max_bytes, options.peer_access),
       supply_(context, space_, options.max_idle_bytes == unlimited),
       shrinker_(context, space_, supply_, options.max_idle_bytes),
       limit_(*this, context, space_, supply_) {}
@@ -416,8 +394,7 @@ DevicePool DevicePoolState::create(Context& context, const DevicePoolOptions& op
   DevicePoolState& state = of(pool);
   DeviceShare::of(context).add(state);
   const PageTable& pages = state.space_.pages;
-  const std::size_t initial =
-      std::min(round_up(options.initial_bytes, pages.source().unit()), pages.room());
+  const std::size_t initial = std::min(round_up(options.initial_bytes, pages.unit()), pages.room());
   if (initial == 0 || state.supply_.reserve(initial) == Shortage::none) return pool;
   DeviceShare::of(context).make_room(initial);
   const Shortage shortage = state.supply_.reserve(initial);
@@ -451,8 +428,7 @@ void DevicePoolState::dismantle() {
   DeviceShare& device = DeviceShare::of(context_);
   device.remove(*this);
   const std::size_t bytes = space_.pages.reserved();
-  if (context_.status() == Context::Status::in_callback)
-    return retire({}, bytes, device.deferred(), [this] { dismantle(); });
+  if (context_.in_callback()) return retire({}, bytes, device.deferred(), [this] { dismantle(); });
 
   if constexpr (checks_on) space_.validate_at_rest();
   Prerequisites idle = space_.close(context_);
@@ -492,9 +468,10 @@ PoolStats DevicePoolState::stats() {
     stats.largest_free_block = std::max(stats.largest_free_block, arena.largest_free());
   });
   stats.live_blocks = stats.allocations - stats.frees;
-  stats.peak_live_bytes = space_.arenas.raise_peak(stats.live_bytes);
+  space_.arenas.peak().raise(stats.live_bytes);
+  stats.peak_live_bytes = space_.arenas.peak().get();
   stats.reserved_bytes = space_.pages.is_asleep() ? 0 : space_.pages.reserved();
-  stats.peak_reserved_bytes = std::max(stats.reserved_bytes, space_.pages.peak_reserved());
+  stats.peak_reserved_bytes = std::max(stats.reserved_bytes, space_.pages.peak_reserved().get());
   stats.max_bytes = space_.pages.max_bytes();
   stats.graph_bytes = space_.holdings.graph_bytes();
   return stats;
@@ -516,7 +493,7 @@ Snapshot DevicePoolState::snapshot() {
 void DevicePoolState::reset_peaks() {
   refuse_if_forked();
   space_.arenas.reset_peak();
-  space_.pages.reset_peak();
+  space_.pages.peak_reserved().reset(space_.pages.reserved());
 }
 
 }  // namespace gpubuf::detail

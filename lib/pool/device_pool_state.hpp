@@ -1,10 +1,12 @@
 // The device pool behind its handles: it owns the parts, and takes a block through them.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <gpubuf/device_pool.hpp>
 #include <optional>
 
+#include "cuda/context.hpp"
 #include "lifetime/retirement.hpp"
 #include "observe/history.hpp"
 #include "observe/out_of_memory.hpp"
@@ -146,5 +148,22 @@ private:
   Saved saved_;
   alignas(128) std::atomic<std::uint64_t> holds_{0};
 };
+
+struct DefaultPool {
+  Context* context;
+  DevicePoolState* pool;  // holds a handle until the context has died
+  const DefaultPool* previous;
+};
+
+inline constinit std::array<std::atomic<const DefaultPool*>, max_devices> default_pools{};
+
+DevicePoolState& make_default_pool(Context& context);
+
+inline DevicePoolState& default_pool_of(Context& context) {
+  const DefaultPool* const present =
+      default_pools[static_cast<std::size_t>(context.device())].load(std::memory_order_acquire);
+  return present != nullptr && present->context == &context ? *present->pool
+                                                            : make_default_pool(context);
+}
 
 }  // namespace gpubuf::detail

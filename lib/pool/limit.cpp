@@ -1,13 +1,54 @@
 #include "pool/limit.hpp"
 
+#include <array>
 #include <chrono>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "base/text.hpp"
 #include "observe/findings.hpp"
 #include "order/capture.hpp"
+#include "pool/device_pool_state.hpp"
 
 namespace gpubuf::detail {
+
+PoolSpace::Pending DeviceShare::reclaim(const DevicePoolState* except, Shrinker::Barrier barrier) {
+  std::vector<std::optional<DevicePool>> pools;  // the last handle may go with it, after the lock
+  {
+    const std::lock_guard lock(mutex_);
+    pools.resize(pools_.size());
+    auto handle = pools.begin();
+    for (DevicePoolState* const pool : pools_) {
+      if (pool != except) pool->try_handle(*handle++);
+    }
+  }
+  PoolSpace::Pending pending;
+  for (const auto& pool : pools) {
+    if (pool) pending += DevicePoolState::of(*pool).give_up_idle(barrier);
+  }
+  pools.clear();
+  pending.coming += deferred().hurry();
+  return pending;
+}
+
+void DeviceShare::make_room(std::size_t bytes) {
+  // The driver's allocators round up, by at most this much. With more, the device was not the
+  // cause.
+  if (excess(DeviceMemory::now().free, largest_page_bytes) >= bytes) return;
+  hurry_deferred();
+  Budget::Turn turn(budget_);
+  for (auto barrier = Shrinker::Barrier::never;;) {
+    const PoolSpace::Pending pending = reclaim(nullptr, barrier);
+    const std::size_t missing = excess(bytes, DeviceMemory::now().free);
+    if (missing == 0 || missing > pending.coming + pending.stranded) return;
+    if (missing <= pending.coming) {
+      turn.await_free();
+    } else if (std::exchange(barrier, Shrinker::Barrier::if_it_helps) != Shrinker::Barrier::never) {
+      return;
+    }
+  }
+}
 
 template <std::invocable TakeByReleasing, std::predicate TakeByWaiting>
 void Limit::wait(std::size_t bytes, const ActiveStream* stream, TakeByReleasing take_by_releasing,
@@ -81,10 +122,8 @@ void Limit::wait_for_room(Extension& extension) {
 void Limit::throw_out_of_memory(std::size_t bytes, Shortage shortage) const {
   DeviceMemory device;
   consume_error(cudaMemGetInfo(&device.free, &device.total));
-  int number = 0;
-  consume_error(cudaGetDevice(&number));
   const std::size_t max_bytes = space_.pages.max_bytes();
-  const std::size_t usable = round_down(max_bytes, space_.pages.source().unit());
+  const std::size_t usable = round_down(max_bytes, space_.pages.unit());
   std::string limit = max_bytes == unlimited ? "none" : std::to_string(max_bytes);
   if (max_bytes != unlimited && usable != max_bytes)
     limit += formatted(" ({} in whole pages)", usable);
@@ -108,7 +147,7 @@ void Limit::throw_out_of_memory(std::size_t bytes, Shortage shortage) const {
       bytes,
       formatted("gpubuf: out of memory in a pool on device {}: requested {} bytes, with {} live, "
                 "{} reserved and a limit of {}; the device has {} free of {}{}",
-                number, bytes, live, reserved, limit, device.free, device.total, cause));
+                context_.device(), bytes, live, reserved, limit, device.free, device.total, cause));
 }
 
 }  // namespace gpubuf::detail

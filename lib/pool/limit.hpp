@@ -3,13 +3,51 @@
 
 #include <concepts>
 #include <cstddef>
+#include <gpubuf/device_pool.hpp>
+#include <unordered_set>
 
+#include "base/mutex.hpp"
+#include "cuda/context.hpp"
 #include "order/budget.hpp"
-#include "pool/device_share.hpp"
+#include "order/deferred.hpp"
+#include "pool/shrinker.hpp"
 #include "pool/supply.hpp"
 #include "space/pool_space.hpp"
 
 namespace gpubuf::detail {
+
+/// Thread-safe, and never destroyed.
+class DeviceShare {
+public:
+  static DeviceShare& of(const Context& context) {
+    return immortal<std::array<DeviceShare, max_devices>>()[static_cast<std::size_t>(
+        context.device())];
+  }
+
+  void add(DevicePoolState& pool) {
+    const std::lock_guard lock(mutex_);
+    pools_.insert(&pool);
+  }
+  void remove(DevicePoolState& pool) noexcept {
+    const std::lock_guard lock(mutex_);
+    pools_.erase(&pool);
+  }
+
+  [[nodiscard]] Budget& budget() noexcept { return budget_; }
+  /// Pools that are ending, and frees under other policies.
+  [[nodiscard]] DeferredBytes& deferred() noexcept { return budget_.deferred(); }
+
+  /// Gives back what the pools hold idle, and tells what is left that is not idle.
+  PoolSpace::Pending reclaim(const DevicePoolState* except, Shrinker::Barrier barrier);
+  /// The same, again and again, until the device has `bytes` free or what is pending cannot give
+  /// that much. With plenty free, it does nothing. Needs a CallScope.
+  void make_room(std::size_t bytes);
+
+private:
+  Budget budget_;
+  Mutex<LockRank::table> mutex_;
+  std::unordered_set<DevicePoolState*> pools_;
+};
 
 /// The first waiter collects all free space each time it looks, and every allocation that its own
 /// arena cannot serve joins the queue, so the room that it has gathered stays its own. Thread-safe.

@@ -25,7 +25,7 @@ PoolSpace::Pending Shrinker::trim(std::size_t keep_bytes, Barrier barrier) {
   }
   supply_.release_idle(keep_bytes);
   const bool may_help = pending.stranded != 0 && space_.pages.reserved() > keep_bytes &&
-                        space_.free_bytes() >= space_.pages.source().unit();
+                        space_.free_bytes() >= space_.pages.unit();
   if (barrier == Barrier::never || !may_help || !context_.alive()) return pending;
   space_.pass_barrier(context_);
   pending = space_.collect_all();
@@ -37,7 +37,7 @@ bool Shrinker::has_too_much_idle() const noexcept {
   const std::size_t live = bytes_in_use();
   // Part of a page cannot go back.
   return is_bounded() && excess(space_.pages.reserved(), live) >
-                             max_idle_bytes_ + (live == 0 ? 0 : space_.pages.source().step(0));
+                             max_idle_bytes_ + (live == 0 ? 0 : space_.pages.step(0));
 }
 
 void Shrinker::shed(Arena& arena, const LifePtr& life, const DevicePool& pool) {
@@ -56,14 +56,10 @@ void Shrinker::shed_after(const FencePtr& fence, Arena& arena, const LifePtr& li
   Prerequisites next;
   if (fence) next.fences.push_back(fence);
   if (arena.is_shedding.exchange(true)) return;
-  try {
-    defer(
-        std::move(next), [this, &arena, life, pool] { finish_shedding(arena, life, pool); },
-        job_kind());
-  } catch (...) {
-    arena.is_shedding.store(false);
-    throw;
-  }
+  const auto undo = on_throw([&] { arena.is_shedding.store(false); });
+  defer(
+      std::move(next), [this, &arena, life, pool] { finish_shedding(arena, life, pool); },
+      job_kind());
 }
 
 void Shrinker::finish_shedding(Arena& arena, const LifePtr& life, const DevicePool& pool) {
@@ -73,7 +69,7 @@ void Shrinker::finish_shedding(Arena& arena, const LifePtr& life, const DevicePo
   space_.collect_all();
   supply_.release_idle(bytes_in_use() + max_idle_bytes_);
   // The next job is no part of this one, or drain() would never see the end of a busy stream's.
-  const DeferredQueue::SeparateJobs fresh;
+  DeferredQueue::detach_running_job();
   for (const LifePtr& each : {life, arena.life()}) {
     if (!each || !has_too_much_idle()) continue;
     FencePtr fence = each->mark_after(each->completed()).fence;

@@ -36,7 +36,7 @@ public:
 
   /// Freeing a slab waits for the device.
   [[nodiscard]] JobKind job_kind() const noexcept {
-    return space_.pages.source().can_move() ? JobKind::prompt : JobKind::blocking;
+    return space_.pages.maps() ? JobKind::prompt : JobKind::blocking;
   }
 
 private:

@@ -77,12 +77,12 @@ PoolBlock* Supply::take_by_waiting(const Demand& demand) {
 
 // The most free space that new pages can be put right after.
 heap::Range Supply::choose_tail(const Demand& demand) {
-  PageSource& source = space_.pages.source();
+  PageTable& pages = space_.pages;
   heap::Range best{end_, 0};
-  for (const std::uintptr_t end : {end_, space_.range.end_of_largest(demand.life.get())}) {
+  for (const std::uintptr_t end : {end_, space_.range.largest_for(demand.life.get()).end()}) {
     const heap::Range tail = space_.range.tail(demand.life.get(), end);
     const std::size_t missing = std::max<std::size_t>(excess(demand.request.room(), tail.size), 1);
-    if (tail.size > best.size && source.can_extend(end, round_up(missing, source.unit())))
+    if (tail.size > best.size && pages.can_extend(end, round_up(missing, pages.unit())))
       best = tail;
   }
   return best;
@@ -92,20 +92,20 @@ heap::Range Supply::choose_tail(const Demand& demand) {
 // scattered idle pages for new ones.
 bool Supply::is_too_scattered(const Demand& demand, std::size_t growth) {
   const std::size_t reserved = space_.pages.reserved();
-  if (!space_.pages.source().can_move() ||
+  if (!space_.pages.maps() ||
       demand.request.size < std::max(reserved / tuning::pool_per_traded_byte, usual_page_bytes))
     return false;
   // Space that has been in the quarantine will be again.
   const std::size_t quarantined = space_.has_anchor() ? Quarantine::most_bytes : 0;
   const std::size_t live =
-      std::max(space_.arenas.raise_peak(), space_.arenas.live_bytes() + demand.request.size) +
+      std::max(space_.arenas.peak().get(), space_.arenas.live_bytes() + demand.request.size) +
       quarantined;
   return reserved + growth > live + live / tuning::live_per_spare_byte + usual_page_bytes +
                                  traded_ / tuning::traded_per_spare_byte;
 }
 
 PoolBlock* Supply::take_new(const Demand& demand, bool may_release, Shortage& shortage) {
-  PageSource& source = space_.pages.source();
+  PageTable& pages = space_.pages;
   bool has_collected = false;
   while (true) {  // another thread may take the new pages, or the tail
     shortage = Shortage::none;
@@ -113,13 +113,13 @@ PoolBlock* Supply::take_new(const Demand& demand, bool may_release, Shortage& sh
     const heap::Range tail = choose_tail(demand);
     const std::size_t reserved = space_.pages.reserved();
     const std::size_t least =
-        round_up(std::max<std::size_t>(excess(demand.request.room(), tail.size), 1), source.unit());
+        round_up(std::max<std::size_t>(excess(demand.request.room(), tail.size), 1), pages.unit());
     const bool is_filling = !space_.range.has_had_frees() && may_map_ahead_;
     if (!is_filling) filled_ = 0;
     const std::size_t ahead =
         std::min(filled_ / tuning::pool_per_byte_ahead, tuning::most_bytes_ahead);
-    std::size_t most = std::max({least, source.step(reserved), round_down(ahead, source.unit())});
-    if (tail.size != 0 && !source.can_extend(tail.end(), most)) most = least;
+    std::size_t most = std::max({least, pages.step(reserved), round_down(ahead, pages.unit())});
+    if (tail.size != 0 && !pages.can_extend(tail.end(), most)) most = least;
     Extension extension{
         {.end = tail.end(), .is_one_step = is_filling && least <= ahead}, least, most};
     if (is_too_scattered(demand, least)) {
@@ -160,7 +160,7 @@ bool Supply::release_for(const Extension& extension, Shortage shortage) {
       shortage == Shortage::limit ? space_.pages.room() : DeviceMemory::now().free;
   const std::size_t missing = std::max<std::size_t>(excess(extension.least, room), 1);
   // The tail is no use to a source that cannot put pages after it.
-  const bool has_tail = space_.pages.source().can_extend(extension.place.end, extension.least);
+  const bool has_tail = space_.pages.can_extend(extension.place.end, extension.least);
   PageLoan idle{space_.range};
   space_.range.take_pages(missing, SIZE_MAX, has_tail ? extension.place.end : 0, idle.pages);
   if (idle.pages.bytes() < missing) return false;

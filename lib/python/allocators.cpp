@@ -3,7 +3,6 @@
 #include <gpubuf/device_buffer.hpp>
 
 #include "python/bindings.hpp"
-#include "python/gil.hpp"
 #include "python/streams.hpp"
 #include "python/torch_allocator.hpp"
 
@@ -20,7 +19,7 @@ public:
   }
 
   [[nodiscard]] std::uintptr_t address() const noexcept {
-    return std::bit_cast<std::uintptr_t>(buffer_.data());
+    return detail::to_address(buffer_.data());
   }
 
 private:
@@ -31,7 +30,6 @@ private:
 }  // namespace
 
 void bind_allocators(nb::module_& module) {
-  using namespace nb::literals;
   nb::class_<Block>(module, "Block")
       .def(nb::init<const DevicePool&, std::size_t, std::uintptr_t, nb::object>(), "pool"_a,
            "nbytes"_a, "stream"_a, "stream_owner"_a)
@@ -42,12 +40,10 @@ void bind_allocators(nb::module_& module) {
       .def(nb::init<const DevicePool&>(), "pool"_a)
       .def_prop_ro("functions",
                    [=](const SegmentSource& self) {
-                     return nb::make_tuple(address(self.allocate_function()), address(&torch_free));
+                     return nb::make_tuple(address(self.allocate_function()),
+                                           address(&SegmentSource::free));
                    })
-      .def_static("take_refusal", [] {
-        const std::string text = SegmentSource::take_refusal();
-        return nb::bytes(text.data(), text.size()).attr("decode")("utf-8", "backslashreplace");
-      });
+      .def_static("take_refusal", [] { return decoded(SegmentSource::take_refusal()); });
 
   module.attr("torch_functions") = nb::make_tuple(address(&torch_allocate), address(&torch_free));
   nb::dict hooks;  // by PyTorch's setter
@@ -56,8 +52,8 @@ void bind_allocators(nb::module_& module) {
   hooks["set_begin_allocate_to_pool"] = address(&torch_begin_capture);
   hooks["set_end_allocate_to_pool_fn"] = address(&torch_end_capture);
   module.attr("torch_hooks") = hooks;
-  module.def("install_for_torch", install_for_torch, "pool"_a, nb::call_guard<WithoutGil>());
-  module.def("installed_pool", installed_pool, "device"_a, nb::call_guard<WithoutGil>());
+  module.def("install_for_torch", install_for_torch, "pool"_a, Unlocked());
+  module.def("installed_pool", installed_pool, "device"_a, Unlocked());
 }
 
 }  // namespace gpubuf::python

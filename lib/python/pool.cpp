@@ -1,4 +1,5 @@
 // DevicePool, with its statistics, snapshots and labels.
+#include <nanobind/operators.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -10,14 +11,11 @@
 #include "base/text.hpp"
 #include "pool/device_pool_state.hpp"
 #include "python/bindings.hpp"
-#include "python/gil.hpp"
 
 namespace gpubuf::python {
 namespace {
 
 using Bytes = std::optional<std::size_t>;
-using Unlocked = nb::call_guard<WithoutGil>;
-using namespace nb::literals;
 
 Bytes limit_in(const PoolStats& stats) {
   return stats.max_bytes == unlimited ? Bytes() : stats.max_bytes;
@@ -36,18 +34,15 @@ void bind_stats(nb::module_& module) {
       .def_ro("graph_bytes", &PoolStats::graph_bytes)
       .def_prop_ro("max_bytes", limit_in)
       .def("__repr__", [](const PoolStats& stats) {
-        return detail::formatted("<gpubuf.PoolStats: {} bytes live in {} blocks, {} reserved>",
-                                 stats.live_bytes, stats.live_blocks, stats.reserved_bytes);
+        return formatted("<gpubuf.PoolStats: {} bytes live in {} blocks, {} reserved>",
+                         stats.live_bytes, stats.live_blocks, stats.reserved_bytes);
       });
 }
 
 nb::dict holders_in(const Snapshot& snapshot) {
   nb::dict holders;
-  for (const Snapshot::Holder& holder : snapshot.holders) {
-    const std::string& label = snapshot.labels[holder.label];
-    holders[nb::bytes(label.data(), label.size()).attr("decode")("utf-8", "replace")] =
-        holder.bytes;
-  }
+  for (const Snapshot::Holder& holder : snapshot.holders)
+    holders[decoded(snapshot.labels[holder.label], "replace")] = holder.bytes;
   return holders;
 }
 
@@ -62,10 +57,8 @@ void bind_snapshot(nb::module_& module) {
   nb::class_<Snapshot>(module, "Snapshot", "Who holds a pool's memory, at one instant.")
       .def_ro("stats", &Snapshot::stats)
       .def_prop_ro("holders", holders_in, "The live bytes of each label, the largest first.")
-      .def(
-          "to_json", [](const Snapshot& self) { return to_json(self); }, Unlocked())
-      .def(
-          "to_html", [](const Snapshot& self) { return to_html(self); }, Unlocked());
+      .def("to_json", to_json, Unlocked())
+      .def("to_html", to_html, Unlocked());
 
   nb::class_<OpenLabel>(module, "OpenLabel")
       .def(nb::init<const std::string&>(), "name"_a)
@@ -112,12 +105,10 @@ void bind_pool(nb::module_& module) {
           nb::kw_only(), "keep_contents"_a, Unlocked())
       .def("wake", &DevicePool::wake, Unlocked())
       .def("_held_among", held_among, Unlocked())
-      .def(
-          "snapshot", [](Self self) { return snapshot(self); }, Unlocked())
-      .def(
-          "__eq__", [](Self self, Self other) { return self == other; }, nb::is_operator())
+      .def("snapshot", nb::overload_cast<Self>(snapshot), Unlocked())
+      .def(nb::self == nb::self)
       .def("__hash__",
-           [](Self self) { return std::hash<const void*>()(&detail::DevicePoolState::of(self)); });
+           [](Self self) { return std::hash<const void*>()(&DevicePoolState::of(self)); });
 }
 
 }  // namespace gpubuf::python

@@ -7,27 +7,18 @@
 #include <nanobind/stl/vector.h>
 
 #include <bit>
-#include <gpubuf/copy_batch.hpp>
-#include <stdexcept>
 
 #include "base/bytes.hpp"
 #include "base/text.hpp"
-#include "file/replacement.hpp"
 #include "python/bindings.hpp"
-#include "python/gil.hpp"
 #include "python/streams.hpp"
 #include "safetensors/checkpoint.hpp"
-#include "safetensors/tensor_types.hpp"
+#include "safetensors/format.hpp"
 
 namespace gpubuf::python {
 namespace {
 
-using namespace detail;
-using namespace nb::literals;
-
 constexpr int host = -1;
-// Between two reports of progress.
-constexpr std::size_t host_step_bytes = 64 * mib;
 
 /// A device or the host, and the number of the stream in whose order its memory is copied.
 using Place = std::pair<int, std::uintptr_t>;
@@ -50,10 +41,8 @@ void open_checkpoint(Checkpoint* self, const std::filesystem::path& path,
                      const std::string& io_mode) {
   const std::map<std::string_view, IoMode> modes{
       {"automatic", IoMode::automatic}, {"cached", IoMode::cached}, {"direct", IoMode::direct}};
-  if (!modes.contains(io_mode)) {
-    throw std::invalid_argument(
-        formatted("gpubuf: io_mode is 'automatic', 'cached' or 'direct', not '{}'", io_mode));
-  }
+  refuse_if(!modes.contains(io_mode), "io_mode is 'automatic', 'cached' or 'direct', not '{}'",
+            io_mode);
   const WithoutGil unlocked;
   new (self) Checkpoint(path, {.io_mode = modes.at(io_mode)});
 }
@@ -94,44 +83,22 @@ void write_tensors(const std::filesystem::path& path,
   WithoutGil unlocked;
   TensorViews views;
   views.metadata = metadata;
-  std::map<const std::byte*, Place> place_of;
-  std::size_t total = 0;
+  std::map<Place, Stream> streams;
   for (const auto& [name, tensor] : tensors) {
     const auto& [description, memory, place] = tensor;
     const std::optional<Dtype> type = dtype_named(description.first);
-    if (!type)
-      throw std::invalid_argument(formatted("gpubuf: there is no dtype {}", description.first));
-    // The layout only counts a view's bytes, so one can stand for host memory too.
+    refuse_if(!type, "there is no dtype {}", description.first);
+    // A view with no stream stands for host memory.
     const Extent<const std::byte> extent{
         std::bit_cast<const std::byte*>(memory.first), memory.second, {nullptr, 0, place.first}};
     views.emplace(name, TensorView{*type, description.second, DeviceView<const std::byte>(extent)});
-    if (memory.second != 0) place_of.emplace(std::bit_cast<const std::byte*>(memory.first), place);
-    total += memory.second;
+    if (place.first != host) streams[place] = stream_numbered(place.second, place.first);
   }
-  const FileLayout layout = lay_out_file(views);
-
-  Replacement replacement(path);
-  const File& file = replacement.file();
-  file.write(0, std::as_bytes(std::span(layout.start)));
-  const ProgressCallback report = calling(progress, unlocked);
-  TotalProgress count(report, total);
-  std::map<Place, CopyBatch> batches;
-  for (std::uint64_t end = layout.start.size(); const auto& view : layout.data) {
-    const std::uint64_t offset = std::exchange(end, end + view.size());
-    if (view.empty()) continue;
-    if (const Place& place = place_of.at(view.data()); place.first != host) {
-      batches[place].add(view, count.watch(file.range(offset, view.size())));
-      continue;
-    }
-    for (std::size_t done = 0; done < view.size(); done += host_step_bytes) {
-      const std::span part(view.data() + done, std::min(host_step_bytes, view.size() - done));
-      file.write(offset + done, part);
-      count.advance(part.size());
-    }
-  }
-  for (const auto& [place, batch] : batches)
-    batch.submit(stream_numbered(place.second, place.first));
-  replacement.commit();
+  const auto stream_for = [&](const std::string& name) {
+    const auto found = streams.find(std::get<Place>(tensors.at(name)));
+    return found != streams.end() ? &found->second : nullptr;
+  };
+  write_tensor_file(path, views, stream_for, calling(progress, unlocked));
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
-// A freed block takes one of four ways back:
+// A freed tensor takes one of three ways back:
 //
-// - A segment, after a wait for the device, as with cudaFree.
 // - Most tensors, in the order of the stream that they were allocated on, their home.
 // - One with recorded streams, on a joining stream, which waits for those and for the home. No
 //   stream of PyTorch's is made to wait.
@@ -15,7 +14,6 @@
 #include <map>
 #include <mutex>
 #include <set>
-#include <stdexcept>
 #include <thread>
 #include <unordered_map>
 #include <vector>
@@ -25,14 +23,13 @@
 #include "base/text.hpp"
 #include "cuda/context.hpp"
 #include "cuda/errors.hpp"
+#include "pool/bare.hpp"
 #include "python/streams.hpp"
 
 namespace gpubuf::python {
 namespace {
 
 using namespace detail;
-
-constexpr std::size_t torch_alignment = 512;
 
 /// A hook may run with any device current, so stream 0 is bound here.
 struct Device {
@@ -46,14 +43,12 @@ struct Device {
 };
 
 struct Block {
-  DevicePool pool;
-  void* data = nullptr;
-  std::size_t bytes = 0;
-  const Device* device = nullptr;  // null for a segment
-  std::uint64_t capture = 0;       // that it was allocated in
+  const Device* device;
+  void* data;
+  std::uint64_t capture;  // that it was allocated in
   std::vector<Stream> recorded{};
 
-  void free_on(const Stream& stream) const { pool.deallocate(data, stream); }
+  void free_on(const Stream& stream) const { device->pool.deallocate(data, stream); }
 };
 
 struct Registry {
@@ -74,34 +69,21 @@ Registry& registry() { return immortal<Registry>(); }
 
 thread_local std::string refusal;
 
-void* allocate(Block block, const Stream& stream) {
-  block.data = block.pool.allocate(block.bytes, stream, torch_alignment);
-  if (block.data == nullptr) return nullptr;
-  try {
-    if (block.device == nullptr) stream.synchronize();
-    const std::lock_guard lock(registry().mutex);
-    registry().live.emplace(block.data, block);
-  } catch (...) {
-    block.free_on(stream);
-    throw;
-  }
-  return block.data;
-}
-
 void* allocate_segment(std::size_t slot, std::size_t bytes, int device) try {
   refuse_if_forked();
   refusal.clear();
-  std::unique_lock lock(registry().mutex);
-  const std::optional<DevicePool> pool = registry().sources[slot];
-  lock.unlock();
-  if (!pool) throw std::invalid_argument("gpubuf: this MemPool has been dropped");
+  const std::optional<DevicePool> pool = Locked<Registry>()->sources[slot];
+  refuse_if(!pool, "this MemPool has been dropped");
   if (device != pool->device()) {
-    throw std::invalid_argument(
-        formatted("gpubuf: PyTorch wants {} bytes on device {} from a pool on device {}", bytes,
-                  device, pool->device()));
+    refuse("PyTorch wants {} bytes on device {} from a pool on device {}", bytes, device,
+           pool->device());
   }
   // Not PyTorch's stream, which may be in a capture: the segment outlives any graph.
-  return allocate({.pool = *pool, .bytes = bytes}, own_stream(device));
+  const Stream stream = own_stream(device);
+  void* const data = pool->allocate(bytes, stream);
+  const auto undo = on_throw([&] { pool->deallocate(data, stream); });
+  stream.synchronize();
+  return data;
 } catch (const OutOfMemory& error) {
   refusal = error.what();
   return nullptr;
@@ -117,26 +99,20 @@ constexpr auto functions_for(std::index_sequence<Slots...>) {
 
 std::size_t take_slot(const DevicePool& pool) {
   refuse_if_forked();
-  Registry& all = registry();
-  const std::lock_guard lock(all.mutex);
-  for (std::size_t tried = 0; tried < all.sources.size(); ++tried) {
-    const std::size_t slot = all.next_slot++ % all.sources.size();
-    if (all.sources[slot]) continue;
-    all.sources[slot] = pool;
-    return slot;
+  const Locked<Registry> all;
+  for (std::size_t tried = 0; tried < SegmentSource::max_count; ++tried) {
+    const std::size_t slot = all->next_slot++ % SegmentSource::max_count;
+    if (!all->sources[slot]) return all->sources[slot] = pool, slot;
   }
-  throw std::runtime_error(
-      formatted("gpubuf: at most {} MemPools can exist at once", all.sources.size()));
+  refuse<std::runtime_error>("at most {} MemPools can exist at once", SegmentSource::max_count);
 }
 
 // With the lock. PyTorch enables peer access as for cudaMalloc, which does not cover a pool.
 const Device& device_numbered(int index) {
   std::map<int, Device>& devices = registry().devices;
   if (const auto found = devices.find(index); found != devices.end()) return found->second;
-  int count = 0;
-  check(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
-  const DevicePool pool = count > 1 ? DevicePool({.device = index, .peer_access = true})
-                                    : DevicePool::default_pool(index);
+  const DevicePool pool = device_count() > 1 ? DevicePool({.device = index, .peer_access = true})
+                                             : DevicePool::default_pool(index);
   return devices.emplace(index, Device{pool}).first->second;
 }
 
@@ -181,9 +157,7 @@ SegmentSource::SegmentSource(const DevicePool& pool) : slot_(take_slot(pool)) {}
 
 SegmentSource::~SegmentSource() {
   if (!running()) return;
-  std::optional<DevicePool> released_after_the_lock;
-  const std::lock_guard lock(registry().mutex);
-  released_after_the_lock.swap(registry().sources[slot_]);
+  const auto released_after_the_lock = std::exchange(Locked<Registry>()->sources[slot_], {});
 }
 
 SegmentSource::Allocate SegmentSource::allocate_function() const noexcept {
@@ -191,12 +165,19 @@ SegmentSource::Allocate SegmentSource::allocate_function() const noexcept {
   return functions[slot_];
 }
 
+void SegmentSource::free(void* data, std::size_t, int device, cudaStream_t) noexcept {
+  if (!running()) return;
+  retry_or_report([&] {
+    Context::of(device).await_device();
+    free_bare(data, own_stream(device));
+  });
+}
+
 std::string SegmentSource::take_refusal() noexcept { return std::exchange(refusal, {}); }
 
 void install_for_torch(const DevicePool& pool) {
   Device device{pool};
-  const std::lock_guard lock(registry().mutex);
-  registry().devices.insert_or_assign(pool.device(), std::move(device));
+  Locked<Registry>()->devices.insert_or_assign(pool.device(), std::move(device));
 }
 
 DevicePool installed_pool(int device) {
@@ -215,7 +196,10 @@ void* torch_allocate(std::size_t bytes, int device, cudaStream_t stream) {
   const Device& place = device_numbered(device);
   lock.unlock();
   const auto attempt = [&] {
-    return allocate({place.pool, nullptr, bytes, &place, capture}, place.stream(stream));
+    const Block block{&place, place.pool.allocate(bytes, place.stream(stream)), capture};
+    const auto undo = on_throw([&] { block.free_on(place.stream(stream)); });
+    Locked<Registry>()->live.emplace(block.data, block);
+    return block.data;
   };
   try {
     return attempt();
@@ -240,19 +224,10 @@ void torch_record_stream(void* data, cudaStream_t stream) {
 
 void torch_free(void* data, std::size_t, int, cudaStream_t stream) noexcept {
   if (!running()) return;
-  std::unique_lock lock(registry().mutex);
+  const std::lock_guard lock(registry().mutex);
   const auto entry = registry().live.extract(data);
-  if (!entry) return;
-  const Block& block = entry.mapped();
-  if (block.device != nullptr) {
-    if (!try_free_tensor(block, stream)) run_or_report([&] { registry().parked.push_back(block); });
-    return;
-  }
-  lock.unlock();
-  retry_or_report([&] {
-    wait_for_device(block.pool.device());
-    block.free_on(own_stream(block.pool.device()));
-  });
+  if (entry && !try_free_tensor(entry.mapped(), stream))
+    run_or_report([&] { registry().parked.push_back(entry.mapped()); });
 }
 
 void torch_empty_cache() noexcept {
@@ -264,7 +239,7 @@ void torch_empty_cache() noexcept {
     const std::vector<Block> parked = std::exchange(all.parked, {});
     const std::map<int, Device> devices = all.devices;
     lock.unlock();
-    for (const auto& [index, device] : devices) wait_for_device(index);
+    for (const auto& [index, device] : devices) Context::of(index).await_device();
     for (const Block& block : parked) block.free_on(block.device->joining_stream);
     for (const auto& [index, device] : devices) {
       device.joining_stream.synchronize();
@@ -274,13 +249,11 @@ void torch_empty_cache() noexcept {
 }
 
 void torch_begin_capture(int, TorchPoolId, std::function<bool(cudaStream_t)>) noexcept {
-  const std::lock_guard lock(registry().mutex);
-  run_or_report([] { registry().capturing_threads.insert(std::this_thread::get_id()); });
+  run_or_report([] { Locked<Registry>()->capturing_threads.insert(std::this_thread::get_id()); });
 }
 
 void torch_end_capture(int, TorchPoolId) noexcept {
-  const std::lock_guard lock(registry().mutex);
-  registry().capturing_threads.erase(std::this_thread::get_id());
+  Locked<Registry>()->capturing_threads.erase(std::this_thread::get_id());
 }
 
 }  // namespace gpubuf::python

@@ -10,11 +10,13 @@
 #include <string>
 #include <utility>
 
+#include "base/scopes.hpp"
+
 namespace gpubuf::python {
 
 /// Serves a MemPool, in which PyTorch's cache cuts tensors from the blocks, its segments. As after
 /// cudaMalloc, a new one is ready on every stream.
-class SegmentSource {
+class SegmentSource : detail::Immovable {
 public:
   /// Null if there is no room, for PyTorch to raise its own error. Anything else is thrown.
   using Allocate = void* (*)(std::size_t bytes, int device, cudaStream_t stream);
@@ -23,11 +25,12 @@ public:
   static constexpr std::size_t max_count = 256;
 
   explicit SegmentSource(const DevicePool& pool);
-  SegmentSource(const SegmentSource&) = delete;
-  SegmentSource& operator=(const SegmentSource&) = delete;
   ~SegmentSource();
 
   [[nodiscard]] Allocate allocate_function() const noexcept;
+
+  /// Waits for the device, as cudaFree does. The source may be gone by then.
+  static void free(void* data, std::size_t bytes, int device, cudaStream_t stream) noexcept;
 
   /// Why this thread's last segment was null, once. Empty if it was not.
   [[nodiscard]] static std::string take_refusal() noexcept;
@@ -50,7 +53,6 @@ using TorchPoolId = std::pair<unsigned long long, unsigned long long>;  // c10::
 void* torch_allocate(std::size_t bytes, int device, cudaStream_t stream);
 void torch_record_stream(void* data, cudaStream_t stream);
 
-/// For a tensor, and for the segment of any source, even one that is gone.
 void torch_free(void* data, std::size_t bytes, int device, cudaStream_t stream) noexcept;
 
 /// Waits for the devices in use. Does nothing during a capture.

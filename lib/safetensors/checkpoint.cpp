@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <gpubuf/copy_batch.hpp>
 #include <set>
-#include <stdexcept>
 #include <system_error>
 #include <utility>
 
 #include "base/text.hpp"
-#include "safetensors/safetensors_index.hpp"
-#include "safetensors/tensor_types.hpp"
+#include "safetensors/format.hpp"
 
 namespace gpubuf::detail {
 namespace {
@@ -25,8 +23,8 @@ std::vector<std::string> chosen_names(const std::map<std::string, Value, std::le
   const std::set<std::string_view> named(options.names.begin(), options.names.end());
   for (const std::string_view name : named) {
     if (offered.contains(name)) continue;
-    throw std::out_of_range(formatted("gpubuf: none of the {} tensors of '{}' is named '{}'",
-                                      offered.size(), path.native(), excerpt(name)));
+    refuse<std::out_of_range>("none of the {} tensors of '{}' is named '{}'", offered.size(),
+                              path.native(), excerpt(name));
   }
   std::vector<std::string> chosen;
   for (const auto& [name, value] : offered) {
@@ -47,9 +45,9 @@ fs::path checkpoint_in(const fs::path& folder) {
     }
     if (found.size() == 1) return *found.begin();
     if (found.empty()) continue;
-    throw std::runtime_error(
-        formatted("gpubuf: the folder '{}' has {} files that end in {}, such as '{}': name one",
-                  folder.native(), found.size(), ending, found.begin()->filename().native()));
+    refuse<std::runtime_error>(
+        "the folder '{}' has {} files that end in {}, such as '{}': name one", folder.native(),
+        found.size(), ending, found.begin()->filename().native());
   }
   throw std::system_error(
       ENOENT, std::generic_category(),
@@ -84,9 +82,8 @@ void Checkpoint::add_index(const fs::path& index, const LoadOptions& options) {
     TensorMap<StoredTensor> stored = read_header(file);
     for (const std::string& name : names) {
       if (stored.contains(name)) continue;
-      throw std::runtime_error(
-          formatted("gpubuf: '{}' puts tensor '{}' in '{}', which does not have it", index.native(),
-                    excerpt(name), file.path()));
+      refuse<std::runtime_error>("'{}' puts tensor '{}' in '{}', which does not have it",
+                                 index.native(), excerpt(name), file.path());
     }
     add_shard(file, std::move(stored), names);
   }
@@ -109,8 +106,8 @@ File Checkpoint::file_for(std::size_t shard, std::span<const TensorRead* const> 
   for (const TensorRead* const read : reads) {
     const auto found = now.find(read->name);
     if (found != now.end() && found->second == tensors_.at(read->name).stored) continue;
-    throw std::runtime_error(formatted("gpubuf: tensor '{}' of '{}' changed while it was loaded",
-                                       excerpt(read->name), file.path()));
+    refuse<std::runtime_error>("tensor '{}' of '{}' changed while it was loaded",
+                               excerpt(read->name), file.path());
   }
   return file;
 }

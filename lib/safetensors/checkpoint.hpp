@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "safetensors/file_slice.hpp"
-#include "safetensors/safetensors_header.hpp"
+#include "safetensors/format.hpp"
 
 namespace gpubuf::detail {
 
@@ -19,29 +19,6 @@ struct TensorRead {
   Operand to;
   std::size_t offset = 0;
   std::vector<SliceAxis> axes{};
-};
-
-/// Makes one count of those that many ranges report, each for itself.
-class TotalProgress {
-public:
-  TotalProgress(const ProgressCallback& report, std::size_t total) noexcept
-      : report_(report), total_(total) {}
-
-  void advance(std::size_t bytes) {
-    if (report_ && bytes != 0) report_(done_ += bytes, total_);
-  }
-  [[nodiscard]] FileRange watch(const FileRange& range) {
-    if (!report_) return range;
-    return range.with_progress(
-        [this, seen = std::size_t{0}](std::size_t done, std::size_t) mutable {
-          advance(done - std::exchange(seen, done));
-        });
-  }
-
-private:
-  const ProgressCallback& report_;
-  std::size_t done_ = 0;
-  const std::size_t total_;
 };
 
 /// Safe to read from any thread.

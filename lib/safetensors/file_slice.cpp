@@ -5,7 +5,6 @@
 #include <cstring>
 #include <memory>
 #include <mutex>
-#include <stdexcept>
 
 #include "base/host_memory.hpp"
 #include "base/text.hpp"
@@ -13,7 +12,6 @@
 #include "copy/route.hpp"
 #include "cuda/errors.hpp"
 #include "file/open_file.hpp"
-#include "staging/ring.hpp"
 #include "staging/stage.hpp"
 #include "staging/tuning.hpp"
 
@@ -34,10 +32,8 @@ public:
     slice_.gather(offset, {slot, bytes});
   }
   void queue(std::size_t offset, std::size_t bytes, std::byte* slot, cudaStream_t stream) override {
-    check(cudaMemcpyAsync(slice_.to().data + offset, slot, bytes, cudaMemcpyDefault, stream),
-          "cudaMemcpyAsync", bytes);
+    queue_memcpy(slice_.to().data + offset, slot, bytes, stream);
   }
-  [[nodiscard]] DeviceSide device_side() const noexcept override { return DeviceSide::copy_engine; }
   [[nodiscard]] Medium medium() const noexcept override { return Medium::page_cache; }
 
 private:
@@ -51,8 +47,8 @@ FileSlice::FileSlice(const FileRange& whole, std::size_t offset, std::span<const
     : copy_{whole, to, true}, width_(to.bytes) {
   std::size_t reach = 0;
   for (const SliceAxis& axis : axes) {
-    if (axis.count == 0 || width_ % axis.count != 0 || axis.pitch == 0)
-      throw std::invalid_argument(formatted("gpubuf: a slice does not fill {} bytes", to.bytes));
+    refuse_if(axis.count == 0 || width_ % axis.count != 0 || axis.pitch == 0,
+              "a slice does not fill {} bytes", to.bytes);
     width_ /= axis.count;
     reach += byte_size(axis.count - 1, axis.pitch);
   }
@@ -110,8 +106,7 @@ void FileSlice::upload(const Stream& stream) const {
     call.stream().require_live("a copy to or from a file");
     call.touch(to().ticket.record);
     SliceCargo cargo(*this);
-    if (!stage(cargo, to().bytes, Direction::upload, call.stream()))
-      run_unpinned(cargo, to().bytes, Direction::upload, call.stream());
+    stage(cargo, to().bytes, Direction::upload, call.stream());
   });
 }
 

@@ -1,12 +1,10 @@
-#include "safetensors/tensor_types.hpp"
-
 #include <algorithm>
 #include <array>
 #include <climits>
 #include <stdexcept>
 
 #include "base/text.hpp"
-#include "base/user_text.hpp"
+#include "safetensors/format.hpp"
 
 namespace gpubuf {
 
@@ -48,7 +46,7 @@ constexpr auto dtypes = std::to_array<DtypeFacts>({
 const DtypeFacts& facts_of(Dtype dtype) {
   const auto* const found = std::ranges::find(dtypes, dtype, &DtypeFacts::dtype);
   if (found != dtypes.end()) return *found;
-  throw std::invalid_argument(formatted("gpubuf: {} is no Dtype", static_cast<int>(dtype)));
+  refuse("{} is no Dtype", static_cast<int>(dtype));
 }
 
 }  // namespace
@@ -68,7 +66,7 @@ std::optional<std::string> detail::size_problem(Dtype dtype, const TensorShape& 
     return formatted("it has more than {} dimensions", max_tensor_dimensions);
   }
   const auto problem = [&](const std::string& what) {
-    return formatted("{} of shape {} {}", dtype_name(dtype), shape_text(shape), what);
+    return formatted("{} of shape [{}] {}", dtype_name(dtype), joined(shape, ","), what);
   };
   std::size_t bits = 1;
   bool overflows = false;
@@ -82,12 +80,6 @@ std::optional<std::string> detail::size_problem(Dtype dtype, const TensorShape& 
   return std::nullopt;
 }
 
-std::string detail::shape_text(const TensorShape& shape) {
-  std::string text;
-  for (const std::size_t extent : shape) text += formatted("{}{}", text.empty() ? "" : ",", extent);
-  return formatted("[{}]", text);
-}
-
 std::string detail::excerpt(std::string_view text) {
   std::string result = shortened(text, 243);
   std::ranges::replace_if(
@@ -97,8 +89,7 @@ std::string detail::excerpt(std::string_view text) {
 
 void detail::require_dtype(Dtype actual, Dtype wanted) {
   if (actual == wanted) return;
-  throw std::invalid_argument(
-      formatted("gpubuf: the tensor holds {}, not {}", dtype_name(actual), dtype_name(wanted)));
+  refuse("the tensor holds {}, not {}", dtype_name(actual), dtype_name(wanted));
 }
 
 TensorShape detail::fitting_shape(std::optional<TensorShape> shape, Dtype dtype,
@@ -111,8 +102,7 @@ TensorShape detail::fitting_shape(std::optional<TensorShape> shape, Dtype dtype,
 }
 
 void detail::throw_no_tensor(std::string_view name, std::size_t count) {
-  throw std::out_of_range(
-      formatted("gpubuf: none of the {} tensors is named '{}'", count, excerpt(name)));
+  refuse<std::out_of_range>("none of the {} tensors is named '{}'", count, excerpt(name));
 }
 
 }  // namespace gpubuf

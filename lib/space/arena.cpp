@@ -103,16 +103,10 @@ void Arena::allow_surplus(SharedRange& range) noexcept {
 bool Arena::spill_holes(SharedRange& range, std::size_t smallest) {
   heap_.merge_delayed();
   heap::Bundle space;
-  try {
-    for (heap::Block* hole = heap_.among_largest(); hole != nullptr && hole->size >= smallest;
-         hole = heap_.among_largest()) {
-      heap_.extract(*hole, space);
-    }
-    return range.add(std::move(space), life_, freed_at_);
-  } catch (...) {
-    heap_.add(std::move(space));
-    throw;
-  }
+  const auto undo = on_throw([&] { heap_.add(std::move(space)); });
+  while (heap_.among_largest() != nullptr && heap_.among_largest()->size >= smallest)
+    heap_.extract(*heap_.among_largest(), space);
+  return range.add(std::move(space), life_, freed_at_);
 }
 
 bool Arena::spill(SharedRange& range, Spill what) {

@@ -77,7 +77,7 @@ void ArenaSet::sample_peak(Arena& arena) noexcept {
   arena.set_level(live);
   if (count > few_arenas) {
     const bool is_due = samples_.fetch_add(1, relaxed) % (count / few_arenas) == 0;
-    raise_peak(is_due ? live_bytes() : live);
+    peak_.raise(is_due ? live_bytes() : live);
     return;
   }
   auto& high = static_cast<Member&>(arena).high;
@@ -89,14 +89,7 @@ void ArenaSet::sample_peak(Arena& arena) noexcept {
     total += its_live;
     if (is_new_high) each.set_level(its_live);
   });
-  raise_peak(total);
-}
-
-std::size_t ArenaSet::raise_peak(std::size_t live) noexcept {
-  std::size_t peak = peak_.load(std::memory_order_relaxed);
-  while (peak < live && !peak_.compare_exchange_weak(peak, live)) {
-  }
-  return std::max(peak, live);
+  peak_.raise(total);
 }
 
 void ArenaSet::reset_peak() noexcept {
@@ -104,7 +97,7 @@ void ArenaSet::reset_peak() noexcept {
     static_cast<Member&>(arena).high.store(arena.live_bytes());
     arena.set_level(arena.live_bytes());
   });
-  peak_.store(live_bytes());
+  peak_.reset(live_bytes());
 }
 
 }  // namespace gpubuf::detail

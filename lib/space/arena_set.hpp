@@ -18,8 +18,6 @@ namespace gpubuf::detail {
 class ArenaSet {
 public:
   ArenaSet(DevicePoolState* pool, bool watches_frees);
-  ArenaSet(const ArenaSet&) = delete;
-  ArenaSet& operator=(const ArenaSet&) = delete;
   ~ArenaSet();
 
   /// By StreamState::index. Takes no lock.
@@ -43,12 +41,7 @@ public:
   template <std::invocable Look>
   void while_stopped(Look look) {
     const std::lock_guard lock(lock_);
-    struct Stopped {
-      ArenaSet& set;
-      ~Stopped() {
-        set.for_each([](Arena& arena) { arena.resume(); });
-      }
-    } const stopped{*this};
+    const OnExit resume([&] { for_each([](Arena& arena) { arena.resume(); }); });
     for_each([](Arena& arena) { arena.stop(); });
     look();
   }
@@ -58,10 +51,13 @@ public:
   /// Visits each listed arena once, the longest listed first, until `visit` returns false.
   template <std::predicate<Arena&> Visit>
   void visit_listed(Visit visit) {
-    bool goes_on = true;
-    for (std::size_t left = listed_count_.load(); left != 0 && goes_on; --left) {
-      const Visited visited{*this, pop_listed()};
-      goes_on = visited.member != nullptr && visit(*visited.member);
+    for (std::size_t left = listed_count_.load(); left != 0; --left) {
+      Member* const member = pop_listed();
+      if (member == nullptr) return;
+      const OnExit back_to_the_end([&] {
+        if (!member->mark_unlisted()) push_listed(*member);
+      });
+      if (!visit(*member)) return;
     }
   }
 
@@ -73,8 +69,7 @@ public:
       sample_peak(arena);
     }
   }
-  /// Returns the peak of live bytes, once it is at least `live`.
-  std::size_t raise_peak(std::size_t live = 0) noexcept;
+  [[nodiscard]] Peak& peak() noexcept { return peak_; }
   void reset_peak() noexcept;
 
 private:
@@ -83,15 +78,6 @@ private:
     Member* older = nullptr;
     Member* next_listed = nullptr;
     std::atomic<std::size_t> high{0};  // of its own live bytes
-  };
-
-  /// Goes back to the end of the list, unless it has been emptied.
-  struct Visited {
-    ArenaSet& set;
-    Member* member;
-    ~Visited() {
-      if (member != nullptr && !member->mark_unlisted()) set.push_listed(*member);
-    }
   };
 
   using Slot = std::atomic<Member*>;
@@ -117,7 +103,7 @@ private:
   std::atomic<Member*> newest_;
   std::atomic<std::size_t> count_{1};
 
-  alignas(128) std::atomic<std::size_t> peak_{0};
+  alignas(128) Peak peak_;
   std::atomic<std::size_t> samples_{0};
   SpinLock<LockRank::index> lock_;  // guards the list, and adding an arena
   Member* first_listed_ = nullptr;

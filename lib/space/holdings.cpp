@@ -17,13 +17,9 @@ PoolBlock& Holdings::add_block(std::shared_ptr<BlockOwner> owner, const void* st
   block.ready_stamp = no_work;
   block.capture = 0;
   set_label(block.label);
-  try {
-    const std::lock_guard lock(lock_);
-    blocks_[&block] = {std::move(owner), stream};
-  } catch (...) {
-    pool_blocks().give({&node, 1});
-    throw;
-  }
+  const auto undo = on_throw([&] { pool_blocks().give({&node, 1}); });
+  const std::lock_guard lock(lock_);
+  blocks_[&block] = {std::move(owner), stream};
   return block;
 }
 
@@ -44,11 +40,9 @@ void Holdings::show_block_at(PoolBlock& block, std::uintptr_t address) noexcept 
 
 void Holdings::remove_block(PoolBlock& block) noexcept {
   GPUBUF_ASSERT(block.bytes == 0 && block.uses.load() == nullptr);
-  decltype(blocks_)::node_type entry;  // goes last: the pool may end with it
-  {
-    const std::lock_guard lock(lock_);
-    entry = blocks_.extract(&block);
-  }
+  std::unique_lock lock(lock_);
+  const auto entry = blocks_.extract(&block);  // goes last: the pool may end with it
+  lock.unlock();
   heap::Block* const node = &block;
   pool_blocks().give({&node, 1});
 }

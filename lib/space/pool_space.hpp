@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "order/prerequisites.hpp"
+#include "order/deferred_queue.hpp"
 #include "order/quarantine.hpp"
 #include "pages/page_table.hpp"
 #include "space/arena_set.hpp"
@@ -17,10 +17,10 @@ namespace gpubuf::detail {
 /// aside or in the quarantine are the range's. Each part guards itself. Nothing here touches a
 /// stream.
 struct PoolSpace {
-  PoolSpace(DevicePoolState* pool, bool watches_frees, std::unique_ptr<PageSource> source,
-            std::size_t max_bytes)
+  PoolSpace(DevicePoolState* pool, bool watches_frees, Context& context, bool maps,
+            std::size_t max_bytes, bool peer_access)
       : arenas(pool, watches_frees),
-        pages(std::move(source), max_bytes),
+        pages(context, maps, max_bytes, peer_access),
         range(pages),
         set_aside(range),
         holdings(arenas) {}

@@ -4,9 +4,9 @@
 #include <cstddef>
 
 #include "heap/bundle.hpp"
-#include "lifetime/pool_block.hpp"
+#include "lifetime/record.hpp"
 #include "observe/labels.hpp"
-#include "pages/page_source.hpp"
+#include "pages/page_mapper.hpp"
 #include "space/tuning.hpp"
 
 namespace gpubuf::detail {

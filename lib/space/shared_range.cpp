@@ -16,6 +16,30 @@ Stamp stamp_of(const heap::Block& hole) noexcept {
 
 bool is_hole(const heap::Block& block) noexcept { return block.lists != nullptr; }
 
+// The usable holes on both sides of one, until they have `reach` bytes.
+template <std::predicate<const heap::Block&> Usable>
+HoleRow row_around(heap::Block* hole, Usable usable, std::size_t reach = SIZE_MAX) noexcept {
+  if (hole == nullptr || !usable(*hole)) return {};
+  HoleRow row{hole, hole->size, hole};
+  while (row.size < reach && usable(*row.first->below))
+    row.size += (row.first = row.first->below)->size;
+  while (row.size < reach && usable(*row.last->above))
+    row.size += (row.last = row.last->above)->size;
+  return row;
+}
+
+// Improves on `best` with such a row that has `room`, around one of the largest holes of a list.
+template <std::predicate<const heap::Block&> Usable>
+void find_row(const heap::FreeLists& among, std::size_t room, std::size_t reach, Usable usable,
+              HoleRow& best) noexcept {
+  std::size_t looks = tuning::holes_per_miss;
+  among.for_each(block_unit, [&](heap::Block& hole) {
+    const HoleRow row = row_around(&hole, usable, reach);
+    if (row.size >= room && (best.first == nullptr || row.size < best.size)) best = row;
+    return --looks != 0;
+  });
+}
+
 }  // namespace
 
 // Holes.
@@ -85,38 +109,23 @@ std::size_t SharedRange::private_share() const noexcept {
 
 // A hole between others only seems small: a block there would split what is about to be one. On the
 // serving trace, fitting by holes and not by rows reserves a third more.
-SharedRange::Row SharedRange::best_row(const Holes* own, std::size_t room) const noexcept {
+HoleRow SharedRange::best_row(const Holes* own, std::size_t room) const noexcept {
   heap::Block* hole = own != nullptr ? own->find(room, tuning::holes_per_miss) : nullptr;
   heap::Block* const idle = heap_.free_lists().find(room, tuning::holes_per_miss);
   if (idle != nullptr && (hole == nullptr || idle->size < hole->size)) hole = idle;
-  Row best = row_around(hole, own);
+  HoleRow best = row_around(hole, usable_by(own));
   if (own == nullptr || (hole != nullptr && best.size == hole->size)) return best;
 
-  for (const heap::FreeLists* const lists :
-       {&heap_.free_lists(), static_cast<const heap::FreeLists*>(own)}) {
-    std::size_t looks = tuning::holes_per_miss;
-    lists->for_each(block_unit, [&](heap::Block& each) {
-      const Row row = row_around(&each, own);
-      if (row.size >= room && (best.first == nullptr || row.size < best.size)) best = row;
-      return --looks != 0;
-    });
-  }
+  find_row(heap_.free_lists(), room, SIZE_MAX, usable_by(own), best);
+  find_row(*own, room, SIZE_MAX, usable_by(own), best);
   return best;
-}
-
-SharedRange::Row SharedRange::row_around(heap::Block* hole, const Holes* own) const noexcept {
-  if (hole == nullptr || !is_for(*hole, own)) return {};
-  Row row{hole, hole->size, hole};
-  while (is_for(*row.first->below, own)) row.size += (row.first = row.first->below)->size;
-  while (is_for(*row.last->above, own)) row.size += (row.last = row.last->above)->size;
-  return row;
 }
 
 // The result is in no list, and has the latest stamp of its holes.
 PoolBlock* SharedRange::cut_best_fit(const StreamLife* life, const Request& request,
                                      std::size_t room, Search search) {
   Holes* const own = find_holes(life);
-  const Row row = best_row(own, room);
+  const HoleRow row = best_row(own, room);
   const auto may_be_idle = [&](const heap::Block& block) {
     return search == Search::quick && is_hole(block) &&
            holes_of(block)->life->has_marked(stamp_of(block));
@@ -157,12 +166,8 @@ bool SharedRange::take_share(const StreamLife* life, std::size_t least, std::siz
   PoolBlock* const block = cut_best_fit(life, {most, most, 1}, least, search);
   if (block == nullptr) return false;
   const Stamp stamp = stamp_of(*block);
-  try {
-    heap_.extract(*block, into);
-  } catch (...) {
-    insert(*block, find_holes(life), stamp);
-    throw;
-  }
+  const auto undo = on_throw([&] { insert(*block, find_holes(life), stamp); });
+  heap_.extract(*block, into);
   ready = std::max(ready, stamp);
   return true;
 }
@@ -218,24 +223,8 @@ void SharedRange::end(PoolBlock& block) noexcept {
 
 // Making more fit.
 
-template <std::predicate<const heap::Block&> Usable>
-void SharedRange::find_row(const Holes& among, std::size_t room, Usable usable,
-                           Row& best) const noexcept {
-  std::size_t looks = tuning::holes_per_miss;
-  among.for_each(block_unit, [&](heap::Block& hole) {
-    if (!usable(hole)) return --looks != 0;
-    Row row{&hole, hole.size};
-    while (row.size < room && usable(*row.first->below))
-      row.size += (row.first = row.first->below)->size;
-    for (const heap::Block* next = hole.above; row.size < room && usable(*next); next = next->above)
-      row.size += next->size;
-    if (row.size >= room && (best.first == nullptr || row.size < best.size)) best = row;
-    return --looks != 0;
-  });
-}
-
 // What another life freed is ready at the taker's present stamp, since its stream has waited.
-void SharedRange::fuse(const Row& row, Holes* own) noexcept {
+void SharedRange::fuse(const HoleRow& row, Holes* own) noexcept {
   const auto take_out = [&](heap::Block& hole) {
     const bool is_others = !is_for(hole, own);
     const Stamp stamp = remove(hole);
@@ -261,10 +250,10 @@ bool SharedRange::join(const LifePtr& life, std::size_t room) {
       return point.life == holes_of(block)->life->serial() && stamp_of(block) < point.tick;
     });
   };
-  Row best;
+  HoleRow best;
   for (const StreamPoint& point : predecessors.points()) {
     const auto found = holes_.find(point.life);
-    if (found != holes_.end()) find_row(found->second, room, usable, best);
+    if (found != holes_.end()) find_row(found->second, room, room, usable, best);
   }
   if (best.first != nullptr) fuse(best, holes_for(life));
   return best.first != nullptr;
@@ -278,8 +267,8 @@ std::vector<StreamLife::Mark> SharedRange::marks_to_join(const StreamLife& life,
     return is_hole(block) &&
            (is_for(block, own) || holes_of(block)->life->has_marked(stamp_of(block)));
   };
-  Row best;
-  for (const auto& [serial, holes] : holes_) find_row(holes, room, usable, best);
+  HoleRow best;
+  for (const auto& [serial, holes] : holes_) find_row(holes, room, room, usable, best);
   for (const heap::Block* hole = best.first; best.size != 0; hole = hole->above) {
     best.size -= hole->size;
     if (!is_for(*hole, own))
@@ -322,17 +311,17 @@ bool SharedRange::sweep(const StreamLife& life) noexcept {
 
 heap::Range SharedRange::tail(const StreamLife* life, std::uintptr_t end) const noexcept {
   const std::lock_guard lock(lock_);
-  const std::size_t size = row_around(heap_.last_below(end), find_holes(life)).size;
+  const std::size_t size = row_around(heap_.last_below(end), usable_by(find_holes(life))).size;
   return {end - size, size};
 }
 
-std::uintptr_t SharedRange::end_of_largest(const StreamLife* life) const noexcept {
+heap::Range SharedRange::largest_for(const StreamLife* life) const noexcept {
   const std::lock_guard lock(lock_);
   const Holes* const own = find_holes(life);
   const heap::Block* largest = own != nullptr ? own->among_largest() : nullptr;
   const heap::Block* const idle = heap_.among_largest();
   if (idle != nullptr && (largest == nullptr || idle->size > largest->size)) largest = idle;
-  return largest != nullptr ? largest->end() : 0;
+  return largest != nullptr ? heap::Range{largest->address, largest->size} : heap::Range();
 }
 
 bool SharedRange::has_had_frees() noexcept {
@@ -426,14 +415,6 @@ std::size_t SharedRange::free_bytes() const noexcept {
 std::size_t SharedRange::size() const noexcept {
   const std::lock_guard lock(lock_);
   return heap_.size();
-}
-
-std::size_t SharedRange::largest_for(const StreamLife* life) const noexcept {
-  const auto size_of = [](const heap::Block* hole) { return hole != nullptr ? hole->size : 0; };
-  const std::lock_guard lock(lock_);
-  const Holes* const own = find_holes(life);
-  return std::max(size_of(heap_.among_largest()),
-                  own != nullptr ? size_of(own->among_largest()) : 0);
 }
 
 std::size_t SharedRange::largest() const noexcept {

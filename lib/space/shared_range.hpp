@@ -17,6 +17,13 @@ namespace gpubuf::detail {
 
 class SnapshotBuilder;
 
+/// Holes that lie side by side.
+struct HoleRow {
+  heap::Block* first = nullptr;
+  std::size_t size = 0;
+  heap::Block* last = nullptr;
+};
+
 /// Holds the large blocks, and gives arenas their shares. A *hole* is a piece of free space. It is
 /// idle, and any stream's to take; or it is in the order of the life that freed it, and carries the
 /// stamp of that free until the life is seen to complete it. Only holes of one kind merge.
@@ -72,8 +79,8 @@ public:
 
   /// The idle holes and the life's own that lie side by side up to `end`, where a span must end.
   [[nodiscard]] heap::Range tail(const StreamLife* life, std::uintptr_t end) const noexcept;
-  /// The end of the largest of such holes.
-  [[nodiscard]] std::uintptr_t end_of_largest(const StreamLife* life) const noexcept;
+  /// Within 3%, the largest of the holes that `life` can take.
+  [[nodiscard]] heap::Range largest_for(const StreamLife* life) const noexcept;
   /// Whether a block has been put back since the last call.
   [[nodiscard]] bool has_had_frees() noexcept;
 
@@ -113,8 +120,6 @@ public:
   [[nodiscard]] std::size_t free_bytes() const noexcept;
   /// All that it has, free or not.
   [[nodiscard]] std::size_t size() const noexcept;
-  /// Within 3%, of the holes that `life` can take.
-  [[nodiscard]] std::size_t largest_for(const StreamLife* life) const noexcept;
   [[nodiscard]] std::size_t largest() const noexcept;
   /// How much free space each stream may keep out of the others' reach.
   [[nodiscard]] std::size_t private_bytes() const noexcept;
@@ -138,12 +143,6 @@ private:
     std::size_t repeats = 0;
     std::uintptr_t last_marked = 0;
   };
-  /// Holes that lie side by side.
-  struct Row {
-    heap::Block* first = nullptr;
-    std::size_t size = 0;
-    heap::Block* last = nullptr;
-  };
 
   // The rest needs lock_. Where a Holes* is null, it stands for the idle holes.
   [[nodiscard]] Holes* find_holes(const StreamLife* life) const noexcept;
@@ -151,16 +150,16 @@ private:
   /// Of a block that is a hole.
   [[nodiscard]] Holes* holes_of(const heap::Block& hole) const noexcept;
   [[nodiscard]] bool is_for(const heap::Block& block, const Holes* own) const noexcept;
-  [[nodiscard]] Row row_around(heap::Block* hole, const Holes* own) const noexcept;
-  [[nodiscard]] Row best_row(const Holes* own, std::size_t room) const noexcept;
+  [[nodiscard]] auto usable_by(const Holes* own) const noexcept {
+    return [this, own](const heap::Block& block) { return is_for(block, own); };
+  }
+  [[nodiscard]] HoleRow best_row(const Holes* own, std::size_t room) const noexcept;
   [[nodiscard]] PoolBlock* cut_best_fit(const StreamLife* life, const Request& request,
                                         std::size_t room, Search search);
   Stamp remove(heap::Block& hole) noexcept;
   bool insert(heap::Block& block, Holes* holes, Stamp stamp) noexcept;
   bool add(heap::Bundle&& space, Holes* holes, Stamp stamp) noexcept;
-  template <std::predicate<const heap::Block&> Usable>
-  void find_row(const Holes& among, std::size_t room, Usable usable, Row& best) const noexcept;
-  void fuse(const Row& row, Holes* own) noexcept;
+  void fuse(const HoleRow& row, Holes* own) noexcept;
   PoolBlock& succeed(PoolBlock& old, const Request& request, heap::Bundle&& taken,
                      Stamp ready) noexcept;
   [[nodiscard]] std::size_t private_share() const noexcept;

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <span>
 
+#include "cuda/errors.hpp"
 #include "cuda/kernels.hpp"
 #include "staging/move_bytes.hpp"
 
@@ -34,7 +35,7 @@ public:
   virtual void note_moved([[maybe_unused]] std::size_t bytes) {}
   /// The copy has failed, and no move is in progress. Before its stream can go on.
   virtual void give_up() noexcept {}
-  [[nodiscard]] virtual DeviceSide device_side() const noexcept = 0;
+  [[nodiscard]] virtual DeviceSide device_side() const noexcept { return DeviceSide::copy_engine; }
   [[nodiscard]] virtual Medium medium() const noexcept { return Medium::memory; }
   /// The ranges of memory that an upload reads. With none, it is never read before its turn.
   [[nodiscard]] virtual std::span<const CopyPiece> sources() const noexcept { return {}; }
@@ -45,6 +46,30 @@ public:
 
 protected:
   ~Cargo() = default;
+};
+
+/// One range of pageable memory.
+class ContiguousCargo final : public Cargo {
+public:
+  ContiguousCargo(const std::byte* from, std::byte* to, std::size_t bytes,
+                  Direction direction) noexcept
+      : whole_{from, to, bytes}, uploads_(direction == Direction::upload) {}
+
+  void move(std::size_t offset, std::size_t bytes, std::byte* slot, Caching caching) override {
+    move_bytes(uploads_ ? slot : whole_.to + offset, uploads_ ? whole_.from + offset : slot, bytes,
+               caching);
+  }
+  void queue(std::size_t offset, std::size_t bytes, std::byte* slot, cudaStream_t stream) override {
+    queue_memcpy(uploads_ ? whole_.to + offset : slot, uploads_ ? slot : whole_.from + offset,
+                 bytes, stream);
+  }
+  [[nodiscard]] std::span<const CopyPiece> sources() const noexcept override {
+    return {&whole_, 1};
+  }
+
+private:
+  CopyPiece whole_;
+  bool uploads_;
 };
 
 }  // namespace gpubuf::detail

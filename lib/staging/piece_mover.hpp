@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <exception>
 
+#include "base/assert.hpp"
 #include "base/workers.hpp"
 #include "staging/cargo.hpp"
 #include "staging/ring_shape.hpp"
@@ -16,7 +17,16 @@ namespace gpubuf::detail {
 class PieceMover final : public ParallelJob {
 public:
   PieceMover(Cargo& cargo, std::size_t bytes, std::byte* memory, std::size_t slots,
-             std::size_t piece_bytes, Caching caching) noexcept;
+             std::size_t piece_bytes, Caching caching) noexcept
+      : ParallelJob(divide_up(bytes, piece_bytes)),
+        cargo_(cargo),
+        bytes_(bytes),
+        memory_(memory),
+        slots_(slots),
+        piece_bytes_(piece_bytes),
+        caching_(caching) {
+    GPUBUF_ASSERT(slots <= most_slots);
+  }
 
   [[nodiscard]] std::size_t slots() const noexcept { return slots_; }
   [[nodiscard]] std::byte* slot(std::size_t piece) const noexcept {
@@ -28,12 +38,25 @@ public:
   }
 
   /// How many pieces are done, counting from the first. Throws the cargo's first failure.
-  [[nodiscard]] std::size_t poll();
+  [[nodiscard]] std::size_t poll() {
+    const std::size_t before = moved_;
+    while (done_[moved_ % slots_].load(std::memory_order_acquire) == moved_ + 1) ++moved_;
+    if (has_failed_.load(std::memory_order_acquire)) std::rethrow_exception(failure_);
+    if (moved_ != before) cargo_.note_moved(offset(moved_));
+    return moved_;
+  }
 
 private:
   static constexpr std::size_t most_slots = staging_region / smallest_piece;
 
-  void run(std::size_t piece) noexcept override;
+  void run(std::size_t piece) noexcept override try {
+    cargo_.move(offset(piece), offset(piece + 1) - offset(piece), slot(piece), caching_);
+    done_[piece % slots_].store(piece + 1, std::memory_order_release);
+  } catch (...) {
+    if (is_failing_.test_and_set()) return;
+    failure_ = std::current_exception();
+    has_failed_.store(true, std::memory_order_release);
+  }
 
   Cargo& cargo_;
   const std::size_t bytes_;

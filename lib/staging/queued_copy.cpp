@@ -4,10 +4,10 @@
 #include <bit>
 #include <cstring>
 #include <mutex>
-#include <stdexcept>
 #include <utility>
 
 #include "base/process.hpp"
+#include "base/text.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/errors.hpp"
 #include "staging/tuning.hpp"
@@ -16,9 +16,6 @@ namespace gpubuf::detail {
 namespace {
 
 static_assert(sizeof(std::atomic<Count>) == sizeof(cuuint32_t));
-
-// Far longer than a worker takes to wake: by then they are all on other jobs.
-constexpr std::chrono::milliseconds longest_unhelped{2};
 
 std::size_t run_bytes_for(std::size_t bytes, std::size_t ring_bytes) noexcept {
   if (bytes <= ring_bytes) {
@@ -83,26 +80,9 @@ void QueuedCopy::queue_runs(cudaStream_t stream) const {
   if (!uploads) queue_wait(stream, host, base_ + units_);
 }
 
-std::int32_t QueuedCopy::reached() const noexcept {
-  return static_cast<std::int32_t>(ring_->counters.device.load() - base_);
-}
-
-RingShape QueuedCopy::shape(const RingShare& share) const noexcept {
-  RingShape shape = share.shape(bytes_, std::max(ring_bytes_, smallest_ring), direction_, cargo_);
-  shape.piece = std::min(shape.piece, unit_bytes_);
-  if (shape.pace == Pace::steady) shape.pace = Pace::on_call;  // the stream may stop at any run
-  // The courier serves other copies too, and should not be the one that waits for a file.
-  if (cargo_.medium() != Medium::memory) {
-    shape.helpers = std::max(shape.helpers, 1U);
-  } else if (direction_ == Direction::upload) {
-    shape.helpers = std::min<unsigned>(shape.helpers, tuning::queued_upload_helpers);
-    shape.caching = Caching::stream;  // its ring is too large to stay in the cache
-  }
-  return shape;
-}
-
 QueuedCopy::Work::Work(const QueuedCopy& copy, const RingShare& share)
-    : shape(copy.shape(share)),
+    : shape(share.queued_shape(copy.bytes_, copy.ring_bytes_, copy.unit_bytes_, copy.direction_,
+                               copy.cargo_)),
       mover(copy.cargo_, copy.bytes_, copy.ring_->memory, copy.ring_bytes_ / shape.piece,
             shape.piece, shape.caching),
       workers(mover, shape.helpers, shape.pace, copy.cpus_) {}
@@ -114,13 +94,16 @@ QueuedCopy::Step QueuedCopy::poll() noexcept try {
   if (outcome_->has_failed()) {
     // In these cases the stream may never count another run.
     const bool is_hopeless = is_cancelled || ring_->is_broken.load() || is_abandoned_.load();
+    // Otherwise only a file fails half way. With units shorter than runs, the ring would never
+    // clear.
+    GPUBUF_ASSERT(is_hopeless || unit_bytes_ == run_bytes_ || released_units_ == 0);
     return (count > 0 && clear_ring(landed_units)) || is_hopeless ? end() : Step::none;
   }
-  if (is_cancelled) throw std::runtime_error("gpubuf: the program ended before a transfer had run");
-  if (ring_->is_broken.load())
-    throw std::runtime_error("gpubuf: a transfer's device failed, or was reset, before it had run");
+  refuse_if<std::runtime_error>(is_cancelled, "the program ended before a transfer had run");
+  refuse_if<std::runtime_error>(ring_->is_broken.load(),
+                                "a transfer's device failed, or was reset, before it had run");
   if (count <= 0) return Step::none;
-  if (is_abandoned_.load()) throw std::runtime_error("gpubuf: a transfer could not be queued");
+  refuse_if<std::runtime_error>(is_abandoned_.load(), "a transfer could not be queued");
   if (!work_) {
     if (CpuMask::of_this_thread() != cpus_) cpus_.apply_to_this_thread();
     work_ = std::make_unique<Work>(*this, share_.emplace());
@@ -152,23 +135,10 @@ QueuedCopy::Step QueuedCopy::advance(std::size_t landed_units) {
   return has_stepped ? Step::made : Step::none;
 }
 
-bool QueuedCopy::should_help() {
-  WorkerOffer& workers = work_->workers;
-  return cargo_.medium() == Medium::memory ? workers.helping() < tuning::enough_helpers
-                                           : workers.is_short_of(1, longest_unhelped);
-}
-
-void QueuedCopy::fail(std::exception_ptr failure) noexcept {
-  work_.reset();
-  cargo_.give_up();
-  outcome_->fail(std::move(failure));
-}
-
 // The stream will make the rest of a failed upload all the same, and must not deliver what the ring
 // held before. False while the device is still reading a part that has to be cleared.
 bool QueuedCopy::clear_ring(std::size_t landed_units) noexcept {
   if (direction_ == Direction::download) return true;
-  GPUBUF_ASSERT(unit_bytes_ == run_bytes_ || released_units_ == 0);  // only a file fails half way
   const std::size_t places = ring_bytes_ / unit_bytes_;
   const std::size_t end = std::min(released_units_ + places, units_);
   for (cleared_units_ = std::max(cleared_units_, released_units_);
@@ -187,11 +157,6 @@ QueuedCopy::Step QueuedCopy::end() noexcept {
   ring_->counters.host.store(next_base());
   ended_.notify_all();
   return Step::last;
-}
-
-void QueuedCopy::await_end(std::chrono::microseconds limit) noexcept {
-  const std::lock_guard lock(mutex_);
-  ended_.wait_for(mutex_, limit, [&] { return has_ended(); });
 }
 
 void QueuedCopy::await_over() noexcept {

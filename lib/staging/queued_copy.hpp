@@ -19,6 +19,7 @@
 #include "staging/cargo.hpp"
 #include "staging/piece_mover.hpp"
 #include "staging/ring_shape.hpp"
+#include "staging/tuning.hpp"
 
 namespace gpubuf::detail {
 
@@ -86,7 +87,10 @@ public:
   /// The host's side has ended, well or not. True before the stream can pass the copy.
   [[nodiscard]] bool has_ended() const noexcept { return has_ended_.load(); }
   /// Sleeps until then, or for at most `limit`.
-  void await_end(std::chrono::microseconds limit) noexcept;
+  void await_end(std::chrono::microseconds limit) noexcept {
+    const std::lock_guard lock(mutex_);
+    ended_.wait_for(mutex_, limit, [&] { return has_ended(); });
+  }
   /// Call once the stream is past the copy or dead. Returns when the courier has let go of it.
   void await_over() noexcept;
   [[nodiscard]] Outcome& outcome() const noexcept { return *outcome_; }
@@ -104,11 +108,23 @@ private:
   };
 
   /// The device's count from this copy's base: not positive until the stream has come to it.
-  [[nodiscard]] std::int32_t reached() const noexcept;
-  [[nodiscard]] RingShape shape(const RingShare& share) const noexcept;
+  [[nodiscard]] std::int32_t reached() const noexcept {
+    return static_cast<std::int32_t>(ring_->counters.device.load() - base_);
+  }
   [[nodiscard]] Step advance(std::size_t landed_units);
-  [[nodiscard]] bool should_help();
-  void fail(std::exception_ptr failure) noexcept;
+
+  [[nodiscard]] bool should_help() {
+    WorkerOffer& workers = work_->workers;
+    return cargo_.medium() == Medium::memory ? workers.helping() < tuning::enough_helpers
+                                             : workers.is_short_of(1, tuning::longest_unhelped);
+  }
+
+  void fail(std::exception_ptr failure) noexcept {
+    work_.reset();
+    cargo_.give_up();
+    outcome_->fail(std::move(failure));
+  }
+
   [[nodiscard]] bool clear_ring(std::size_t landed_units) noexcept;
   [[nodiscard]] Step end() noexcept;
 

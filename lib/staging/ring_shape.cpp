@@ -4,15 +4,12 @@
 #include <atomic>
 #include <bit>
 
-#include "base/contention.hpp"
 #include "base/workers.hpp"
 #include "staging/staging_memory.hpp"
 #include "staging/tuning.hpp"
 
 namespace gpubuf::detail {
 namespace {
-
-std::atomic<std::size_t> copies_in_progress{0};
 
 // Unlike a copy engine, a kernel is quick on lines in a core's cache, so nothing is demoted for it.
 Caching caching_for(std::size_t bytes, std::size_t ring_bytes, Direction direction, DeviceSide side,
@@ -58,13 +55,8 @@ RingShape shape_for_file(std::size_t bytes, std::size_t ring_bytes, Direction di
 }  // namespace
 
 bool cpus_are_too_busy(std::size_t bytes) noexcept {
-  return bytes < tuning::smallest_on_busy_cpus &&
-         worker_contention().is_high(Contention::Clock::now());
+  return bytes < tuning::smallest_on_busy_cpus && workers_keep_stalling();
 }
-
-RingShare::RingShare() noexcept : place_(++copies_in_progress) {}
-
-RingShare::~RingShare() { --copies_in_progress; }
 
 std::size_t RingShare::ring_bytes(Direction direction, Medium medium) const noexcept {
   return std::clamp(std::bit_floor(staging_limit() / (2 * place_)), smallest_ring,
@@ -91,6 +83,21 @@ RingShape RingShare::shape(std::size_t bytes, std::size_t ring_bytes, Direction 
           caching_for(bytes, ring_bytes, direction, cargo.device_side(),
                       std::min<std::size_t>(helpers, most_helpers() / place_)),
           Pace::steady};
+}
+
+RingShape RingShare::queued_shape(std::size_t bytes, std::size_t ring_bytes, std::size_t unit,
+                                  Direction direction, const Cargo& cargo) const noexcept {
+  RingShape best = shape(bytes, std::max(ring_bytes, smallest_ring), direction, cargo);
+  best.piece = std::min(best.piece, unit);
+  if (best.pace == Pace::steady) best.pace = Pace::on_call;  // the stream may stop at any run
+  // The courier serves other copies too, and should not be the one that waits for a file.
+  if (cargo.medium() != Medium::memory) {
+    best.helpers = std::max(best.helpers, 1U);
+  } else if (direction == Direction::upload) {
+    best.helpers = std::min<unsigned>(best.helpers, tuning::queued_upload_helpers);
+    best.caching = Caching::stream;  // its ring is too large to stay in the cache
+  }
+  return best;
 }
 
 }  // namespace gpubuf::detail

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "base/bytes.hpp"
+#include "base/scopes.hpp"
 #include "base/workers.hpp"
 #include "staging/cargo.hpp"
 
@@ -28,20 +29,22 @@ struct RingShape {
 [[nodiscard]] bool cpus_are_too_busy(std::size_t bytes) noexcept;
 
 /// Counts the staged copies in progress, so that each leaves memory and workers for more.
-class RingShare {
+class RingShare : Immovable {
 public:
-  RingShare() noexcept;
-  RingShare(const RingShare&) = delete;
-  RingShare& operator=(const RingShare&) = delete;
-  ~RingShare();
+  ~RingShare() { --in_progress; }
 
   [[nodiscard]] bool is_first() const noexcept { return place_ == 1; }
   [[nodiscard]] std::size_t ring_bytes(Direction direction, Medium medium) const noexcept;
   [[nodiscard]] RingShape shape(std::size_t bytes, std::size_t ring_bytes, Direction direction,
                                 const Cargo& cargo) const noexcept;
+  /// For a QueuedCopy, which counts in units.
+  [[nodiscard]] RingShape queued_shape(std::size_t bytes, std::size_t ring_bytes, std::size_t unit,
+                                       Direction direction, const Cargo& cargo) const noexcept;
 
 private:
-  std::size_t place_;  // 1 for the only one
+  static inline constinit std::atomic<std::size_t> in_progress{0};
+
+  const std::size_t place_ = ++in_progress;  // 1 for the only one
 };
 
 }  // namespace gpubuf::detail

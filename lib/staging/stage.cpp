@@ -1,13 +1,12 @@
 #include "staging/stage.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <optional>
 
 #include "base/bytes.hpp"
 #include "cuda/errors.hpp"
 #include "cuda/pointers.hpp"
-#include "staging/held_bytes.hpp"
-#include "staging/piece_table.hpp"
 #include "staging/ring.hpp"
 #include "staging/staging_memory.hpp"
 
@@ -49,27 +48,43 @@ bool upload_ahead(Cargo& cargo, std::size_t bytes, std::size_t other_bytes,
   // The spare part is for transfers, which would have to block without it.
   HeldBytes held(round_up(bytes, small_page_bytes) + other_bytes, HeldBytes::allowance() / 8);
   if (!held) return false;
-  StagingLease lease(bytes, stream);
-  if (!lease) return false;
-  {
-    const RingShare share;
-    const std::size_t ring_bytes =
-        std::max(bytes, share.ring_bytes(Direction::upload, Medium::memory));
-    Ring ring(cargo, bytes, Direction::upload, lease.data(), ring_bytes,
-              share.shape(bytes, ring_bytes, Direction::upload, cargo), stream);
-    while (!ring.poll()) {
-    }
-  }
+  StagingBlock block(bytes, stream);
+  if (!block) return false;
+  const RingShare share;
+  const std::size_t ring_bytes =
+      std::max(bytes, share.ring_bytes(Direction::upload, Medium::memory));
+  Ring(cargo, bytes, Direction::upload, block.data(), ring_bytes,
+       share.shape(bytes, ring_bytes, Direction::upload, cargo), stream)
+      .run();
   const FencePtr done = stream.record();
-  lease.done_after(done);
+  block.free_after(done);
   held.release_after(done);
+  return true;
+}
+
+// The stream must be idle, so that a copy which is held up takes no staging memory from others.
+bool run_ring(Cargo& cargo, std::size_t bytes, Direction direction, const ActiveStream& stream,
+              Completion completion) {
+  const RingShare share;
+  std::optional<StagingBlock> block;
+  std::size_t ring_bytes = share.ring_bytes(direction, cargo.medium());
+  while (!block.emplace(std::min(bytes, ring_bytes), stream)) {
+    ring_bytes = std::bit_floor(std::min(bytes, ring_bytes) - 1);
+    if (ring_bytes < smallest_ring) return false;
+  }
+  Ring(cargo, bytes, direction, block->data(), ring_bytes,
+       share.shape(bytes, ring_bytes, direction, cargo), stream)
+      .run();
+  const bool is_upload = direction == Direction::upload;
+  if (is_upload && completion == Completion::finished) stream.synchronize();
+  block->free_after(is_upload && completion == Completion::queued ? stream.record() : nullptr);
   return true;
 }
 
 }  // namespace
 
-bool stage(Cargo& cargo, std::size_t bytes, Direction direction, const ActiveStream& stream,
-           Completion completion) {
+bool try_stage(Cargo& cargo, std::size_t bytes, Direction direction, const ActiveStream& stream,
+               Completion completion) {
   const bool uploads = direction == Direction::upload;
   const bool is_ahead = uploads && completion == Completion::queued &&
                         should_upload_ahead(cargo.sources(), bytes, stream);
@@ -77,7 +92,7 @@ bool stage(Cargo& cargo, std::size_t bytes, Direction direction, const ActiveStr
 
   const std::size_t pieces = cargo.table_pieces();
   std::optional<PieceTable> table;
-  if (pieces != 0 && !table.emplace(pieces, stream).lease()) {
+  if (pieces != 0 && !table.emplace(pieces, stream).block()) {
     if (cargo.device_side() == DeviceSide::kernel) return false;
     table.reset();
   }
@@ -91,8 +106,31 @@ bool stage(Cargo& cargo, std::size_t bytes, Direction direction, const ActiveStr
     is_done = run_ring(cargo, bytes, direction, stream, completion);
   }
   cargo.use(nullptr);
-  if (table) table->lease().done_after(is_done && uploads ? stream.record() : nullptr);
+  if (table) table->block().free_after(is_done && uploads ? stream.record() : nullptr);
   return is_done;
+}
+
+void stage(Cargo& cargo, std::size_t bytes, Direction direction, const ActiveStream& stream,
+           Completion completion) {
+  if (try_stage(cargo, bytes, direction, stream, completion)) return;
+  // Whole pages, so that it shares none with a registered range.
+  struct alignas(64 * kib) Bounce {
+    std::array<std::byte, mib> bytes;
+  };
+  const std::unique_ptr<Bounce> bounce(new Bounce);
+  std::byte* const slot = bounce->bytes.data();
+  const bool uploads = direction == Direction::upload;
+  stream.synchronize();
+  for (std::size_t at = 0, size = 0; at < bytes; at += size) {
+    size = std::min(bytes - at, sizeof(Bounce));
+    if (uploads) cargo.move(at, size, slot, Caching::plain);
+    // A part may have been queued.
+    const auto wait = on_throw([&] { consume_error(cudaStreamSynchronize(stream.handle())); });
+    cargo.queue(at, size, slot, stream.handle());
+    stream.synchronize();
+    if (!uploads) cargo.move(at, size, slot, Caching::plain);
+    cargo.note_moved(at + size);
+  }
 }
 
 }  // namespace gpubuf::detail

@@ -11,7 +11,12 @@ namespace gpubuf::detail {
 
 /// A short upload behind a busy stream is staged at once. Any other copy waits for its stream, and
 /// goes through a ring. False if there is no staging memory for it, and nothing was copied.
-[[nodiscard]] bool stage(Cargo& cargo, std::size_t bytes, Direction direction,
-                         const ActiveStream& stream, Completion completion = Completion::queued);
+[[nodiscard]] bool try_stage(Cargo& cargo, std::size_t bytes, Direction direction,
+                             const ActiveStream& stream,
+                             Completion completion = Completion::queued);
+
+/// The same, or else one piece at a time through ordinary memory, on this thread.
+void stage(Cargo& cargo, std::size_t bytes, Direction direction, const ActiveStream& stream,
+           Completion completion = Completion::queued);
 
 }  // namespace gpubuf::detail

@@ -1,19 +1,64 @@
 #include "staging/staging_memory.hpp"
 
+#include <atomic>
 #include <gpubuf/staging.hpp>
 #include <mutex>
-#include <stdexcept>
 #include <utility>
 
-#include "base/contention.hpp"
+#include "base/bytes.hpp"
 #include "base/mutex.hpp"
+#include "base/process.hpp"
+#include "base/text.hpp"
 #include "base/workers.hpp"
 #include "cuda/errors.hpp"
+#include "order/wait_list.hpp"
 #include "staging/ring_shape.hpp"
 #include "staging/tuning.hpp"
 
 namespace gpubuf {
 namespace detail {
+namespace {
+
+constinit std::atomic<std::size_t> held{0};
+
+// Bounds what a call costs while the allowance lasts.
+constexpr std::size_t few_streams = 4;
+
+// The part of `held` that only waits for fences.
+struct EndingHolds : PendingList<std::size_t> {};
+
+void collect_ended(std::size_t busy_streams) noexcept {
+  immortal<EndingHolds>().collect(busy_streams, [](std::size_t bytes) { held -= bytes; });
+}
+
+}  // namespace
+
+HeldBytes::HeldBytes(std::size_t bytes, std::size_t spare) noexcept {
+  for (const std::size_t streams : {few_streams, every_stream}) {
+    collect_ended(streams);
+    for (std::size_t before = held.load(); before + bytes + spare <= allowance();) {
+      if (!held.compare_exchange_weak(before, before + bytes)) continue;
+      bytes_ = bytes;
+      return;
+    }
+  }
+}
+
+HeldBytes::~HeldBytes() { held -= bytes_; }
+
+void HeldBytes::release_after(FencePtr fence) {
+  immortal<EndingHolds>().add(bytes_, {std::move(fence)});
+  bytes_ = 0;
+}
+
+// By default, what is left over is a whole download ring.
+std::size_t HeldBytes::allowance() noexcept { return staging_limit() / 4 * 3; }
+
+std::size_t HeldBytes::left() noexcept {
+  collect_ended(few_streams);
+  return excess(allowance(), held.load());
+}
+
 namespace {
 
 static_assert(tuning::direct_read.ring <= 2 * staging_region &&
@@ -29,14 +74,13 @@ struct Settings {
 constinit std::atomic<std::size_t> limit{StagingOptions().max_bytes};
 
 std::shared_ptr<PinnedPoolState> staging_pool() {
-  auto& settings = immortal<Settings>();
-  const std::lock_guard lock(settings.mutex);
-  if (!settings.pool && limit.load() != 0) {
-    settings.pool = PinnedPoolState::create(
+  const Locked<Settings> settings;
+  if (!settings->pool && limit.load() != 0) {
+    settings->pool = PinnedPoolState::create(
         {{.max_bytes = limit.load(), .inherit_on_fork = false, .all_uses_announced = true},
          staging_region});
   }
-  return settings.pool;
+  return settings->pool;
 }
 
 }  // namespace
@@ -50,47 +94,21 @@ StagingBlock::StagingBlock(std::size_t bytes, Context& context) : pool_(staging_
   GPUBUF_ASSERT(detail::to_address(data_) % small_page_bytes == 0);
 }
 
-void StagingBlock::free_after(const FencePtr& fence) noexcept {
-  if (data_ != nullptr) pool_->deallocate(std::exchange(data_, nullptr), fence);
-}
-
-StagingLease::~StagingLease() {
-  if (!block_) return;
-  const auto wait = [&] {
-    unless_faulted(
-        [&] { check(cudaStreamSynchronize(stream_.handle()), "cudaStreamSynchronize"); });
-  };
-  accounted_for_ || retry_or_report(wait) ? block_.free_after(done_) : block_.leak();
-}
-
-void StagingLease::done_after(FencePtr fence) noexcept {
-  done_ = std::move(fence);
-  accounted_for_ = true;
-}
-
 }  // namespace detail
 
 void set_staging_options(const StagingOptions& options) {
-  if (options.enabled && options.max_bytes == 0) {
-    throw std::invalid_argument(
-        "gpubuf: staging's max_bytes is 0; to turn it off, clear `enabled`");
-  }
+  detail::refuse_if(options.enabled && options.max_bytes == 0,
+                    "staging's max_bytes is 0; to turn it off, clear `enabled`");
   detail::refuse_if_forked();
-  auto& settings = detail::immortal<detail::Settings>();
   std::shared_ptr<detail::PinnedPoolState> old;
-  const std::lock_guard lock(settings.mutex);
-  settings.options = options;
+  const detail::Locked<detail::Settings> settings;
+  settings->options = options;
   detail::limit_job_threads(options.max_threads);
-  detail::worker_contention().forget();
   const std::size_t limit = options.enabled ? options.max_bytes : 0;
-  if (detail::limit.exchange(limit) != limit) old.swap(settings.pool);
+  if (detail::limit.exchange(limit) != limit) old.swap(settings->pool);
 }
 
-StagingOptions staging_options() {
-  auto& settings = detail::immortal<detail::Settings>();
-  const std::lock_guard lock(settings.mutex);
-  return settings.options;
-}
+StagingOptions staging_options() { return detail::Locked<detail::Settings>()->options; }
 
 PoolStats staging_stats() {
   const auto pool = detail::staging_pool();

@@ -36,14 +36,11 @@ std::size_t granted_bytes() noexcept {
 
 std::shared_ptr<StreamRing> StreamRing::for_copy(const ActiveStream& stream, std::size_t bytes,
                                                  bool reads_file) {
-  auto& rings = immortal<Rings>();
+  if (staging_limit() == 0 || !running() || !immortal<Courier>().start()) return nullptr;
   const std::uint64_t life = stream.state().life()->serial();
   std::shared_ptr<StreamRing> present;
-  {
-    const std::lock_guard lock(rings.mutex);
-    if (const auto entry = rings.of_life.find(life); entry != rings.of_life.end())
-      present = entry->second.lock();
-  }
+  if (const Locked<Rings> rings; rings->of_life.contains(life))
+    present = rings->of_life[life].lock();
   if (present && present->state_->is_broken.load()) present.reset();
   const std::size_t wanted = std::min(wanted_bytes(bytes, reads_file), granted_bytes());
   const std::size_t least = std::max(std::min(wanted, smallest_ring),
@@ -51,8 +48,7 @@ std::shared_ptr<StreamRing> StreamRing::for_copy(const ActiveStream& stream, std
   for (std::size_t size = wanted; size >= least; size /= 2) {
     auto ring = std::make_shared<StreamRing>(size, stream);
     if (!ring->state_) continue;
-    const std::lock_guard lock(rings.mutex);
-    rings.of_life[life] = ring;
+    Locked<Rings>()->of_life[life] = ring;
     return ring;
   }
   // One that was made for a tiny copy has pieces too short for direct I/O.
@@ -75,10 +71,9 @@ StreamRing::~StreamRing() {
     slots_.leak();
     counters_.leak();
   }
-  auto& rings = immortal<Rings>();
-  const std::lock_guard lock(rings.mutex);
-  const auto entry = rings.of_life.find(life_);
-  if (entry != rings.of_life.end() && entry->second.expired()) rings.of_life.erase(entry);
+  const Locked<Rings> rings;
+  const auto entry = rings->of_life.find(life_);
+  if (entry != rings->of_life.end() && entry->second.expired()) rings->of_life.erase(entry);
 }
 
 // The courier has the copy before the first wait is queued, since that call may block until the
@@ -90,13 +85,9 @@ void StreamRing::queue(const CopyOrder& order, const ActiveStream& stream,
   one.front()->queue_start(stream.handle());
   copy = one.front();
   next_base_ = copy->next_base();
-  hand_to_courier(one);
-  try {
-    copy->queue_runs(stream.handle());
-  } catch (...) {
-    copy->abandon();
-    throw;
-  }
+  immortal<Courier>().add(one);
+  const auto abandon = on_throw([&] { copy->abandon(); });
+  copy->queue_runs(stream.handle());
 }
 
 }  // namespace gpubuf::detail

@@ -8,7 +8,6 @@
 
 #include "base/mutex.hpp"
 #include "order/active_stream.hpp"
-#include "staging/held_bytes.hpp"
 #include "staging/queued_copy.hpp"
 #include "staging/staging_memory.hpp"
 
@@ -20,13 +19,11 @@ namespace gpubuf::detail {
 class StreamRing {
 public:
   /// The stream's ring, or a larger one if this copy wants that. The more memory is held already,
-  /// the smaller a new one is. Null if there is none to be had.
+  /// the smaller a new one is. Null if there is none to be had, or no courier.
   static std::shared_ptr<StreamRing> for_copy(const ActiveStream& stream, std::size_t bytes,
                                               bool reads_file);
 
   StreamRing(std::size_t bytes, const ActiveStream& stream);
-  StreamRing(const StreamRing&) = delete;
-  StreamRing& operator=(const StreamRing&) = delete;
   ~StreamRing();
 
   /// Queues the device's side of a whole copy, and hands the host's side to the courier. If this

@@ -64,6 +64,8 @@ inline constexpr std::size_t widest_read_gap = 4 * kib;
 inline constexpr std::size_t queued_ring = 32 * mib;
 // Leaves the other workers to a download that runs beside it.
 inline constexpr std::size_t queued_upload_helpers = 10;
+// Far longer than a worker takes to wake: by then they are all on other jobs.
+inline constexpr std::chrono::milliseconds longest_unhelped{2};
 // A run is three operations. A stream took 768 without blocking its caller, but not 3,072.
 inline constexpr std::size_t most_runs = 256;
 // For a copy that would have more runs than that, and for reading a long file.

@@ -10,7 +10,7 @@
 #include "cuda/pointers.hpp"
 #include "file/copy_file.hpp"
 #include "pinned/pinned_pool_state.hpp"
-#include "pinned/region_index.hpp"
+#include "pinned/region.hpp"
 
 namespace gpubuf {
 

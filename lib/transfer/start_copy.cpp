@@ -2,13 +2,13 @@
 #include <gpubuf/copy_batch.hpp>
 #include <gpubuf/transfer.hpp>
 
-#include "copy/contiguous_cargo.hpp"
 #include "copy/route.hpp"
 #include "cuda/pointers.hpp"
 #include "file/copy_file.hpp"
 #include "file/file_cargo.hpp"
 #include "file/open_file.hpp"
 #include "order/stream_table.hpp"
+#include "staging/cargo.hpp"
 #include "transfer/transfer_state.hpp"
 
 namespace gpubuf {
@@ -45,13 +45,9 @@ Transfer start(int device, const Stream& stream, KeptSource kept, Queue queue,
   Transfer transfer;  // from the moment it is set, an exception waits for the copy
   call_on(device, stream, [&](StreamCall& call) {
     call.stream().require_live(what);
-    try {
-      queue(*state, call);
-      state->seal(call.stream());
-    } catch (...) {
-      state->unwind(call.stream());
-      throw;
-    }
+    const auto unwind = on_throw([&] { state->unwind(call.stream()); });
+    queue(*state, call);
+    state->seal(call.stream());
     transfer = Transfer(state);
   });
   return transfer;
@@ -72,7 +68,7 @@ bool needs_ring(const Operand& host, const HostSide& side) {
 void check_start(const Operand& source, const Operand& destination, std::size_t element_bytes,
                  const Stream& stream) {
   check_copy(source, destination, element_bytes);
-  if (Sleeper::any()) Sleeper::refuse(source.data), Sleeper::refuse(destination.data);
+  for (const Operand* const side : {&source, &destination}) Sleeper::require_awake(side->data);
   StreamScope(stream).stream().require_live(what);
 }
 

@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "base/user_text.hpp"
+#include "base/text.hpp"
 #include "sim/device.hpp"
 
 namespace gpubuf::sim::detail {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <random>
 
-#include "base/user_text.hpp"
-#include "lifetime/pool_block.hpp"
+#include "base/text.hpp"
+#include "lifetime/record.hpp"
 #include "observe/findings.hpp"
 #include "observe/invariants.hpp"
 #include "observe/out_of_memory.hpp"

@@ -46,8 +46,7 @@ struct PoolParts {
   Stream a = Stream::create();
   Stream b = Stream::create();
   CallScope scope{Context::of(0)};
-  PoolSpace space{nullptr, false, make_mapped_source(Context::of(0), {unlimited, false}),
-                  unlimited};
+  PoolSpace space{nullptr, false, Context::of(0), true, unlimited, false};
 };
 
 }  // namespace gpubuf::detail

@@ -1,5 +1,5 @@
 // Staging memory that short uploads hold while they wait for their stream.
-#include "staging/held_bytes.hpp"
+#include "staging/staging_memory.hpp"
 
 #include <catch2/catch_test_macros.hpp>
 #include <chrono>
