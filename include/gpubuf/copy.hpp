@@ -49,7 +49,7 @@ inline void copy_to_fresh(const Operand& source, const Operand& destination, con
 void copy_and_release(const Operand& source, const Operand& destination, std::size_t element_bytes,
                       const Stream& stream, const char* captured_as = nullptr);
 
-template <HostRange Source, Any Policy>
+template <HostRange Source, class Policy>
 auto upload(Source& source, const Stream& stream, Policy&& policy) {
   using T = ValueOf<Source>;
   using P = std::remove_cvref_t<Policy>;
@@ -150,7 +150,7 @@ template <detail::HostRange Source>
   return detail::upload(source, stream, pool);
 }
 
-template <detail::Element T, detail::Any... Policy>
+template <detail::Element T, class... Policy>
 [[nodiscard]] auto to_device(std::initializer_list<T> values, const Stream& stream,
                              Policy... policy) {
   return to_device(std::span(values), stream, std::move(policy)...);

@@ -10,10 +10,10 @@ namespace gpubuf {
 
 namespace detail {
 
-template <Any B>
+template <class B>
 inline constexpr bool is_device_buffer = false;
 
-template <Any T, OwnershipPolicy Ownership, Any Dealloc>
+template <class T, OwnershipPolicy Ownership, class Dealloc>
 inline constexpr bool is_device_buffer<DeviceBuffer<T, Ownership, Dealloc>> = true;
 
 }  // namespace detail

@@ -14,10 +14,6 @@ namespace gpubuf {
 
 namespace detail {
 
-/// Stands where a static_assert gives the better message, or the standard sets no condition.
-template <class T>
-concept Any = true;
-
 /// An assignment operator, such as a pair's, does not keep a type from being copied as bytes.
 template <class T>
 concept CopiesTrivially = std::is_trivially_copyable_v<T> ||
@@ -40,10 +36,10 @@ concept CopiesAsBytes = CopiesTrivially<T> || ComplexNumber<T>;
 /// Whether T can be the element of a buffer. The library copies elements as bytes, and runs neither
 /// their constructors nor their destructors. If that is right for a type which this refuses,
 /// specialise it as true, before the type's first use with the library in each source file.
-template <detail::Any T>
+template <class T>
 inline constexpr bool is_device_copyable = detail::CopiesAsBytes<T>;
 
-template <detail::Any T>
+template <class T>
 inline constexpr bool is_device_copyable<const T> = is_device_copyable<T>;
 
 // CUDA writes out the copies of these two, so that a kernel moves both halves at once.
@@ -52,20 +48,20 @@ inline constexpr bool is_device_copyable<__half2> = true;
 template <>
 inline constexpr bool is_device_copyable<__nv_bfloat162> = true;
 
-template <detail::Any First, detail::Any Second>
+template <class First, class Second>
 inline constexpr bool is_device_copyable<std::pair<First, Second>> =
     detail::CopiesTrivially<std::pair<First, Second>> ||
     (is_device_copyable<First> && is_device_copyable<Second>);
 
-template <detail::Any... Members>
+template <class... Members>
 inline constexpr bool is_device_copyable<std::tuple<Members...>> =
     detail::CopiesTrivially<std::tuple<Members...>> || (is_device_copyable<Members> && ...);
 
-template <detail::Any T, std::size_t Count>
+template <class T, std::size_t Count>
 inline constexpr bool is_device_copyable<std::array<T, Count>> =
     Count == 0 || is_device_copyable<T>;
 
-template <detail::Any T, std::size_t Count>
+template <class T, std::size_t Count>
 requires(!std::is_const_v<T>) inline constexpr bool is_device_copyable<T[Count]> =
     is_device_copyable<T>;
 

@@ -12,13 +12,13 @@ namespace gpubuf {
 
 /// A kernel argument that host code cannot dereference by mistake. It protects nothing.
 /// T may still be incomplete, as in a node that points to the next.
-template <detail::Any T>
+template <class T>
 class DevicePointer {
 public:
   DevicePointer() noexcept = default;
   __host__ __device__ constexpr explicit DevicePointer(T* data) noexcept : data_(data) {}
   __host__ __device__ constexpr DevicePointer(std::nullptr_t) noexcept {}
-  template <detail::Any U>
+  template <class U>
   requires std::same_as<const U, T> __host__
       __device__ constexpr DevicePointer(DevicePointer<U> other) noexcept
       : data_(other.get()) {}

@@ -44,7 +44,7 @@ public:
   DeviceBuffer(const SharedBuffer<U>&&) = delete;
 
   /// A mistake, which would otherwise list every constructor.
-  template <detail::Any U, std::integral N>
+  template <class U, std::integral N>
   DeviceBuffer(U*, N) {
     static_assert(detail::never<U>, "To view outside memory, write borrow(pointer, count).");
   }
@@ -66,7 +66,7 @@ public:
 #endif
 
 private:
-  template <detail::Any Buffer>
+  template <class Buffer>
   __host__ __device__ static detail::Extent<T> extent_of(Buffer& buffer) noexcept {
     return {buffer.data(), buffer.size(), detail::BufferAccess::ticket(buffer)};
   }
@@ -89,7 +89,7 @@ template <detail::Element T>
   return DeviceView<T>(detail::Extent<T>{data, count, {nullptr, 0, device}});
 }
 
-template <detail::Element T, detail::Any Void>
+template <detail::Element T, class Void>
 requires(std::is_void_v<Void>&& detail::KeepsConst<Void, T>)
     [[nodiscard]] DeviceView<T> borrow(Void* data, std::size_t count, int device = current_device) {
   return borrow(static_cast<T*>(data), count, device);

@@ -92,7 +92,7 @@ inline void check_import(const DLManagedTensorVersioned* managed, DLDataType wan
 }
 
 /// `buffer` is a SharedBuffer or an owner, which keeps the elements at `data` alive.
-template <DlpackElement T, Any Buffer>
+template <DlpackElement T, class Buffer>
 DLManagedTensorVersioned* export_tensor(Buffer&& buffer, T* data, std::vector<std::int64_t> shape,
                                         std::vector<std::int64_t> strides, const Stream& consumer) {
   auto exported = std::make_unique<ExportedTensor<T>>();
@@ -145,7 +145,7 @@ template <detail::Exportable Buffer>
 }
 
 /// A tensor with the extents and strides of `part`, which must be a view of `buffer`.
-template <detail::Any Buffer, detail::DlpackElement T, std::size_t Rank>
+template <class Buffer, detail::DlpackElement T, std::size_t Rank>
 requires detail::Exportable<Buffer> || detail::PitchedOwner<Buffer>
 [[nodiscard]] DLManagedTensorVersioned* to_dlpack(Buffer&& buffer, PitchedView<T, Rank> part,
                                                   const Stream& consumer) {

@@ -65,9 +65,9 @@ inline std::string text_of(const MemoryUsage& usage) {
                      usage.change_bytes, usage.peak_bytes, usage.allocations, usage.frees);
 }
 
-template <Any T>
+template <class T>
 struct TextFormatter : fmt::formatter<fmt::string_view> {
-  template <Any Context>
+  template <class Context>
   auto format(const T& value, Context& context) const {
     const std::string text = detail::text_of(value);
     return fmt::formatter<fmt::string_view>::format(text, context);
@@ -76,7 +76,7 @@ struct TextFormatter : fmt::formatter<fmt::string_view> {
 
 }  // namespace gpubuf::detail
 
-template <gpubuf::detail::Element T, gpubuf::OwnershipPolicy Ownership, gpubuf::detail::Any Dealloc>
+template <gpubuf::detail::Element T, gpubuf::OwnershipPolicy Ownership, class Dealloc>
 struct fmt::formatter<gpubuf::DeviceBuffer<T, Ownership, Dealloc>>
     : gpubuf::detail::TextFormatter<gpubuf::DeviceBuffer<T, Ownership, Dealloc>> {};
 
@@ -88,7 +88,7 @@ template <gpubuf::detail::Element T>
 struct fmt::formatter<gpubuf::PinnedBuffer<T>>
     : gpubuf::detail::TextFormatter<gpubuf::PinnedBuffer<T>> {};
 
-template <gpubuf::detail::Any T>
+template <class T>
 struct fmt::formatter<gpubuf::DevicePointer<T>>
     : gpubuf::detail::TextFormatter<gpubuf::DevicePointer<T>> {};
 

@@ -12,17 +12,17 @@
 namespace gpubuf {
 
 /// Leaves elements uninitialised unless it is given a value for them.
-template <detail::Any T>
+template <class T>
 struct HostAllocator {
   using value_type = T;
 
-  template <detail::Any U>
+  template <class U>
   struct rebind {
     using other = HostAllocator<U>;
   };
 
   HostAllocator() noexcept = default;
-  template <detail::Any U>
+  template <class U>
   HostAllocator(const HostAllocator<U>&) noexcept {}
 
   [[nodiscard]] T* allocate(std::size_t count) const {
@@ -33,21 +33,21 @@ struct HostAllocator {
   }
 
   /// A buffer's element type may have no default constructor, and needs none to be copied into.
-  template <detail::Any U>
+  template <class U>
   void construct(U* element) const {
     if constexpr (std::is_default_constructible_v<U> || !detail::Element<U>) {
       ::new (static_cast<void*>(element)) U;
     }
   }
 
-  template <detail::Any U>
+  template <class U>
   bool operator==(const HostAllocator<U>&) const noexcept {
     return true;
   }
 };
 
 /// A std::vector with that allocator. It converts to an ordinary one, by a copy.
-template <detail::Any T>
+template <class T>
 class HostVector : public std::vector<T, HostAllocator<T>> {
   using Base = std::vector<T, HostAllocator<T>>;
 
@@ -60,7 +60,7 @@ public:
 };
 
 /// Compares with a vector of any other allocator, either way round.
-template <std::equality_comparable T, detail::Any Allocator>
+template <std::equality_comparable T, class Allocator>
 requires(!std::same_as<Allocator, HostAllocator<T>>) bool operator==(
     const std::vector<T, HostAllocator<T>>& a, const std::vector<T, Allocator>& b) {
   if (a.size() != b.size()) return false;

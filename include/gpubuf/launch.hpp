@@ -87,7 +87,7 @@ concept DeviceArgument = requires(A& argument) {
   BufferAccess::ticket(argument);
 };
 
-template <Any A>
+template <class A>
 ArgumentMemory memory_of([[maybe_unused]] A& argument) noexcept {
   if constexpr (DeviceArgument<A>) {
     return {argument.data(), BufferAccess::ticket(argument)};
@@ -97,7 +97,7 @@ ArgumentMemory memory_of([[maybe_unused]] A& argument) noexcept {
 }
 
 /// The form of a buffer that suits the parameter.
-template <Any Parameter, DeviceArgument A>
+template <class Parameter, DeviceArgument A>
 auto form_for(A& buffer) {
   if constexpr (std::is_pointer_v<Parameter>) {
     return buffer.data();
@@ -113,7 +113,7 @@ auto form_for(A& buffer) {
   }
 }
 
-template <Any Parameter, Any A>
+template <class Parameter, class A>
 Parameter to_parameter(A&& argument) {
   if constexpr (DeviceArgument<A>) {
     using Form = decltype(form_for<Parameter>(argument));
@@ -136,7 +136,7 @@ Parameter to_parameter(A&& argument) {
 /// Queues the kernel, and protects each buffer and view among the arguments as a copy would: none
 /// needs use_on, on any stream or in a capture. Pointers, and views inside a struct, are not seen.
 /// Throws CudaError if the launch fails, and std::invalid_argument for a view that has ended.
-template <detail::Any... Parameters, detail::Any... Arguments>
+template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), const LaunchShape& shape, const Stream& stream,
             Arguments&&... arguments) {
   static_assert(sizeof...(Parameters) == sizeof...(Arguments),

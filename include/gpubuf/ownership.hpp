@@ -18,9 +18,8 @@ concept OwnershipPolicy =
 
 /// The three valid forms are specialisations, in owning_buffer.hpp, device_view.hpp and
 /// shared_buffer.hpp. This one only says what is wrong.
-template <detail::Any T, OwnershipPolicy Ownership = Owning,
-          detail::Any Dealloc =
-              std::conditional_t<std::same_as<Ownership, Owning>, Pooled, NoDealloc>>
+template <class T, OwnershipPolicy Ownership = Owning,
+          class Dealloc = std::conditional_t<std::same_as<Ownership, Owning>, Pooled, NoDealloc>>
 class DeviceBuffer {
   static_assert(detail::Element<T>,
                 "The element type of a DeviceBuffer must be trivially copyable. If a copy "
@@ -33,10 +32,10 @@ class DeviceBuffer {
                 "A Borrowed or Foreign buffer frees nothing, so its policy must be NoDealloc.");
 };
 
-template <detail::Any T>
+template <class T>
 using DeviceView = DeviceBuffer<T, Borrowed, NoDealloc>;
 
-template <detail::Any T>
+template <class T>
 using SharedBuffer = DeviceBuffer<T, Foreign, NoDealloc>;
 
 }  // namespace gpubuf

@@ -67,7 +67,7 @@ public:
   }
 
   // Two mistakes, which would otherwise take 0 for a stream or list every constructor.
-  template <detail::Number N, detail::Any... Rest>
+  template <detail::Number N, class... Rest>
   DeviceBuffer(std::size_t, N, const Rest&...) {
     static_assert(detail::never<N>,
                   "The second argument is a stream, not a value: write DeviceBuffer<T>::zeroed(n, "
@@ -218,7 +218,7 @@ public:
   }
 
 private:
-  template <detail::Any, OwnershipPolicy, detail::Any>
+  template <class, OwnershipPolicy, class>
   friend class DeviceBuffer;
 
   DeviceBuffer(Holder&& holder, const detail::Extent<T>& extent,

@@ -11,7 +11,7 @@ namespace gpubuf {
 
 /// Two allocators are equal if they share a pool. The pool follows a container's contents through
 /// assignment and swap.
-template <detail::Any T>
+template <class T>
 class PinnedAllocator {
 public:
   using value_type = T;
@@ -20,14 +20,14 @@ public:
   using propagate_on_container_swap = std::true_type;
   using is_always_equal = std::false_type;
 
-  template <detail::Any U>
+  template <class U>
   struct rebind {
     using other = PinnedAllocator<U>;
   };
 
   PinnedAllocator() noexcept = default;
   PinnedAllocator(const PinnedPool& pool) noexcept : pool_(pool) {}
-  template <detail::Any U>
+  template <class U>
   PinnedAllocator(const PinnedAllocator<U>& other) noexcept : pool_(other.pool()) {}
 
   [[nodiscard]] T* allocate(std::size_t count) const {
@@ -37,7 +37,7 @@ public:
 
   [[nodiscard]] const PinnedPool& pool() const noexcept { return pool_; }
 
-  template <detail::Any U>
+  template <class U>
   bool operator==(const PinnedAllocator<U>& other) const noexcept {
     return pool_ == other.pool();
   }
@@ -46,7 +46,7 @@ private:
   PinnedPool pool_ = PinnedPool::default_pool();
 };
 
-template <detail::Any T>
+template <class T>
 using PinnedVector = std::vector<T, PinnedAllocator<T>>;
 
 }  // namespace gpubuf

@@ -23,7 +23,7 @@ public:
 
   PinnedBuffer() noexcept = default;
   /// A mistake: it would not say what the elements are.
-  template <std::integral N, detail::Any... Rest>
+  template <std::integral N, class... Rest>
   explicit PinnedBuffer(N, const Rest&...) {
     static_assert(detail::never<N>, "Write PinnedBuffer<T>::uninitialized(n) or ::zeroed(n).");
   }

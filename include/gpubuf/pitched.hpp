@@ -48,7 +48,7 @@ public:
                      .template reinterpret_as<T>()),
         view_(storage_, extents, pitch_for(extents)) {}
   /// A mistake, which would otherwise take 0 for a stream.
-  template <detail::Number N, detail::Any... Rest>
+  template <detail::Number N, class... Rest>
   PitchedBuffer(PitchedExtents<Rank>, N, const Rest&...) {
     static_assert(detail::never<N>,
                   "The second argument is a stream, not a value: call fill_async, or write "
@@ -211,14 +211,14 @@ concept PitchedDestinationFor =
 }  // namespace detail
 
 /// Two pitched sides need equal extents. A dense range needs as many elements, in row-major order.
-template <detail::Any Source, detail::PitchedDestinationFor<Source> Destination>
+template <class Source, detail::PitchedDestinationFor<Source> Destination>
 void copy_async(Source&& source, Destination&& destination, const Stream& stream) {
   detail::copy_pitched(detail::layout_of(source).as_operand(),
                        detail::layout_of(destination).as_operand(), stream,
                        detail::Completion::queued);
 }
 
-template <detail::Any Source, detail::PitchedDestinationFor<Source> Destination>
+template <class Source, detail::PitchedDestinationFor<Source> Destination>
 void copy_sync(Source&& source, Destination&& destination, const Stream& stream) {
   detail::copy_pitched(detail::layout_of(source).as_operand(),
                        detail::layout_of(destination).as_operand(), stream,

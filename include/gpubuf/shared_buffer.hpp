@@ -61,7 +61,7 @@ public:
   }
 
 private:
-  template <detail::Any, OwnershipPolicy, detail::Any>
+  template <class, OwnershipPolicy, class>
   friend class DeviceBuffer;
 
   std::shared_ptr<const void> keeper_;
@@ -109,7 +109,7 @@ template <detail::Element T>
   return detail::make_foreign(std::move(owner), borrow(data, count), stream);
 }
 
-template <detail::Element T, detail::Any Void>
+template <detail::Element T, class Void>
 requires(std::is_void_v<Void>&& detail::KeepsConst<Void, T>)
     [[nodiscard]] SharedBuffer<T> foreign(std::shared_ptr<const void> owner, Void* data,
                                           std::size_t count, const Stream& stream) {

@@ -21,7 +21,7 @@ namespace gpubuf {
 namespace detail {
 
 /// Thrust asks it at the end of each algorithm whether to wait for the stream.
-template <Any Derived>
+template <class Derived>
 struct WaitsUnlessCaptured : thrust::cuda_cub::execute_on_stream_base<Derived> {
   friend __host__ __device__ bool must_perform_optional_stream_synchronization(
       [[maybe_unused]] const WaitsUnlessCaptured& policy) {
@@ -57,7 +57,7 @@ struct WaitsUnlessCaptured : thrust::cuda_cub::execute_on_stream_base<Derived> {
 
 /// For thrust::device_vector. As with Thrust's own allocator, freed memory is used again only after
 /// the work that any stream had queued.
-template <detail::Any T>
+template <class T>
 class ThrustAllocator {
 public:
   using value_type = T;
@@ -70,7 +70,7 @@ public:
   using propagate_on_container_move_assignment = thrust::detail::true_type;
   using propagate_on_container_swap = thrust::detail::true_type;
 
-  template <detail::Any U>
+  template <class U>
   struct rebind {
     using other = ThrustAllocator<U>;
   };
@@ -80,7 +80,7 @@ public:
   explicit ThrustAllocator(const Stream& stream)
       : ThrustAllocator(stream, DevicePool::default_pool(stream.device())) {}
   ThrustAllocator(const Stream& stream, const DevicePool& pool) noexcept : bytes_{pool, stream} {}
-  template <detail::Any U>
+  template <class U>
   ThrustAllocator(const ThrustAllocator<U>& other) noexcept
       : ThrustAllocator(other.stream(), other.pool()) {}
 

@@ -132,7 +132,7 @@ struct BufferAccess {
     return buffer.extent_.ticket;
   }
   /// Of what is laid over a buffer.
-  template <Any Outer>
+  template <class Outer>
   requires requires(const Outer& outer) { outer.device_memory(); }
   static const Ticket& ticket(const Outer& outer) noexcept { return ticket(outer.device_memory()); }
   template <Element T>

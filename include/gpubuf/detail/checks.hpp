@@ -18,7 +18,7 @@ template <class T>
 concept Number = std::is_arithmetic_v<T>;
 
 /// For a static_assert that explains a mistake.
-template <Any T>
+template <class T>
 inline constexpr bool never = false;
 
 inline constexpr std::size_t device_alignment = 256;

@@ -22,10 +22,10 @@ struct __nv_bfloat16;  // NOLINT(readability-identifier-naming)
 namespace gpubuf {
 
 /// Specialise it for an element type of your own. No bits means that DLPack has no name for T.
-template <detail::Any T>
+template <class T>
 inline constexpr DLDataType dlpack_type{};
 
-template <detail::Any T>
+template <class T>
 requires std::integral<T>
 inline constexpr DLDataType dlpack_type<T>{std::is_signed_v<T> ? kDLInt : kDLUInt, 8 * sizeof(T),
                                            1};

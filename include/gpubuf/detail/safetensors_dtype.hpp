@@ -57,10 +57,10 @@ enum class Dtype : unsigned char {
 namespace gpubuf {
 
 /// Specialise it for an element type of your own. Empty if the format has no name for T.
-template <detail::Any T>
+template <class T>
 inline constexpr std::optional<Dtype> dtype_of{};
 
-template <detail::Any T>
+template <class T>
 requires(std::integral<T> && sizeof(T) <= 8) inline constexpr std::optional<Dtype> dtype_of<T> =
     sizeof(T) == 1   ? (std::is_signed_v<T> ? Dtype::i8 : Dtype::u8)
     : sizeof(T) == 2 ? (std::is_signed_v<T> ? Dtype::i16 : Dtype::u16)

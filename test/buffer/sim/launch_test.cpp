@@ -11,7 +11,7 @@ namespace {
 
 // Only their addresses and their parameters matter.
 void add(DeviceView<const int>, DeviceView<int>, int) {}
-template <detail::Any... Parameters>
+template <class... Parameters>
 void kernel(Parameters...) {}
 
 void stand_in_for_add() {
