@@ -6,11 +6,9 @@
 #include <unistd.h>
 
 #include <array>
-#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <thread>
-#include <utility>
 
 #include "base/bytes.hpp"
 

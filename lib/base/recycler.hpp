@@ -10,7 +10,7 @@
 
 #include "base/bytes.hpp"
 #include "base/host_memory.hpp"
-#include "base/spin_lock.hpp"
+#include "base/spin.hpp"
 
 namespace gpubuf::detail {
 

@@ -3,7 +3,6 @@
 #include <cstdio>
 #include <memory>
 #include <utility>
-#include <vector>
 
 #include "base/mutex.hpp"
 #include "base/process.hpp"

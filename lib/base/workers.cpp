@@ -2,18 +2,13 @@
 
 #include <sys/resource.h>
 
-#include <algorithm>
-#include <array>
-#include <chrono>
 #include <mutex>
 #include <thread>
 #include <utility>
 
-#include "base/backoff.hpp"
 #include "base/mutex.hpp"
 #include "base/process.hpp"
-#include "base/spin_lock.hpp"
-#include "base/system.hpp"
+#include "base/spin.hpp"
 #include "base/thread.hpp"
 
 namespace gpubuf::detail {

@@ -1,10 +1,9 @@
 // Memory that something else allocated.
 #include <gpubuf/shared_buffer.hpp>
 
-#include "base/backoff.hpp"
 #include "base/recycler.hpp"
+#include "base/spin.hpp"
 #include "base/text.hpp"
-#include "cuda/errors.hpp"
 #include "cuda/pointers.hpp"
 #include "lifetime/retirement.hpp"
 #include "lifetime/sleepers.hpp"

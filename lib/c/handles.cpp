@@ -1,9 +1,6 @@
 #include "c/handles.hpp"
 
-#include <stdexcept>
-
 #include "base/bytes.hpp"
-#include "base/text.hpp"
 
 namespace gpubuf::detail {
 namespace {

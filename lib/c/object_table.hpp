@@ -9,7 +9,7 @@
 #include <mutex>
 #include <optional>
 
-#include "base/spin_lock.hpp"
+#include "base/spin.hpp"
 #include "cuda/errors.hpp"
 
 namespace gpubuf::detail {

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <mutex>
-#include <utility>
 #include <vector>
 
 #include "base/mutex.hpp"

@@ -1,12 +1,6 @@
 #include "copy/segments.hpp"
 
-#include <algorithm>
-#include <vector>
-
-#include "base/bytes.hpp"
 #include "copy/route.hpp"
-#include "cuda/errors.hpp"
-#include "staging/cargo.hpp"
 #include "staging/ring_shape.hpp"
 #include "staging/stage.hpp"
 #include "staging/staging_memory.hpp"

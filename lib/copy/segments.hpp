@@ -1,7 +1,6 @@
 // Many small copies at once. The memory has been checked and touched, and none is empty.
 #pragma once
 
-#include <cstddef>
 #include <span>
 
 #include "cuda/kernels.hpp"

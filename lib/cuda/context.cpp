@@ -1,12 +1,9 @@
 #include "cuda/context.hpp"
 
-#include <algorithm>
-#include <array>
 #include <gpubuf/detail/current_device.hpp>
 
 #include "base/bytes.hpp"
 #include "base/text.hpp"
-#include "cuda/errors.hpp"
 #include "cuda/kernels.hpp"
 
 namespace gpubuf::detail {

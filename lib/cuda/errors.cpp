@@ -1,11 +1,6 @@
 #include "cuda/errors.hpp"
 
-#include <algorithm>
 #include <array>
-#include <utility>
-
-#include "base/process.hpp"
-#include "base/text.hpp"
 
 namespace gpubuf {
 namespace {

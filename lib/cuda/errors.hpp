@@ -6,9 +6,7 @@
 
 #include <concepts>
 #include <cstddef>
-#include <exception>
 #include <gpubuf/error.hpp>
-#include <string>
 
 #include "base/lock_rank.hpp"
 #include "base/process.hpp"

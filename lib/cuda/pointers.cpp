@@ -3,7 +3,6 @@
 #include <array>
 #include <gpubuf/detail/checks.hpp>
 
-#include "base/process.hpp"
 #include "base/text.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/errors.hpp"

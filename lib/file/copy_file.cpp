@@ -1,8 +1,5 @@
 #include "file/copy_file.hpp"
 
-#include <algorithm>
-
-#include "base/text.hpp"
 #include "copy/pending_writes.hpp"
 #include "copy/route.hpp"
 #include "file/file_cargo.hpp"

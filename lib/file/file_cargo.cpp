@@ -1,13 +1,6 @@
 #include "file/file_cargo.hpp"
 
-#include <algorithm>
-#include <bit>
-#include <concepts>
-#include <optional>
-#include <utility>
-
 #include "base/system.hpp"
-#include "cuda/errors.hpp"
 #include "file/open_file.hpp"
 #include "staging/ring_shape.hpp"
 #include "staging/tuning.hpp"

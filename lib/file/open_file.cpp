@@ -9,21 +9,16 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
-#include <concepts>
 #include <optional>
 #include <system_error>
-#include <utility>
-#include <vector>
 
 #include "base/assert.hpp"
 #include "base/mutex.hpp"
 #include "base/process.hpp"
 #include "base/system.hpp"
-#include "base/text.hpp"
 
 namespace gpubuf::detail {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <linux/limits.h>
-#include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -11,8 +10,6 @@
 #include <cerrno>
 #include <cstdio>
 #include <system_error>
-#include <utility>
-#include <vector>
 
 #include "base/bytes.hpp"
 #include "base/text.hpp"

@@ -1,7 +1,5 @@
 #include "graph/capture_memory.hpp"
 
-#include "order/capture.hpp"
-
 namespace gpubuf::detail {
 
 std::shared_ptr<GraphWindow> CaptureMemory::window_for(const std::shared_ptr<GraphSpace>& space,

@@ -1,8 +1,5 @@
 #include "graph/graph_holes.hpp"
 
-#include <algorithm>
-
-#include "base/assert.hpp"
 #include "base/bytes.hpp"
 
 namespace gpubuf::detail {

@@ -1,9 +1,5 @@
 #include "graph/graph_space.hpp"
 
-#include <algorithm>
-#include <bit>
-#include <mutex>
-
 #include "observe/sanitizer.hpp"
 #include "order/capture.hpp"
 

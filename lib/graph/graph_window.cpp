@@ -1,10 +1,6 @@
 #include "graph/graph_window.hpp"
 
-#include <mutex>
-#include <set>
-
 #include "graph/capture_memory.hpp"
-#include "lifetime/use_set.hpp"
 #include "order/capture.hpp"
 
 namespace gpubuf::detail {

@@ -1,11 +1,14 @@
 // Free space on its way from one heap to another.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <map>
 #include <span>
+#include <utility>
 
 #include "heap/free_lists.hpp"
 
@@ -43,7 +46,14 @@ using Spans = std::map<std::uintptr_t, Span>;  // by first address
 class Bundle {
 public:
   Bundle() noexcept = default;
-  Bundle(const Range& range, BlockSource& source);
+
+  Bundle(const Range& range, BlockSource& source) {
+    Spans::node_type node = make_node();
+    Block* block = nullptr;
+    source.take({&block, 1});
+    insert(std::move(node), range, *block, source);
+  }
+
   Bundle(Bundle&& other) noexcept { merge(std::move(other)); }
   Bundle& operator=(Bundle&&) = delete;
   ~Bundle() {
@@ -52,14 +62,32 @@ public:
 
   [[nodiscard]] bool empty() const noexcept { return spans_.empty(); }
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
-  [[nodiscard]] std::size_t largest() const noexcept;
+
+  [[nodiscard]] std::size_t largest() const noexcept {
+    std::size_t size = 0;
+    for_each([&](const Range& range) { size = std::max(size, range.size); });
+    return size;
+  }
 
   /// Leaves `other` empty.
-  void merge(Bundle&& other) noexcept;
+  void merge(Bundle&& other) noexcept {
+    if (other.empty()) return;
+    if (spans_.size() < other.spans_.size()) spans_.swap(other.spans_);
+    spans_.merge(other.spans_);
+    GPUBUF_ASSERT(other.empty());
+    bytes_ += std::exchange(other.bytes_, 0);
+    source_ = other.source_;
+  }
 
   /// The range with the highest address.
   [[nodiscard]] Range last() const noexcept { return range_of(*spans_.rbegin()); }
-  void drop_last() noexcept;
+
+  void drop_last() noexcept {
+    const auto entry = std::prev(spans_.end());
+    bytes_ -= range_of(*entry).size;
+    source_->give({&entry->second.bottom.above, 1});
+    spans_.erase(entry);
+  }
 
   template <std::invocable<const Range&> Visit>
   void for_each(Visit visit) const {
@@ -72,9 +100,22 @@ private:
   static Range range_of(const Spans::value_type& entry) noexcept {
     return {entry.first, entry.second.top.address - entry.first, entry.second.region};
   }
-  static Spans::node_type make_node();
+  static Spans::node_type make_node() {
+    Spans one;
+    return one.extract(one.try_emplace(0).first);
+  }
+
   void insert(Spans::node_type node, const Range& range, Block& block,
-              BlockSource& source) noexcept;
+              BlockSource& source) noexcept {
+    GPUBUF_ASSERT(range.size != 0 && (range.address | range.size) % granule == 0);
+    node.key() = range.address;
+    node.mapped().region = range.region;
+    node.mapped().top.address = range.end();
+    node.mapped().bottom.above = &block;
+    spans_.insert(std::move(node));
+    bytes_ += range.size;
+    source_ = &source;
+  }
 
   Spans spans_;  // each has its one block in bottom.above
   std::size_t bytes_ = 0;

@@ -1,8 +1,5 @@
 #include "heap/heap.hpp"
 
-#include <array>
-#include <iterator>
-
 namespace gpubuf::heap {
 
 Heap::~Heap() {

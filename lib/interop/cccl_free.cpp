@@ -1,7 +1,5 @@
 #include <gpubuf/detail/cccl_free.hpp>
 
-#include "base/process.hpp"
-#include "cuda/errors.hpp"
 #include "order/stream_table.hpp"
 #include "pool/bare.hpp"
 #include "pool/device_pool_state.hpp"

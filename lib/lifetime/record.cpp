@@ -1,12 +1,8 @@
 #include "lifetime/record.hpp"
 
-#include <algorithm>
-#include <array>
 #include <gpubuf/detail/checks.hpp>
-#include <memory>
 
 #include "base/recycler.hpp"
-#include "base/text.hpp"
 #include "lifetime/stream_call.hpp"
 #include "observe/labels.hpp"
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <atomic>
-#include <cstddef>
+
+#include "base/mutex.hpp"
+#include "base/text.hpp"
 
 namespace gpubuf::detail {
 
@@ -13,8 +15,19 @@ public:
   [[nodiscard]] virtual bool holds(const void* data) const noexcept = 0;
 
   /// Between these two, what it holds is asleep. Each may be repeated.
-  void begin_sleep() noexcept;
-  void end_sleep() noexcept;
+  void begin_sleep() noexcept {
+    const std::lock_guard lock(mutex);
+    if (!is_asleep_.exchange(true)) next_.store(first.exchange(this));
+  }
+
+  void end_sleep() noexcept {
+    const std::lock_guard lock(mutex);
+    if (!is_asleep_.exchange(false)) return;
+    std::atomic<Sleeper*>* link = &first;
+    while (link->load() != this) link = &link->load()->next_;
+    link->store(next_.load());
+  }
+
   [[nodiscard]] bool is_asleep() const noexcept { return is_asleep_.load(); }
 
   [[nodiscard]] static bool any() noexcept {
@@ -31,8 +44,16 @@ protected:
   ~Sleeper() = default;
 
 private:
-  static void search(const void* data);
+  static void search(const void* data) {
+    const std::lock_guard lock(mutex);
+    for (const Sleeper* sleeper = first.load(); sleeper != nullptr;
+         sleeper = sleeper->next_.load()) {
+      if (sleeper == tended || !sleeper->holds(data)) continue;
+      refuse("the memory at {} is in a pool that is asleep; call wake() on the pool first", data);
+    }
+  }
 
+  static inline constinit Mutex<LockRank::innermost> mutex;  // guards the list
   static inline constinit std::atomic<Sleeper*> first{nullptr};
 
   std::atomic<bool> is_asleep_{false};

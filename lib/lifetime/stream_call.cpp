@@ -1,7 +1,5 @@
 #include "lifetime/stream_call.hpp"
 
-#include "cuda/errors.hpp"
-#include "lifetime/record.hpp"
 #include "observe/hooks.hpp"
 #include "order/capture.hpp"
 

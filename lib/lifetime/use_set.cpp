@@ -1,9 +1,5 @@
 #include "lifetime/use_set.hpp"
 
-#include <algorithm>
-
-#include "base/text.hpp"
-#include "cuda/errors.hpp"
 #include "lifetime/record.hpp"
 #include "order/capture.hpp"
 #include "order/graph_edges.hpp"

@@ -1,8 +1,5 @@
 #include "mapped/growable_range.hpp"
 
-#include <algorithm>
-
-#include "base/text.hpp"
 #include "order/capture.hpp"
 
 namespace gpubuf::detail {

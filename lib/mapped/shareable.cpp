@@ -3,7 +3,6 @@
 
 #include "base/text.hpp"
 #include "cuda/errors.hpp"
-#include "lifetime/record.hpp"
 #include "lifetime/use_set.hpp"
 #include "order/active_stream.hpp"
 #include "order/stream_table.hpp"

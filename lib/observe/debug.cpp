@@ -2,7 +2,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <exception>
 #include <gpubuf/debug.hpp>
 #include <memory>
 #include <ranges>

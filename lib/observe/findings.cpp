@@ -1,7 +1,6 @@
 #include "observe/findings.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <numeric>
 #include <span>
 #include <tuple>

@@ -3,9 +3,7 @@
 
 #include <algorithm>
 #include <gpubuf/label.hpp>
-#include <utility>
 
-#include "base/process.hpp"
 #include "base/text.hpp"
 
 namespace gpubuf {

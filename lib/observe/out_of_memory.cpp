@@ -3,10 +3,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <system_error>
-#include <utility>
 
-#include "base/text.hpp"
-#include "cuda/errors.hpp"
 #include "observe/findings.hpp"
 #include "observe/hooks.hpp"
 

@@ -6,7 +6,6 @@
 #include <functional>
 #include <gpubuf/error.hpp>
 #include <gpubuf/snapshot_data.hpp>
-#include <memory>
 #include <utility>
 
 #include "base/mutex.hpp"

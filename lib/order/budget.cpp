@@ -1,13 +1,5 @@
 #include "order/budget.hpp"
 
-#include <algorithm>
-#include <chrono>
-#include <mutex>
-
-#include "base/mutex.hpp"
-#include "base/process.hpp"
-#include "order/deferred_queue.hpp"
-
 namespace gpubuf::detail {
 namespace {
 

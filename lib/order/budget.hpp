@@ -4,9 +4,9 @@
 #include <atomic>
 #include <cstdint>
 
-#include "base/backoff.hpp"
 #include "base/lock_rank.hpp"
 #include "base/scopes.hpp"
+#include "base/spin.hpp"
 #include "order/deferred.hpp"
 
 namespace gpubuf::detail {

@@ -1,9 +1,7 @@
 #include "order/capture.hpp"
 
-#include <algorithm>
 #include <unordered_map>
 
-#include "cuda/errors.hpp"
 #include "order/deferred.hpp"
 
 namespace gpubuf::detail {

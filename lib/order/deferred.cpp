@@ -1,13 +1,7 @@
 #include "order/deferred.hpp"
 
-#include <algorithm>
-#include <chrono>
 #include <gpubuf/drain.hpp>
-#include <thread>
 
-#include "base/process.hpp"
-#include "base/text.hpp"
-#include "cuda/errors.hpp"
 #include "order/budget.hpp"
 #include "order/quarantine.hpp"
 

@@ -1,11 +1,6 @@
 #include "order/deferred_queue.hpp"
 
-#include <algorithm>
 #include <bitset>
-#include <chrono>
-
-#include "base/bytes.hpp"
-#include "cuda/errors.hpp"
 
 namespace gpubuf::detail {
 namespace {

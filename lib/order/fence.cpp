@@ -1,7 +1,6 @@
 #include "order/fence.hpp"
 
 #include "base/system.hpp"
-#include "cuda/errors.hpp"
 #include "order/deferred.hpp"
 #include "order/graph_edges.hpp"
 

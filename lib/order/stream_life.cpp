@@ -1,8 +1,5 @@
 #include "order/stream_life.hpp"
 
-#include <algorithm>
-#include <mutex>
-
 #include "order/fence.hpp"
 
 namespace gpubuf::detail {

@@ -11,7 +11,7 @@
 #include <span>
 
 #include "base/bytes.hpp"
-#include "base/spin_lock.hpp"
+#include "base/spin.hpp"
 #include "cuda/context.hpp"
 #include "order/outcome.hpp"
 

@@ -1,6 +1,5 @@
 #include "order/stream_state.hpp"
 
-#include "cuda/errors.hpp"
 #include "order/deferred.hpp"
 
 namespace gpubuf::detail {

@@ -6,7 +6,6 @@
 #include <atomic>
 #include <cstdint>
 #include <gpubuf/stream.hpp>
-#include <memory>
 #include <utility>
 
 #include "base/mutex.hpp"

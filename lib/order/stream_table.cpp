@@ -1,7 +1,5 @@
 #include "order/stream_table.hpp"
 
-#include <array>
-#include <chrono>
 #include <deque>
 
 namespace gpubuf::detail {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <gpubuf/stream.hpp>
-#include <vector>
 
 #include "order/stream_state.hpp"
 

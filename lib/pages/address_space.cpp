@@ -1,12 +1,5 @@
 #include "pages/address_space.hpp"
 
-#include <algorithm>
-
-#include "base/bytes.hpp"
-#include "cuda/driver.hpp"
-#include "cuda/errors.hpp"
-#include "lifetime/record.hpp"
-
 namespace gpubuf::detail {
 namespace {
 

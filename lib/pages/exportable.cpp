@@ -2,11 +2,7 @@
 
 #include <fcntl.h>
 
-#include <vector>
-
 #include "base/bytes.hpp"
-#include "base/text.hpp"
-#include "cuda/errors.hpp"
 #include "pages/address_space.hpp"
 #include "pages/page.hpp"
 

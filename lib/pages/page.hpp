@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "base/bytes.hpp"
-#include "cuda/context.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/errors.hpp"
 #include "pages/address_space.hpp"

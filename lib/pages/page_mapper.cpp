@@ -1,7 +1,5 @@
 #include "pages/page_mapper.hpp"
 
-#include <algorithm>
-
 namespace gpubuf::detail {
 namespace {
 

@@ -1,11 +1,5 @@
 #include "pages/page_table.hpp"
 
-#include <algorithm>
-#include <iterator>
-#include <mutex>
-#include <vector>
-
-#include "lifetime/record.hpp"
 #include "observe/sanitizer.hpp"
 
 namespace gpubuf::detail {

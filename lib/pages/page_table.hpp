@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/bytes.hpp"
-#include "base/spin_lock.hpp"
+#include "base/spin.hpp"
 #include "base/text.hpp"
 #include "heap/heap.hpp"
 #include "lifetime/sleepers.hpp"

@@ -1,10 +1,7 @@
 #include "pinned/pinned_pool_state.hpp"
 
-#include "base/text.hpp"
-#include "cuda/errors.hpp"
 #include "lifetime/retirement.hpp"
 #include "observe/findings.hpp"
-#include "observe/hooks.hpp"
 
 namespace gpubuf::detail {
 namespace {

@@ -3,17 +3,10 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
-#include <array>
 #include <cstring>
-#include <iterator>
-#include <memory>
-#include <utility>
 
-#include "base/bytes.hpp"
 #include "base/host_memory.hpp"
-#include "base/process.hpp"
 #include "base/system.hpp"
-#include "cuda/errors.hpp"
 
 namespace gpubuf::detail {
 namespace {

@@ -1,10 +1,5 @@
 #include "pinned/region_set.hpp"
 
-#include <algorithm>
-#include <gpubuf/detail/checks.hpp>
-#include <vector>
-
-#include "cuda/errors.hpp"
 #include "lifetime/retirement.hpp"
 #include "order/quarantine.hpp"
 #include "order/spares.hpp"

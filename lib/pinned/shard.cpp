@@ -1,10 +1,5 @@
 #include "pinned/shard.hpp"
 
-#include <iterator>
-#include <mutex>
-#include <utility>
-#include <vector>
-
 #include "lifetime/retirement.hpp"
 
 namespace gpubuf::detail {

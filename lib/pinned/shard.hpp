@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <forward_list>
@@ -16,7 +15,7 @@
 #include <span>
 
 #include "base/bytes.hpp"
-#include "base/spin_lock.hpp"
+#include "base/spin.hpp"
 #include "lifetime/record.hpp"
 #include "observe/snapshot_builder.hpp"
 

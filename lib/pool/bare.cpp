@@ -1,11 +1,5 @@
 #include "pool/bare.hpp"
 
-#include <algorithm>
-#include <array>
-
-#include "base/bytes.hpp"
-#include "base/text.hpp"
-#include "cuda/errors.hpp"
 #include "order/stream_table.hpp"
 #include "pool/bare_table.hpp"
 #include "pool/device_pool_state.hpp"

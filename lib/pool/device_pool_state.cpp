@@ -1,11 +1,7 @@
 #include "pool/device_pool_state.hpp"
 
-#include <algorithm>
 #include <gpubuf/detail/pool_allocation.hpp>
 
-#include "base/text.hpp"
-#include "cuda/errors.hpp"
-#include "observe/hooks.hpp"
 #include "observe/sanitizer.hpp"
 #include "observe/snapshot_builder.hpp"
 #include "order/stream_table.hpp"

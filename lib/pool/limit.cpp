@@ -1,12 +1,5 @@
 #include "pool/limit.hpp"
 
-#include <array>
-#include <chrono>
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "base/text.hpp"
 #include "observe/findings.hpp"
 #include "order/capture.hpp"
 #include "pool/device_pool_state.hpp"

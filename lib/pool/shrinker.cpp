@@ -1,9 +1,5 @@
 #include "pool/shrinker.hpp"
 
-#include <thread>
-
-#include "order/deferred_queue.hpp"
-
 namespace gpubuf::detail {
 namespace {
 

@@ -1,7 +1,5 @@
 #include "pool/supply.hpp"
 
-#include <algorithm>
-
 namespace gpubuf::detail {
 
 Demand Supply::demand_of(const Request& request, const ActiveStream* stream) {

@@ -1,8 +1,5 @@
 #include "python/dlpack.hpp"
 
-#include <array>
-
-#include "base/text.hpp"
 #include "python/streams.hpp"
 
 namespace gpubuf::python {

@@ -8,7 +8,6 @@
 
 #include <bit>
 
-#include "base/bytes.hpp"
 #include "base/text.hpp"
 #include "python/bindings.hpp"
 #include "python/streams.hpp"

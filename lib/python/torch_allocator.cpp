@@ -8,9 +8,7 @@
 #include "python/torch_allocator.hpp"
 
 #include <algorithm>
-#include <array>
 #include <gpubuf/error.hpp>
-#include <gpubuf/event.hpp>
 #include <map>
 #include <mutex>
 #include <set>

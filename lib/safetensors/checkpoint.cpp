@@ -4,10 +4,8 @@
 #include <gpubuf/copy_batch.hpp>
 #include <set>
 #include <system_error>
-#include <utility>
 
 #include "base/text.hpp"
-#include "safetensors/format.hpp"
 
 namespace gpubuf::detail {
 namespace {

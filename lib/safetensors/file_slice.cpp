@@ -1,9 +1,7 @@
 #include "safetensors/file_slice.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
-#include <memory>
 #include <mutex>
 
 #include "base/host_memory.hpp"

@@ -1,7 +1,5 @@
 #include "space/arena.hpp"
 
-#include <algorithm>
-
 #include "observe/snapshot_builder.hpp"
 #include "space/shared_range.hpp"
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <mutex>
 
-#include "base/spin_lock.hpp"
+#include "base/spin.hpp"
 #include "heap/heap.hpp"
 #include "order/stream_life.hpp"
 #include "pages/page_table.hpp"

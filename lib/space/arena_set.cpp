@@ -1,9 +1,5 @@
 #include "space/arena_set.hpp"
 
-#include <algorithm>
-#include <memory>
-#include <span>
-
 namespace gpubuf::detail {
 namespace {
 

@@ -7,7 +7,7 @@
 #include <concepts>
 #include <cstddef>
 
-#include "base/spin_lock.hpp"
+#include "base/spin.hpp"
 #include "space/arena.hpp"
 
 namespace gpubuf::detail {

@@ -1,7 +1,5 @@
 #include "space/holdings.hpp"
 
-#include <mutex>
-
 #include "observe/snapshot_builder.hpp"
 
 namespace gpubuf::detail {

@@ -8,7 +8,7 @@
 #include <memory>
 #include <unordered_map>
 
-#include "base/spin_lock.hpp"
+#include "base/spin.hpp"
 #include "space/arena_set.hpp"
 
 namespace gpubuf::detail {

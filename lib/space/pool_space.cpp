@@ -1,8 +1,5 @@
 #include "space/pool_space.hpp"
 
-#include <utility>
-#include <vector>
-
 #include "order/stream_table.hpp"
 
 namespace gpubuf::detail {

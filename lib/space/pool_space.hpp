@@ -1,8 +1,6 @@
 // Everything that a device pool has reserved, and how its free space becomes idle.
 #pragma once
 
-#include <memory>
-
 #include "order/deferred_queue.hpp"
 #include "order/quarantine.hpp"
 #include "pages/page_table.hpp"

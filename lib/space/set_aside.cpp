@@ -1,7 +1,5 @@
 #include "space/set_aside.hpp"
 
-#include <mutex>
-
 namespace gpubuf::detail {
 namespace {
 

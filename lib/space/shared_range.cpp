@@ -1,7 +1,5 @@
 #include "space/shared_range.hpp"
 
-#include <algorithm>
-
 #include "observe/snapshot_builder.hpp"
 #include "space/arena.hpp"
 

@@ -1,13 +1,12 @@
 // The pages of a device pool as one best-fit range, which all its streams share.
 #pragma once
 
-#include <atomic>
 #include <concepts>
 #include <map>
 #include <mutex>
 #include <vector>
 
-#include "base/spin_lock.hpp"
+#include "base/spin.hpp"
 #include "heap/heap.hpp"
 #include "order/stream_life.hpp"
 #include "pages/page_table.hpp"

@@ -2,7 +2,7 @@
 // waits for the device, and holds up every other call meanwhile, cannot hold it up.
 #pragma once
 
-#include "base/backoff.hpp"
+#include "base/spin.hpp"
 #include "base/thread.hpp"
 #include "staging/queued_copy.hpp"
 

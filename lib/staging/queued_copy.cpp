@@ -1,16 +1,9 @@
 #include "staging/queued_copy.hpp"
 
-#include <algorithm>
 #include <bit>
 #include <cstring>
-#include <mutex>
-#include <utility>
 
-#include "base/process.hpp"
-#include "base/text.hpp"
 #include "cuda/driver.hpp"
-#include "cuda/errors.hpp"
-#include "staging/tuning.hpp"
 
 namespace gpubuf::detail {
 namespace {

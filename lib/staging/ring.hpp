@@ -9,8 +9,7 @@
 #include <optional>
 #include <utility>
 
-#include "base/backoff.hpp"
-#include "base/spin_lock.hpp"
+#include "base/spin.hpp"
 #include "base/workers.hpp"
 #include "cuda/errors.hpp"
 #include "order/active_stream.hpp"

@@ -1,10 +1,7 @@
 #include "staging/ring_shape.hpp"
 
-#include <algorithm>
-#include <atomic>
 #include <bit>
 
-#include "base/workers.hpp"
 #include "staging/staging_memory.hpp"
 #include "staging/tuning.hpp"
 

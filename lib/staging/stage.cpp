@@ -1,11 +1,7 @@
 #include "staging/stage.hpp"
 
-#include <algorithm>
 #include <bit>
-#include <optional>
 
-#include "base/bytes.hpp"
-#include "cuda/errors.hpp"
 #include "cuda/pointers.hpp"
 #include "staging/ring.hpp"
 #include "staging/staging_memory.hpp"

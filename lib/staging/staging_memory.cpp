@@ -1,17 +1,8 @@
 #include "staging/staging_memory.hpp"
 
-#include <atomic>
 #include <gpubuf/staging.hpp>
-#include <mutex>
-#include <utility>
 
-#include "base/bytes.hpp"
-#include "base/mutex.hpp"
-#include "base/process.hpp"
-#include "base/text.hpp"
 #include "base/workers.hpp"
-#include "cuda/errors.hpp"
-#include "order/wait_list.hpp"
 #include "staging/ring_shape.hpp"
 #include "staging/tuning.hpp"
 

@@ -1,13 +1,6 @@
 #include "staging/stream_ring.hpp"
 
-#include <algorithm>
-#include <bit>
-#include <mutex>
-#include <new>
-#include <unordered_map>
-
 #include "staging/courier.hpp"
-#include "staging/tuning.hpp"
 
 namespace gpubuf::detail {
 namespace {

@@ -1,5 +1,4 @@
 // Sorts a batch's members by the way that copies each fastest.
-#include <algorithm>
 #include <array>
 #include <gpubuf/copy_batch.hpp>
 #include <vector>

@@ -7,7 +7,7 @@
 #include <memory>
 #include <optional>
 
-#include "base/backoff.hpp"
+#include "base/spin.hpp"
 #include "copy/pending_writes.hpp"
 #include "cuda/errors.hpp"
 #include "order/active_stream.hpp"

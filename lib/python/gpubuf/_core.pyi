@@ -1,6 +1,6 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, final, overload
+from typing import Any, Final, TypeAlias, final, overload
 
 __version__: str
 
@@ -12,33 +12,21 @@ class OutOfMemory(MemoryError):
 
 @final
 class PoolStats:
-    @property
-    def live_bytes(self) -> int: ...
-    @property
-    def peak_live_bytes(self) -> int: ...
-    @property
-    def reserved_bytes(self) -> int: ...
-    @property
-    def peak_reserved_bytes(self) -> int: ...
-    @property
-    def live_blocks(self) -> int: ...
-    @property
-    def allocations(self) -> int: ...
-    @property
-    def frees(self) -> int: ...
-    @property
-    def largest_free_block(self) -> int: ...
-    @property
-    def graph_bytes(self) -> int: ...
-    @property
-    def max_bytes(self) -> int | None: ...
+    live_bytes: Final[int]
+    peak_live_bytes: Final[int]
+    reserved_bytes: Final[int]
+    peak_reserved_bytes: Final[int]
+    live_blocks: Final[int]
+    allocations: Final[int]
+    frees: Final[int]
+    largest_free_block: Final[int]
+    graph_bytes: Final[int]
+    max_bytes: Final[int | None]
 
 @final
 class Snapshot:
-    @property
-    def stats(self) -> PoolStats: ...
-    @property
-    def holders(self) -> dict[str, int]: ...
+    stats: Final[PoolStats]
+    holders: Final[dict[str, int]]
     def to_json(self) -> str: ...
     def to_html(self) -> str: ...
 
@@ -74,16 +62,11 @@ class DevicePool:
 
 @final
 class Array:
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def dtype(self) -> str: ...
-    @property
-    def nbytes(self) -> int: ...
-    @property
-    def device(self) -> int: ...
-    @property
-    def address(self) -> int: ...
+    shape: Final[tuple[int, ...]]
+    dtype: Final[str]
+    nbytes: Final[int]
+    device: Final[int]
+    address: Final[int]
     def clone(self) -> Array: ...
     def note_export(self) -> None: ...
     def to_capsule(self, is_versioned: bool, is_copy: bool, /) -> object: ...

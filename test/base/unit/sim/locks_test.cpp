@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/mutex.hpp"
-#include "base/spin_lock.hpp"
+#include "base/spin.hpp"
 #include "support/aborts.hpp"
 #include "support/errors.hpp"
 
