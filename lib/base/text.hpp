@@ -39,11 +39,16 @@ std::string formatted(fmt::format_string<const Arguments&...> pattern,
 #endif
 }
 
+template <class Error>
+[[noreturn, gnu::noinline]] void throw_with_prefix(const std::string& message) {
+  throw Error(std::string("gpubuf: ").append(message));
+}
+
 /// Throws an error whose message is "gpubuf: " and then the formatted text.
 template <class Error = std::invalid_argument, Printable... Arguments>
-[[noreturn, gnu::noinline]] void refuse(fmt::format_string<const Arguments&...> pattern,
-                                        const Arguments&... arguments) {
-  throw Error("gpubuf: " + formatted(pattern, arguments...));
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(fmt::format_string<const Arguments&...> pattern,
+                                                   const Arguments&... arguments) {
+  throw_with_prefix<Error>(formatted(pattern, arguments...));
 }
 
 template <class Error = std::invalid_argument, Printable... Arguments>

@@ -4,7 +4,6 @@
 #include <cstring>
 #include <gpubuf/debug.hpp>
 #include <memory>
-#include <ranges>
 #include <stdexcept>
 #include <unordered_map>
 #include <utility>
@@ -43,8 +42,10 @@ constexpr std::array known_words{Word{"poison", &DebugOptions::poison},
 // Applies the words that are known, and returns a complaint about the others, if there are any.
 std::string read_words(std::string_view words, DebugOptions& options) {
   std::string complaint;
-  for (const auto part : std::views::split(words, ',')) {
-    const std::string_view word = trimmed({part.begin(), part.end()});
+  while (!words.empty()) {
+    const std::size_t length = std::min(words.find(','), words.size());
+    const std::string_view word = trimmed(words.substr(0, length));
+    words.remove_prefix(std::min(length + 1, words.size()));
     const auto known = std::ranges::find_if(known_words, [&](const Word& each) {
       return each.flag != nullptr ? word == each.name
                                   : word.starts_with(each.name) && word != each.name;

@@ -7,6 +7,7 @@
 #include <gpubuf/sim.hpp>
 
 #include "lifetime/helpers.hpp"
+#include "support/sanitizer.hpp"
 #include "support/sim/alone.hpp"
 
 namespace gpubuf::test::lifetime {
@@ -46,9 +47,7 @@ TEST_CASE("wake on a full device throws, loses nothing, and can be tried again")
 
 TEST_CASE("sleep without host memory throws, and leaves the pool awake and whole") {
   RUN_ALONE();
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  SKIP("a sanitizer cannot live under a limit on addresses");
-#endif
+  if (test::has_host_sanitizer()) SKIP("a sanitizer cannot live under a limit on addresses");
   const Stream stream = Stream::create();
   const DevicePool pool;
   Ints x(64 * mib, stream, pool);

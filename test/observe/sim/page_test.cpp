@@ -5,6 +5,7 @@
 #include "lifetime/process.hpp"
 #include "observe/helpers.hpp"
 #include "support/messages.hpp"
+#include "support/sanitizer.hpp"
 
 namespace gpubuf::test {
 namespace {
@@ -32,9 +33,7 @@ constexpr const char* actions = R"(
 )";
 
 void require_chromium() {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  SKIP("the page is the same in a build without sanitizers");
-#endif
+  if (test::has_host_sanitizer()) SKIP("the page is the same in a build without sanitizers");
   if (!lifetime::complaints_of("chromium --version >/dev/null").ends_with("32512")) return;
   SKIP("chromium is not installed");
 }
