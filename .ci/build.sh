@@ -28,9 +28,10 @@ build() {
 # run_tests [CTEST_ARG...]
 run_tests() {
   # Tests ask for absurd sizes, and expect a failure that they can handle. TSan would pause for a
-  # second in each of hundreds of exits.
+  # second in each of hundreds of exits. Many tests sleep, so one more runs than there are jobs.
   ASAN_OPTIONS=allocator_may_return_null=1:${ASAN_OPTIONS:-} \
     TSAN_OPTIONS=allocator_may_return_null=1:halt_on_error=1:atexit_sleep_ms=20:${TSAN_OPTIONS:-} \
     UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-} \
-    ctest --test-dir "$(build_dir)" --parallel "$jobs" --output-on-failure --no-tests=error "$@"
+    ctest --test-dir "$(build_dir)" --parallel $((jobs + 1)) --output-on-failure \
+      --no-tests=error "$@"
 }

@@ -26,7 +26,7 @@ include(peers.cmake)
 
 gpubuf_add_program(gpubuf-soak soak/main.cpp soak/steps.cpp soak/tally.cpp soak/worker.cpp
   support/budget.cpp support/cuda.cpp support/footprint.cpp)
-set_source_files_properties(soak/main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # it only reports
+gpubuf_compile_quickly(gpubuf-soak-objects)
 target_sources(gpubuf-soak-sim PRIVATE soak/runtime_sim.cpp)
 target_sources(gpubuf-soak-gpu PRIVATE soak/runtime_gpu.cu support/spin.cu)
 gpubuf_add_test("a short soak" sim gpubuf-soak-sim 3)

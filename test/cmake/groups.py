@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-LARGEST_GROUP = 10
 # What a line at namespace scope declares, roughly.
 DECLARED = re.compile(
     r"^(?:(?:class|struct|enum class|enum|concept|using|#define) (?!namespace)(?:\w+::)*(\w+)"
@@ -35,11 +34,11 @@ class Source:
         return self.kind == earlier.kind and not earlier.names & (self.names | self.types_used)
 
 
-def groups_of(paths: Iterable[Path]) -> list[list[Path]]:
+def groups_of(paths: Iterable[Path], most: int = 10) -> list[list[Path]]:
     groups: list[list[Source]] = []
     for source in map(Source, paths):
         for group in groups:
-            if len(group) < LARGEST_GROUP and all(map(source.can_follow, group)):
+            if len(group) < most and all(map(source.can_follow, group)):
                 group.append(source)
                 break
         else:

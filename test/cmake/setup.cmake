@@ -68,3 +68,21 @@ function(gpubuf_add_test name runtime program)
 endfunction()
 
 add_custom_target(all-sim)  # everything that the tests labelled sim need
+
+set(GPUBUF_SANITIZERS "" CACHE STRING "What follows -fsanitize=")
+# Their objects are then those of the release preset, which ccache has. The headers' templates are
+# still instrumented in the client, the examples and the random programs. TSan must see all code.
+set(GPUBUF_UNSANITIZED gpubuf-tests-objects gpubuf-tests-sim gpubuf-bench-harness
+  CACHE STRING "Targets that are linked with the sanitizers, but not compiled with them")
+if(GPUBUF_SANITIZERS)
+  string(REPLACE ";" "$<SEMICOLON>" plain "${GPUBUF_UNSANITIZED}")
+  set(is_sanitized "$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<IN_LIST:$<TARGET_PROPERTY:NAME>,${plain}>>>")
+  string(REPLACE "," ";" sanitizers ${GPUBUF_SANITIZERS})
+  list(TRANSFORM sanitizers PREPEND -fsanitize=)
+  # Instrumented code draws false warnings.
+  foreach(flag ${sanitizers} -fno-sanitize-recover=all -fno-omit-frame-pointer -Og -g1 -w
+      -D_GLIBCXX_ASSERTIONS)
+    add_compile_options("$<${is_sanitized}:${flag}>")
+  endforeach()
+  add_link_options(${sanitizers})
+endif()

@@ -48,10 +48,10 @@ foreach(suite gpubuf-tests gpubuf-checked)
   target_precompile_headers(${suite}-sim REUSE_FROM ${suite}-objects)
 endforeach()
 
-# gpubuf_compile_in_groups(TARGET SOURCE...). Not under GPUBUF_TEST_FILES, which is for quick edits.
+# gpubuf_compile_in_groups(TARGET SOURCE...)
 find_program(GPUBUF_PYTHON python3)
 function(gpubuf_compile_in_groups target)
-  if(NOT GPUBUF_UNITY OR GPUBUF_TEST_FILES OR NOT GPUBUF_PYTHON OR NOT CMAKE_GENERATOR STREQUAL "Ninja")
+  if(NOT GPUBUF_UNITY OR NOT GPUBUF_PYTHON OR NOT CMAKE_GENERATOR STREQUAL "Ninja")
     return()
   endif()
   execute_process(COMMAND "${GPUBUF_PYTHON}" "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/groups.py" ${ARGN}

@@ -8,7 +8,7 @@ function(gpubuf_add_command_lines_test name library runtime label)
     LABELS ${label} TIMEOUT 300 SKIP_RETURN_CODE 77 ${ARGN})
 endfunction()
 
-if(BUILD_SHARED_LIBS AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+if(BUILD_SHARED_LIBS AND NOT GPUBUF_SANITIZERS)
   gpubuf_add_command_lines_test("the docs' command lines reach the simulator"
     gpubuf::checked_sim sim compile)
   gpubuf_add_command_lines_test("the docs' command lines work" gpubuf gpu gpu RESOURCE_LOCK gpu)
