@@ -49,7 +49,7 @@ public:
   void run_in_two_slots() {
     begin();
     for (std::size_t i = 0; i < pinned.size(); ++i) {
-      check(cudaStreamWaitEvent(up, used_[i % 2].get()), "cudaStreamWaitEvent");
+      if (i >= 2) check(cudaStreamWaitEvent(up, used_[i % 2].get()), "cudaStreamWaitEvent");
       copy(i);
       work.wait(up);
       apply(i, reinterpret_cast<const unsigned*>(slots_[i % 2].get()));
@@ -144,8 +144,12 @@ std::vector<Result> compare_sources() {
               layers_plan);
 
   const auto graph = gpubuf::Graph::capture(layers.work, [&] { layers.run_from_pinned(); });
-  results.push_back(measure({layers.contender("gpubuf graph", [&] { graph.launch(layers.work); })},
-                            layers_plan)[0]);
+  const auto by_hand = gpubuf::Graph::capture(layers.work, [&] { layers.run_in_two_slots(); });
+  for (Result& result :
+       measure({layers.contender("gpubuf graph", [&] { graph.launch(layers.work); }),
+                layers.contender("two slots, as a graph", [&] { by_hand.launch(layers.work); })},
+               layers_plan))
+    results.push_back(std::move(result));
   return results;
 }
 

@@ -65,7 +65,7 @@ std::vector<Result> warm(std::size_t bytes, unsigned threads) {
   std::vector<Contender> contenders{
       contender("gpubuf", [=](unsigned) { const auto buffer = Pinned::uninitialized(bytes); }),
       contender("gpubuf announced",
-                [&](unsigned) { announced.deallocate(announced.allocate(bytes)); }),
+                [&](unsigned) { const auto buffer = Pinned::uninitialized(bytes, announced); }),
       contender("driver host pool", [&](unsigned member) {
         cudaStream_t stream = streams[member].get();
         check(cudaFreeAsync(from_host_pool(bytes, pool.get(), stream), stream), "cudaFreeAsync");

@@ -36,7 +36,9 @@ Outcome ask_past_small_block(const PoolKind& kind) {
 Contender warm_pairs(const char* name, Crew& crew, const gpubuf::PinnedPool& pool) {
   return {name, [&](std::size_t count) {
             return crew.run([&](unsigned) {
-              for (std::size_t i = 0; i < count; ++i) pool.deallocate(pool.allocate(4 * kib));
+              for (std::size_t i = 0; i < count; ++i) {
+                const auto buffer = gpubuf::PinnedBuffer<std::byte>::uninitialized(4 * kib, pool);
+              }
             });
           }};
 }

@@ -13,8 +13,9 @@
 
 namespace gpubuf::detail {
 
-/// Lays copies of one direction out as one run of bytes. Those that follow each other in a file
-/// form a *stretch*, which is read or written as a whole, whatever its parts are on the device.
+/// Lays copies of one direction out as one sequence of bytes. Those that follow each other in a
+/// file form a *stretch*, which is read or written as a whole, whatever its parts are on the
+/// device.
 class FileCargo final : public Cargo {
 public:
   /// None is empty, and they outlive the cargo. Chooses between the page cache and direct I/O.

@@ -3,20 +3,20 @@
 namespace gpubuf::detail {
 
 std::shared_ptr<GraphWindow> CaptureMemory::window_for(const std::shared_ptr<GraphSpace>& space,
-                                                       Mode mode, const GraphSpace::Run& run,
+                                                       Mode mode, const GraphSpace::Strip& strip,
                                                        const heap::Range& block,
                                                        const FencePtr& graph) {
   const bool is_for_all = mode != Mode::private_at_once;
   std::unique_lock lock(mutex_);
-  if (auto known = windows_[{space.get(), run.get()}].lock(); known && is_for_all) return known;
+  if (auto known = windows_[{space.get(), strip.get()}].lock(); known && is_for_all) return known;
   lock.unlock();
-  auto window = SpaceOwner::share(std::make_unique<GraphWindow>(space, mode, run, block));
+  auto window = SpaceOwner::share(std::make_unique<GraphWindow>(space, mode, strip, block));
   defer({{graph}, {}}, [window] {
     const LivingScope scope(window->pool().context());
     window->end_graph();
   });
   lock.lock();
-  std::weak_ptr<GraphWindow>& known = windows_[{space.get(), run.get()}];
+  std::weak_ptr<GraphWindow>& known = windows_[{space.get(), strip.get()}];
   if (is_for_all && known.expired()) known = window;
   return is_for_all ? known.lock() : window;
 }
@@ -58,11 +58,11 @@ PoolBlock* CaptureMemory::allocate(DevicePoolState& pool, const Request& request
   const End end = end_;
   const std::shared_ptr<SharedSpaces> shared = spaces_;
   lock.unlock();
-  const bool is_for_run = GraphSpace::is_for_run(pool, request);
+  const bool is_for_strip = GraphSpace::is_for_strip(pool, request);
   Mode mode = Mode::until_settled;
   if (end != End::ours) mode = request.is_bare ? Mode::bare : Mode::private_at_once;
-  if (mode == Mode::private_at_once && (end == End::unattached || !is_for_run)) return nullptr;
-  const bool shares = shared && (is_for_run || mode == Mode::bare);
+  if (mode == Mode::private_at_once && (end == End::unattached || !is_for_strip)) return nullptr;
+  const bool shares = shared && (is_for_strip || mode == Mode::bare);
   const std::shared_ptr<GraphSpace> space = (shares ? *shared : own_spaces_).in(pool, shares);
   lock.lock();
   GraphSpace::Visit& visit = visits_[space.get()];
@@ -73,13 +73,13 @@ PoolBlock* CaptureMemory::allocate(DevicePoolState& pool, const Request& request
   auto uses = std::make_unique<UseSet>();
   uses->add_graph(graph);
   CapturePlace place = place_of(stream, Capture::of(graph).id());
-  GraphSpace::Run run;
-  std::optional<Spot> free = space->take_free(request, place, visit, run);
+  GraphSpace::Strip strip;
+  std::optional<Spot> free = space->take_free(request, place, visit, strip);
   while (!free && wait_for_oldest(*space, visit, request, place, stream)) {
     place = place_of(stream, place.capture);
-    free = space->take_free(request, place, visit, run);
+    free = space->take_free(request, place, visit, strip);
   }
-  const Spot spot = free ? *free : space->take(request, place, visit, run);
+  const Spot spot = free ? *free : space->take(request, place, visit, strip);
 
   OnExit undo([&] {
     run_or_report([&] {
@@ -88,7 +88,7 @@ PoolBlock* CaptureMemory::allocate(DevicePoolState& pool, const Request& request
           std::make_shared<LastUse>(LastUse{place.capture, place.ancestors, place.tips}));
     });
   });
-  PoolBlock* const block = &window_for(space, mode, run, {spot.address, request.size}, graph)
+  PoolBlock* const block = &window_for(space, mode, strip, {spot.address, request.size}, graph)
                                 ->add_block(request, spot, place, stream);
   undo.cancel();
   block->uses.store(uses.release());

@@ -17,7 +17,7 @@ namespace gpubuf::detail {
 /// CUDA call. Thread-safe.
 class SharedSpaces {
 public:
-  [[nodiscard]] std::shared_ptr<GraphSpace> in(DevicePoolState& pool, bool may_have_run) {
+  [[nodiscard]] std::shared_ptr<GraphSpace> in(DevicePoolState& pool, bool may_have_strip) {
     std::shared_ptr<GraphSpace> made;  // if it is not needed, it goes after the lock
     while (true) {
       std::unique_lock lock(mutex_);
@@ -26,7 +26,7 @@ public:
       if (made) return known = made, made;
       std::erase_if(spaces_, [](const auto& entry) { return entry.second.expired(); });
       lock.unlock();
-      made = std::make_shared<GraphSpace>(pool, may_have_run);
+      made = std::make_shared<GraphSpace>(pool, may_have_strip);
     }
   }
 
@@ -92,7 +92,7 @@ private:
                                      const ActiveStream& stream);
 
   [[nodiscard]] std::shared_ptr<GraphWindow> window_for(const std::shared_ptr<GraphSpace>& space,
-                                                        Mode mode, const GraphSpace::Run& run,
+                                                        Mode mode, const GraphSpace::Strip& strip,
                                                         const heap::Range& block,
                                                         const FencePtr& graph);
 

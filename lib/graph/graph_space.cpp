@@ -6,19 +6,19 @@
 namespace gpubuf::detail {
 namespace {
 
-// A run takes a whole page at least, which thousands of small graphs should not each pay for.
-constexpr std::size_t smallest_block_in_run = 256 * kib;
+// A strip takes a whole page at least, which thousands of small graphs should not each pay for.
+constexpr std::size_t smallest_block_in_strip = 256 * kib;
 constexpr std::size_t smallest_chunk = 8 * kib;
 constexpr std::size_t largest_shared_chunk = 512 * kib;
-// A process has addresses for 32,000 of the smallest runs and windows. A space that outgrows a run
-// leaves behind at most a sixteenth of what the next can hold.
-constexpr std::size_t smallest_run_capacity = 4096 * mib;
-constexpr std::size_t run_capacity_per_byte = 16;
+// A process has addresses for 32,000 of the smallest strips and windows. A space that outgrows a
+// strip leaves behind at most a sixteenth of what the next can hold.
+constexpr std::size_t smallest_strip_capacity = 4096 * mib;
+constexpr std::size_t strip_capacity_per_byte = 16;
 constexpr std::size_t smallest_branch_capacity = 256 * mib;
 // Further streams share them. It bounds what a miss costs, and the pages that are partly used.
 constexpr std::size_t most_areas = 64;
 // A kept buffer takes whole pages, so each is a small part of what lies below it.
-constexpr std::size_t run_per_page = 32;
+constexpr std::size_t strip_per_page = 32;
 
 }  // namespace
 
@@ -32,13 +32,13 @@ GraphSpace::~GraphSpace() {
 }
 
 // A window keeps an address's alignment only up to that of a page.
-bool GraphSpace::is_for_run(const DevicePoolState& pool, const Request& request) noexcept {
-  return request.size >= smallest_block_in_run && request.alignment <= huge_page_bytes &&
+bool GraphSpace::is_for_strip(const DevicePoolState& pool, const Request& request) noexcept {
+  return request.size >= smallest_block_in_strip && request.alignment <= huge_page_bytes &&
          pool.backing() == Backing::virtual_memory;
 }
 
 bool GraphSpace::is_large(const Request& request) const noexcept {
-  return has_run_ ? is_for_run(pool(), request) : request.size >= smallest_block_in_run;
+  return has_strip_ ? is_for_strip(pool(), request) : request.size >= smallest_block_in_strip;
 }
 
 std::size_t GraphSpace::own_area(const Request& request, const CapturePlace& place, Visit& visit) {
@@ -53,7 +53,7 @@ std::size_t GraphSpace::own_area(const Request& request, const CapturePlace& pla
 }
 
 std::optional<Spot> GraphSpace::take_free(const Request& request, CapturePlace& place, Visit& visit,
-                                          Run& run) {
+                                          Strip& strip) {
   const std::lock_guard lock(mutex_);
   const bool is_back = std::exchange(last_capture_, place.capture) != place.capture;
   visit.was_interrupted |= std::exchange(visit.has_begun, true) && is_back;
@@ -66,7 +66,7 @@ std::optional<Spot> GraphSpace::take_free(const Request& request, CapturePlace& 
   std::optional<Spot> spot = take_from(areas[own_area(request, place, visit)], true);
   for (std::size_t i = 0; !spot && i < visit.owners[is_large(request)].size(); ++i)
     spot = take_from(areas[i], false);
-  if (spot) run = std::prev(parts_.upper_bound(spot->address))->second.second;
+  if (spot) strip = std::prev(parts_.upper_bound(spot->address))->second.second;
   return spot;
 }
 
@@ -93,14 +93,14 @@ GraphSpace::Growth GraphSpace::growth_for(const Request& request, const CaptureP
           std::max(excess(round_up(request.room(), block_unit), room_in(best, owner)), block_unit)};
 }
 
-Spot GraphSpace::take(const Request& request, CapturePlace& place, Visit& visit, Run& run) {
+Spot GraphSpace::take(const Request& request, CapturePlace& place, Visit& visit, Strip& strip) {
   if (returning.load() != 0) hurry_deferred(JobKind::prompt);
   const std::lock_guard growing(growth_mutex_);
   while (true) {
-    if (const std::optional<Spot> spot = take_free(request, place, visit, run)) return *spot;
+    if (const std::optional<Spot> spot = take_free(request, place, visit, strip)) return *spot;
     const Growth growth = growth_for(request, place, visit);
-    const bool is_in_run = has_run_ && is_large(request);
-    is_in_run ? lengthen_run(request, growth) : lengthen_by_chunk(request, growth);
+    const bool is_in_strip = has_strip_ && is_large(request);
+    is_in_strip ? lengthen_strip(request, growth) : lengthen_by_chunk(request, growth);
   }
 }
 
@@ -112,26 +112,26 @@ void GraphSpace::give_back(std::uintptr_t address, std::size_t size, LastUsePtr 
 bool GraphSpace::can_grow_for(const Request& request, const CapturePlace& place, Visit& visit) {
   const std::lock_guard growing(growth_mutex_);
   auto [area, missing] = growth_for(request, place, visit);
-  if (const std::uintptr_t last = area.last.end() - 1; area.run)
-    missing = page_over(area.run, last + missing).end() - page_over(area.run, last).end();
+  if (const std::uintptr_t last = area.last.end() - 1; area.strip)
+    missing = page_over(area.strip, last + missing).end() - page_over(area.strip, last).end();
   const PoolSpace& space = pool().space();
   return missing <= std::min(space.pages.room(), DeviceMemory::now().free) +
                         round_down(space.range.free_bytes(), space.pages.unit());
 }
 
-void GraphSpace::add_to(Area& area, const heap::Range& range, bool adjoins, const Run& run) {
+void GraphSpace::add_to(Area& area, const heap::Range& range, bool adjoins, const Strip& strip) {
   const std::lock_guard lock(mutex_);
   if (!adjoins) {
     area.holes.add_border(range.address);
-    parts_[range.address] = {&area, run};
+    parts_[range.address] = {&area, strip};
   }
   area.last = range;
-  area.run = run;
+  area.strip = strip;
   area.size += range.size;
   area.holes.add(range.address, range.size, nullptr);
 }
 
-void GraphSpace::lengthen_run(const Request& request, const Growth& growth) {
+void GraphSpace::lengthen_strip(const Request& request, const Growth& growth) {
   const auto& [area, missing] = growth;
   PageTable& pages = pool().space().pages;
   const std::size_t most = pages.mapper().most_bytes();
@@ -139,19 +139,19 @@ void GraphSpace::lengthen_run(const Request& request, const Growth& growth) {
     const bool is_limit = request.bytes > pool().space().pages.max_bytes();
     pool().throw_out_of_memory(request.bytes, is_limit ? Shortage::limit : Shortage::device);
   }
-  if (area.run && area.last.end() + missing <= area.run->range().end())
-    return add_to(area, {area.last.end(), missing}, true, area.run);
+  if (area.strip && area.last.end() + missing <= area.strip->range().end())
+    return add_to(area, {area.last.end(), missing}, true, area.strip);
 
   const std::size_t room = round_up(request.room(), block_unit);
   std::unique_lock lock(mutex_);
   const bool is_first = &area == &areas_[1].front();
   lock.unlock();
-  const std::size_t wanted = std::max(is_first ? smallest_run_capacity : smallest_branch_capacity,
-                                      run_capacity_per_byte * (area.size + room));
+  const std::size_t wanted = std::max(is_first ? smallest_strip_capacity : smallest_branch_capacity,
+                                      strip_capacity_per_byte * (area.size + room));
   const std::size_t capacity = std::max(std::min(wanted, 2 * most), room);
-  const Run run = AddressClaim::make(round_up(capacity, largest_page_bytes), pages.unit());
-  if (!run) pool().throw_out_of_memory(request.bytes, Shortage::addresses);
-  add_to(area, {run->range().address, room}, false, run);
+  const Strip strip = AddressClaim::make(round_up(capacity, largest_page_bytes), pages.unit());
+  if (!strip) pool().throw_out_of_memory(request.bytes, Shortage::addresses);
+  add_to(area, {strip->range().address, room}, false, strip);
 }
 
 void GraphSpace::lengthen_by_chunk(const Request& request, const Growth& growth) {
@@ -201,20 +201,20 @@ std::uintptr_t GraphSpace::take_chunk(std::size_t size) {
   return add_chunk(std::move(chunk)).address;
 }
 
-heap::Range GraphSpace::page_over(const Run& run, std::uintptr_t address) const noexcept {
-  const std::size_t offset = address - run->range().address;
-  const std::size_t size = std::clamp(std::bit_floor(offset / run_per_page),
+heap::Range GraphSpace::page_over(const Strip& strip, std::uintptr_t address) const noexcept {
+  const std::size_t offset = address - strip->range().address;
+  const std::size_t size = std::clamp(std::bit_floor(offset / strip_per_page),
                                       pool().space().pages.unit(), largest_page_bytes);
   return {address - offset % size, size};
 }
 
-Page& GraphSpace::use_page(const Run& run, const heap::Range& page) {
+Page& GraphSpace::use_page(const Strip& strip, const heap::Range& page) {
   PoolSpace& space = pool().space();
   const std::lock_guard growing(growth_mutex_);
   std::unique_lock lock(mutex_);
   if (!pages_.contains(page.address)) {
     lock.unlock();
-    auto memory = std::make_unique<PageRun>(pool(), run, page);
+    auto memory = std::make_unique<ClaimedPages>(pool(), strip, page);
     lock.lock();
     pages_.emplace(page.address, SharedPage{std::move(memory)});
   }

@@ -12,14 +12,14 @@ LastUsePtr unknown_use_in(std::uint64_t capture) {
 
 }  // namespace
 
-GraphWindow::GraphWindow(std::shared_ptr<GraphSpace> space, Mode mode, GraphSpace::Run run,
+GraphWindow::GraphWindow(std::shared_ptr<GraphSpace> space, Mode mode, GraphSpace::Strip strip,
                          const heap::Range& block)
-    : SpaceOwner(space->pool()), mode_(mode), run_(std::move(run)), space_(std::move(space)) {
-  if (!run_ || mode == Mode::bare) return;
+    : SpaceOwner(space->pool()), mode_(mode), strip_(std::move(strip)), space_(std::move(space)) {
+  if (!strip_ || mode == Mode::bare) return;
   const bool is_whole = mode == Mode::until_settled;
-  start_ = (is_whole ? run_->range() : space_->page_over(run_, block.address)).address;
+  start_ = (is_whole ? strip_->range() : space_->page_over(strip_, block.address)).address;
   const std::uintptr_t end =
-      (is_whole ? run_->range() : space_->page_over(run_, block.end() - 1)).end();
+      (is_whole ? strip_->range() : space_->page_over(strip_, block.end() - 1)).end();
   claim_ = AddressClaim::make(end - start_, pool().space().pages.unit());
   if (!claim_) pool().throw_out_of_memory(block.size, Shortage::addresses);
 }
@@ -37,15 +37,15 @@ PageMapper& GraphWindow::mapper() const noexcept { return pool().space().pages.m
 
 template <std::invocable<const heap::Range&, GraphWindow::WindowPage&> Visit>
 void GraphWindow::for_each_page(std::uintptr_t address, std::size_t size, Visit visit) {
-  for (std::uintptr_t at = address; run_ && at < address + size;) {
-    const heap::Range page = space_->page_over(run_, at);
+  for (std::uintptr_t at = address; strip_ && at < address + size;) {
+    const heap::Range page = space_->page_over(strip_, at);
     visit(page, pages_[page.address]);
     at = page.end();
   }
 }
 
 void GraphWindow::share(const heap::Range& page, WindowPage& entry) {
-  if (entry.shared == nullptr) entry.shared = &space_->use_page(run_, page);
+  if (entry.shared == nullptr) entry.shared = &space_->use_page(strip_, page);
   if (!claim_ || entry.is_alias) return;
   if (!mapper().add_alias(*entry.shared, in_window(page.address)))
     pool().throw_out_of_memory(page.size, Shortage::device);
@@ -54,7 +54,7 @@ void GraphWindow::share(const heap::Range& page, WindowPage& entry) {
 
 void GraphWindow::make_private(const heap::Range& page, WindowPage& entry) {
   const heap::Range own{in_window(page.address), page.size};
-  if (!entry.own) entry.own = std::make_unique<PageRun>(pool(), claim_, own);
+  if (!entry.own) entry.own = std::make_unique<ClaimedPages>(pool(), claim_, own);
   pool().space().holdings.set_graph_range(own.address, own.size);
 }
 
@@ -77,15 +77,17 @@ void GraphWindow::drop_private(WindowPage& entry) noexcept {
 // If it throws, the pages are as they were.
 void GraphWindow::map(std::uintptr_t address, const Request& request) {
   std::vector<std::uintptr_t> added;
+  std::size_t page_bytes = 0;
   bool is_limit = false;
   try {
     const auto undo = on_throw([&] {
+      is_limit = pool().space().pages.room() < page_bytes;
       for (const std::uintptr_t page : added)
         leave_shared(page, pages_.at(page)), drop_private(pages_.at(page));
     });
     for_each_page(address, request.size, [&](const heap::Range& page, WindowPage& entry) {
       if (entry.shared == nullptr) added.push_back(page.address);
-      is_limit = pool().space().pages.room() < page.size;
+      page_bytes = page.size;
       mode_ == Mode::private_at_once ? make_private(page, entry) : share(page, entry);
     });
   } catch (const OutOfMemory&) {  // which names one page

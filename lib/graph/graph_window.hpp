@@ -30,8 +30,8 @@ public:
     private_at_once,
   };
 
-  /// `run` is null for chunks. `block` matters only for a window that has one.
-  GraphWindow(std::shared_ptr<GraphSpace> space, Mode mode, GraphSpace::Run run,
+  /// `strip` is null for chunks. `block` matters only for a window that has one.
+  GraphWindow(std::shared_ptr<GraphSpace> space, Mode mode, GraphSpace::Strip strip,
               const heap::Range& block);
   ~GraphWindow() override;
 
@@ -57,7 +57,7 @@ private:
   struct WindowPage {
     Page* shared = nullptr;  // while this is among its users
     bool is_alias = false;
-    std::unique_ptr<PageRun> own;
+    std::unique_ptr<ClaimedPages> own;
   };
 
   // Addresses are the space's, but for the result of this.
@@ -78,9 +78,9 @@ private:
   void keep(std::uintptr_t address, const Open& open, bool has_contents);
 
   const Mode mode_;
-  const GraphSpace::Run run_;
+  const GraphSpace::Strip strip_;
   std::uintptr_t start_ = 0;
-  GraphSpace::Run claim_;  // null if its addresses are the space's
+  GraphSpace::Strip claim_;  // null if its addresses are the space's
 
   Mutex<LockRank::graph_window> mutex_;  // guards the rest, but for bare memory's space_
   std::shared_ptr<GraphSpace> space_;

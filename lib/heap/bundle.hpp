@@ -33,7 +33,7 @@ protected:
   ~BlockSource() = default;
 };
 
-/// A run of adjacent blocks between two markers, which have no size and are never free.
+/// Adjacent blocks between two markers, which have no size and are never free.
 struct Span {
   Block bottom;
   Block top;

@@ -36,7 +36,7 @@ PoolBlock& GrowableRange::allocate(DevicePoolState& pool, std::size_t bytes, std
   if (capture != 0) uses->add_graph(stream.graph_fence());
   Holdings& holdings = pool.space().holdings;
   PoolBlock& block = holdings.add_block(range, stream.handle());
-  holdings.place_block(block, range->run_.address(), bytes);
+  holdings.place_block(block, range->pages_.address(), bytes);
   block.capture = capture;
   block.uses.store(uses.release());
   pool.announce(block, &stream);
@@ -46,17 +46,17 @@ PoolBlock& GrowableRange::allocate(DevicePoolState& pool, std::size_t bytes, std
 void GrowableRange::grow(std::size_t bytes) {
   const std::size_t before = wanted_;
   set_wanted(bytes);
-  if (bytes <= run_.size()) return;
+  if (bytes <= pages_.size()) return;
   const auto undo = on_throw([&] { set_wanted(before); });
-  if (bytes > run_.capacity() && bytes <= pool().space().pages.mapper().most_bytes()) {
+  if (bytes > pages_.capacity() && bytes <= pool().space().pages.mapper().most_bytes()) {
     throw OutOfMemory(
         bytes, formatted("gpubuf: a growable buffer cannot have {} bytes: it got {} addresses, "
                          "since the process had few left; give growable buffers a max_bytes",
-                         bytes, run_.capacity()));
+                         bytes, pages_.capacity()));
   }
   pool().retrying([&] {
     const CallScope scope(pool().context());
-    run_.grow_to(bytes, std::min(bytes / size_per_step, largest_page_bytes));
+    pages_.grow_to(bytes, std::min(bytes / size_per_step, largest_page_bytes));
   });
 }
 
@@ -64,13 +64,14 @@ void GrowableRange::place_tail() noexcept {
   if (tail_ == nullptr) return;
   Holdings& holdings = pool().space().holdings;
   const std::size_t start = round_up(placed_, block_unit);
-  holdings.place_block(*tail_, run_.address() + start, excess(bytes_in_graphs(), start));
+  holdings.place_block(*tail_, pages_.address() + start, excess(bytes_in_graphs(), start));
   if (graphs_.empty()) holdings.remove_block(*std::exchange(tail_, nullptr));
 }
 
 void GrowableRange::release_spare_pages() noexcept {
   place_tail();
-  run_.shrink_to(std::max({wanted_, earlier_.empty() ? 0 : *earlier_.rbegin(), bytes_in_graphs()}));
+  pages_.shrink_to(
+      std::max({wanted_, earlier_.empty() ? 0 : *earlier_.rbegin(), bytes_in_graphs()}));
 }
 
 void GrowableRange::raise_graph_sizes(std::uint64_t latest, std::size_t bytes) {
@@ -111,7 +112,7 @@ void GrowableRange::shrink(PoolBlock& block, std::size_t bytes) {
   block.need_uses().forget_readiness();
   block.ready_stamp = block.home->life()->now();
   // Within one page there is nothing to release, and a later job waits for this size's work too.
-  const std::size_t leaving = run_.size_for(block.bytes) - run_.size_for(bytes);
+  const std::size_t leaving = pages_.size_for(block.bytes) - pages_.size_for(bytes);
   UseSet& use_set = block.need_uses();
   if (leaving == 0 && !use_set.is_in_graph()) return set_wanted(bytes);
 
@@ -156,14 +157,14 @@ void GrowableRange::place(PoolBlock& block, std::size_t bytes) noexcept {
     const bool grows = bytes > block.bytes;
     placed_ = bytes;
     if (grows) place_tail();  // the two never overlap
-    pool().space().holdings.place_block(block, run_.address(), bytes);
+    pool().space().holdings.place_block(block, pages_.address(), bytes);
     if (!grows) place_tail();
   }
   pool().announce_resized(block, *block.home->life());
 }
 
 void GrowableRange::free(PoolBlock& block, Retirement& retirement, Context::Status) {
-  free_after(block, pool().prerequisites_of(retirement), run_.size(), [this] {
+  free_after(block, pool().prerequisites_of(retirement), pages_.size(), [this] {
     const std::lock_guard lock(mutex_);
     wanted_ = 0;
     release_spare_pages();

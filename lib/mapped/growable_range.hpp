@@ -4,12 +4,12 @@
 #include <map>
 #include <set>
 
-#include "mapped/page_run.hpp"
+#include "mapped/claimed_pages.hpp"
 #include "pool/space_owner.hpp"
 
 namespace gpubuf::detail {
 
-/// Holds one block, at the start of its run. The buffer's owner resizes it, and deferred jobs
+/// Holds one block, at the start of its pages. The buffer's owner resizes it, and deferred jobs
 /// release the pages that it has left behind. What a graph may use beyond the block is a second
 /// one, the *tail*, which is live like any dropped buffer that a graph keeps.
 class GrowableRange final : public SpaceOwner {
@@ -34,7 +34,7 @@ public:
   GrowableRange(DevicePoolState& pool, std::size_t max_bytes)
       : SpaceOwner(pool),
         max_bytes_(max_bytes),
-        run_(pool, max_bytes != unlimited ? max_bytes : AddressClaim::fair_share()) {}
+        pages_(pool, max_bytes != unlimited ? max_bytes : AddressClaim::fair_share()) {}
 
 private:
   void grow(std::size_t bytes);
@@ -55,10 +55,10 @@ private:
   void release_spare_pages() noexcept;
 
   const std::size_t max_bytes_;
-  PageRun run_;
+  ClaimedPages pages_;
 
-  // A job shrinks the run under this lock. The owner grows it without, since it may have to wait
-  // for that job; `wanted_` then keeps the job's hands off.
+  // A job shrinks the pages under this lock. The owner grows them without, since it may have to
+  // wait for that job; `wanted_` then keeps the job's hands off.
   Mutex<LockRank::space_owner> mutex_;
   std::size_t wanted_ = 0;
   std::size_t placed_ = 0;              // the block's size

@@ -210,6 +210,7 @@ void DeferredQueue::run(Node node) noexcept {
   assert_may_run_user_code();
   serial_of_running_job = node.mapped().item.serial;
   retry_or_report(node.mapped().item.run);
+  serial_of_running_job = node.mapped().item.serial;  // what its end defers is always a part of it
   node = {};
   serial_of_running_job = 0;
 }

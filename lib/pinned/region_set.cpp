@@ -200,13 +200,15 @@ void RegionSet::release_unused(std::size_t keep_bytes) {
 }
 
 void RegionSet::release_spare(std::size_t keep_bytes) noexcept {
-  std::size_t bytes = reserved();
   const auto is_own = [this](const SpareRegion& each) { return each.from == this; };
-  spare_regions().for_each(
-      [&](const SpareRegion& each) { bytes += is_own(each) ? each.region.size() : 0; });
-  while (const auto spare =
-             bytes > keep_bytes ? spare_regions().take(0, SIZE_MAX, is_own) : std::nullopt)
-    bytes = excess(bytes, spare->release());
+  while (true) {
+    std::size_t bytes = 0;
+    std::size_t largest = 0;
+    spare_regions().for_each(
+        [&](const SpareRegion& each) { bytes += is_own(each) ? largest = each.region.size() : 0; });
+    if (bytes <= excess(keep_bytes, reserved())) return;
+    if (const auto spare = spare_regions().take(largest, largest, is_own)) spare->release();
+  }
 }
 
 std::size_t RegionSet::unused_bytes() {

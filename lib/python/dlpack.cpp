@@ -88,32 +88,32 @@ nb::object capsule_of(Managed start, std::shared_ptr<const void> owner, const La
   throw nb::type_error(("gpubuf: " + why).c_str());
 }
 
-// `source` is a memoryview or a capsule.
-ForeignArray take(nb::handle source, bool takes_writes, Access access) {
+void require_access(bool takes_writes, Access access) {
   refuse_if(access == Access::write && !takes_writes, "the array to be written is read-only");
+}
+
+ForeignArray from_buffer(nb::handle source, Access access) {
+  const nb::object keeper = nb::steal(PyMemoryView_FromObject(source.ptr()));
+  if (!keeper.is_valid()) throw nb::python_error();
+  const Py_buffer& view = *PyMemoryView_GET_BUFFER(keeper.ptr());
+  if (view.len != 0 && PyBuffer_IsContiguous(&view, 'C') == 0)
+    refuse("an array has strides of {} bytes: make it contiguous first",
+           nb::repr(keeper.attr("strides")).c_str());
+  const std::string_view format = view.format;
+  const bool is_text = format.ends_with('c');  // which nanobind would take for signed
   nb::ndarray<nb::ro> array;
-  if (!nb::try_cast(source, array, false)) {
-    refuse_type(
-        nb::hasattr(source, "format")
-            ? formatted("elements of format {} are not numbers of a CUDA device, in its byte order",
-                        nb::repr(source.attr("format")).c_str())
-            : formatted("__dlpack__ returned {}, which is no unused DLPack capsule",
-                        nb::repr(source).c_str()));
-  }
-  const Layout layout{array.dtype(), {array.shape_ptr(), array.shape_ptr() + array.ndim()}};
-  if (const int bits = layout.type.bits * layout.type.lanes; bits == 0 || bits % 8 != 0)
-    refuse_type(formatted("elements of {} are not whole bytes", layout.type_name()));
-  compact_count(static_cast<int>(array.ndim()), array.shape_ptr(), array.stride_ptr());
-  auto* const data = static_cast<std::byte*>(const_cast<void*>(array.data()));
-  return {layout, {data, layout.size_bytes()}, array};
+  if (!is_text && !nb::try_cast(keeper, array, false))
+    refuse_type(formatted(
+        "elements of format '{}' are not numbers of a CUDA device, in its byte order", format));
+  require_access(view.readonly == 0, access);
+  const std::span bytes(static_cast<std::byte*>(view.buf), static_cast<std::size_t>(view.len));
+  return {
+      {is_text ? nb::dtype<std::uint8_t>() : array.dtype(), {view.shape, view.shape + view.ndim}},
+      bytes,
+      keeper};
 }
 
-ForeignArray from_buffer(nb::handle array, Access access) {
-  const nb::object view = nb::steal(PyMemoryView_FromObject(array.ptr()));
-  if (!view.is_valid()) throw nb::python_error();
-  return take(view, PyMemoryView_GET_BUFFER(view.ptr())->readonly == 0, access);
-}
-
+// The capsule is never marked as used, so it deletes the tensor by itself.
 ForeignArray from_dlpack(nb::handle array, nb::handle stream, Access access) {
   nb::object capsule;
   try {
@@ -122,11 +122,24 @@ ForeignArray from_dlpack(nb::handle array, nb::handle stream, Access access) {
     if (!error.matches(PyExc_TypeError)) throw;
     capsule = array.attr("__dlpack__")("stream"_a = stream);  // a producer from before version 1
   }
-  const Versioned* const managed = held_in<Versioned>(capsule.ptr());
-  if (managed == nullptr) return take(capsule, true, access);
-  if (managed->major != 1)
-    refuse_type(formatted("the tensor has DLPack version {}, not 1", managed->major));
-  return take(capsule, (managed->flags & (Versioned::read_only | Versioned::is_copy)) == 0, access);
+  const auto* const current = held_in<Versioned>(capsule.ptr());
+  const auto* const old = held_in<Unversioned>(capsule.ptr());
+  if (current != nullptr) {
+    if (current->major != 1)
+      refuse_type(formatted("the tensor has DLPack version {}, not 1", current->major));
+    require_access((current->flags & (Versioned::read_only | Versioned::is_copy)) == 0, access);
+  } else if (old == nullptr) {
+    refuse_type(formatted("__dlpack__ returned {}, which is no unused DLPack capsule",
+                          nb::repr(capsule).c_str()));
+  }
+  const nb::dlpack::dltensor& tensor = current != nullptr ? current->tensor : old->tensor;
+  const std::size_t count = compact_count(tensor.ndim, tensor.shape, tensor.strides);
+  const Layout layout{tensor.dtype, {tensor.shape, tensor.shape + tensor.ndim}};
+  if (const int bits = layout.type.bits * layout.type.lanes; bits == 0 || bits % 8 != 0)
+    refuse_type(formatted("elements of {} are not whole bytes", layout.type_name()));
+  auto* const data =
+      count != 0 ? static_cast<std::byte*>(tensor.data) + tensor.byte_offset : nullptr;
+  return {layout, {data, layout.size_bytes()}, capsule};
 }
 
 // Returns the number of its device, if that is of one of two kinds.

@@ -45,7 +45,7 @@ struct ForeignArray {
 
   Layout layout;
   std::span<std::byte> bytes;
-  nb::ndarray<nb::ro> keeper;
+  nb::object keeper;  ///< a memoryview or a capsule
 };
 
 /// The tensor shares `owner`. Unlike that of an nb::ndarray, its deleter touches nothing of Python,

@@ -70,31 +70,31 @@ void FileSlice::gather(std::size_t at, std::span<std::byte> into) const {
   std::unique_ptr<Scratch> scratch;
   while (!into.empty()) {
     std::uint64_t offset = range().offset() + at % width_;
-    for (std::size_t run = at / width_; const SliceAxis& axis : axes_)
-      offset += std::exchange(run, run / axis.count) % axis.count * axis.pitch;
+    for (std::size_t row = at / width_; const SliceAxis& axis : axes_)
+      offset += std::exchange(row, row / axis.count) % axis.count * axis.pitch;
     std::size_t width = std::min(width_ - at % width_, into.size());
     if (is_direct) width = std::min(width, Scratch::most_bytes);
 
-    SliceAxis runs{1, width};
+    SliceAxis rows{1, width};
     if (has_gaps() && width == width_ && axes_[0].pitch - width <= tuning::widest_read_gap) {
       const auto [count, pitch] = axes_[0];
       const std::size_t most = std::max<std::size_t>(Scratch::most_bytes / pitch, 1);
-      runs = {std::min({count - at / width % count, into.size() / width, most}), pitch};
+      rows = {std::min({count - at / width % count, into.size() / width, most}), pitch};
     }
-    if (runs.count == 1 && !is_direct) {
+    if (rows.count == 1 && !is_direct) {
       file.read(offset, into.first(width));
     } else {
       if (!scratch) scratch = std::make_unique_for_overwrite<Scratch>();
       const std::size_t lead = is_direct ? offset % direct_alignment : 0;
-      const std::size_t end = lead + (runs.count - 1) * runs.pitch + width;
+      const std::size_t end = lead + (rows.count - 1) * rows.pitch + width;
       const std::span room(scratch->bytes);
       is_direct ? file.read_direct(offset - lead, room.first(round_up(end, direct_alignment)), end)
                 : file.read(offset, room.first(end));
-      for (std::size_t run = 0; run < runs.count; ++run)
-        std::memcpy(&into[run * width], &room[lead + run * runs.pitch], width);
+      for (std::size_t row = 0; row < rows.count; ++row)
+        std::memcpy(&into[row * width], &room[lead + row * rows.pitch], width);
     }
-    at += runs.count * width;
-    into = into.subspan(runs.count * width);
+    at += rows.count * width;
+    into = into.subspan(rows.count * width);
   }
 }
 

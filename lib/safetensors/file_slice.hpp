@@ -1,4 +1,4 @@
-// Reading evenly spaced runs of a file, such as some columns of a matrix, end to end into memory.
+// Reading evenly spaced rows of a file, such as some columns of a matrix, end to end into memory.
 #pragma once
 
 #include <cstddef>
@@ -16,12 +16,12 @@ struct SliceAxis {
 
 class FileSlice {
 public:
-  /// The first run starts `offset` bytes into `whole`. The axes, outermost first, repeat it, and
-  /// the runs fill `to`, which is not empty. Throws if they do not lie within `whole`.
+  /// The first row starts `offset` bytes into `whole`. The axes, outermost first, repeat it, and
+  /// the rows fill `to`, which is not empty. Throws if they do not lie within `whole`.
   FileSlice(const FileRange& whole, std::size_t offset, std::span<const SliceAxis> axes,
             const Operand& to);
 
-  /// From the first run to the last.
+  /// From the first row to the last.
   [[nodiscard]] const FileRange& range() const noexcept { return copy_.range; }
   [[nodiscard]] const Operand& to() const noexcept { return copy_.device; }
   [[nodiscard]] bool has_gaps() const noexcept { return !axes_.empty(); }
@@ -34,7 +34,7 @@ public:
 private:
   FileCopy copy_;
   std::vector<SliceAxis> axes_;  // innermost first
-  std::size_t width_;            // of a run
+  std::size_t width_;            // of a row
 };
 
 /// For results in host memory. It reads on several threads, and tells `advance`, on this one, how

@@ -22,8 +22,8 @@ enum class Medium { memory, page_cache, disk };
 
 class PieceTable;
 
-/// What is copied, seen as one run of bytes. `slot` is where the part at `offset` lies in the ring.
-/// The first exception from any call ends the copy, and reaches whoever polls the ring.
+/// What is copied, seen as one sequence of bytes. `slot` is where the part at `offset` lies in the
+/// ring. The first exception from any call ends the copy, and reaches whoever polls the ring.
 class Cargo {
 public:
   /// Between the caller's memory and the ring, on any thread.

@@ -1,4 +1,5 @@
 import array
+import ctypes
 import sys
 import threading
 import types
@@ -181,6 +182,12 @@ def test_out_is_filled_only_if_it_fits(route):
     with pytest.raises(ValueError, match="read-only"):
         gpubuf.to_host(x, out=wrap(frozen))
     assert not short.any() and not frozen.any()
+
+
+def test_a_buffer_of_characters_holds_bytes(device):
+    out = ctypes.create_string_buffer(3)
+    gpubuf.to_host(gpubuf.to_device(b"a\xffc"), out=out)
+    assert out.raw == b"a\xffc"
 
 
 def test_a_type_that_numpy_lacks_is_named():

@@ -116,6 +116,7 @@ def test_a_byte_offset_is_followed(device):
         (lambda m: m.tensor.strides.__setitem__(0, 2), ValueError, "make it contiguous"),
         (lambda m: m.tensor.shape.__setitem__(0, -4), ValueError, "negative"),
         (lambda m: setattr(m.tensor, "bits", 4), TypeError, "not whole bytes"),
+        (lambda m: setattr(m.tensor, "shape", None), ValueError, "has no shape"),
         (lambda m: setattr(m.tensor, "data", None), ValueError, "null"),
     ],
 )

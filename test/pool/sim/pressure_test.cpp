@@ -6,6 +6,7 @@
 #include <gpubuf/sim.hpp>
 
 #include "support/data.hpp"
+#include "support/hold.hpp"
 #include "support/host_memory.hpp"
 #include "support/messages.hpp"
 #include "support/policies.hpp"
@@ -35,6 +36,22 @@ TEMPLATE_LIST_TEST_CASE("a full device takes back what the pools hold idle befor
   CHECK_REFUSED(OutOfMemory, Mentions(150 * mib + 1, "free"), Buffer(150 * mib + 1, stream));
   REQUIRE_CUDA(cudaGetLastError());
   CHECK(Buffer(64 * mib, stream).size() == 64 * mib);
+}
+
+TEST_CASE("drain waits for the end of a pool whose last handle was that of a job") {
+  RUN_ALONE();
+  const Stream stream = Stream::create();
+  const std::size_t before = device_bytes();
+  for (int round = 0; round < 20; ++round) {
+    Hold hold(stream);
+    {
+      const DevicePool pool({.max_idle_bytes = 8 * mib});
+      Bytes(64 * mib, stream, pool).reset();
+    }
+    hold.release();
+    drain();
+    REQUIRE(device_bytes() == before);
+  }
 }
 
 TEST_CASE("a growth that the device cannot finish is rolled back") {

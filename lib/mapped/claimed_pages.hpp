@@ -11,10 +11,10 @@ namespace gpubuf::detail {
 
 /// For a SpaceOwner, which keeps the pool alive, and lets only one thread change the size at a
 /// time. Members that change it need a CallScope. The pool must map pages.
-class PageRun {
+class ClaimedPages {
 public:
   /// Reserves addresses for `capacity` bytes, or for as many as the pool could ever have.
-  PageRun(DevicePoolState& pool, std::size_t capacity)
+  ClaimedPages(DevicePoolState& pool, std::size_t capacity)
       : pool_(pool),
         pages_(pool.space().pages),
         capacity_(round_up(std::min(capacity, pages_.mapper().most_bytes()), pages_.unit())),
@@ -24,7 +24,8 @@ public:
   }
 
   /// One page, at addresses that `claim` holds.
-  PageRun(DevicePoolState& pool, std::shared_ptr<const AddressClaim> claim, const heap::Range& page)
+  ClaimedPages(DevicePoolState& pool, std::shared_ptr<const AddressClaim> claim,
+               const heap::Range& page)
       : pool_(pool),
         pages_(pool.space().pages),
         capacity_(page.size),
@@ -34,7 +35,7 @@ public:
     add(extension);
   }
 
-  ~PageRun() { shrink_to(0); }
+  ~ClaimedPages() { shrink_to(0); }
 
   [[nodiscard]] std::uintptr_t address() const noexcept { return address_; }
   [[nodiscard]] std::size_t size() const noexcept { return size_.load(); }
