@@ -9,6 +9,7 @@ target_link_libraries(gpubuf-bench-harness
 # These only read the command line and print.
 set_source_files_properties(harness/json.cpp harness/options.cpp harness/table.cpp
   harness/targets.cpp harness/trace.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(../test/bench/trace_memory.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 gpubuf_glob(sources *.cpp groups/*.cpp load/*.cpp support/*.cpp support/*.cu)
 add_executable(gpubuf-bench ${sources}

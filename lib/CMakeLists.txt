@@ -74,7 +74,7 @@ if(GPUBUF_CHECKS)
   add_library(gpubuf_checked_core ALIAS gpubuf_core)
 elseif(gpubuf_testing)
   gpubuf_add_core(gpubuf_checked_core ON)
-  target_compile_options(gpubuf_checked_core PRIVATE -Og)
+  target_compile_options(gpubuf_checked_core PRIVATE -O1)
 endif()
 
 gpubuf_glob(sources cuda/*.cu)

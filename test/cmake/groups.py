@@ -16,7 +16,9 @@ DECLARED = re.compile(
     r".*?(?<![:\w])(\w+)(?: =|[({;]))",
     re.M,
 )
-SCOPES = re.compile(r"^(?:using )?namespace [\w:]+(?= {|;)", re.M)
+SCOPES = re.compile(r"^(?:using )?namespace (?!std::)[\w:]+(?= {|;)", re.M)
+# It may be repeated, word for word.
+ALIAS = re.compile(r"^using (?:\w+::)*(\w+)(.*;)$", re.M)
 # Such a macro changes what is included after it.
 SETTING = re.compile(r"^#define .*\n#include", re.M)
 
@@ -25,16 +27,19 @@ class Source:
     def __init__(self, path: Path) -> None:
         text = path.read_text()
         self.path = path
-        self.names = {a or b for a, b in DECLARED.findall(text)}
+        self.names = {a or b for a, b in DECLARED.findall(text)} - {"main"}
+        self.aliases = set(ALIAS.findall(text))
         self.types_used = set(re.findall(r"\b[A-Z]\w+", text))
         self.kind = path if SETTING.search(text) else set(SCOPES.findall(text))
 
     def can_follow(self, earlier: "Source") -> bool:
         """An earlier file's name may clash with one of this file's, or hide a header's."""
-        return self.kind == earlier.kind and not earlier.names & (self.names | self.types_used)
+        repeated = {name for name, _ in self.aliases & earlier.aliases}
+        clashes = (earlier.names - repeated) & (self.names | self.types_used)
+        return self.kind == earlier.kind and not clashes
 
 
-def groups_of(paths: Iterable[Path], most: int = 10) -> list[list[Path]]:
+def groups_of(paths: Iterable[Path], most: int = 16) -> list[list[Path]]:
     groups: list[list[Source]] = []
     for source in map(Source, paths):
         for group in groups:

@@ -80,7 +80,7 @@ if(GPUBUF_SANITIZERS)
   string(REPLACE "," ";" sanitizers ${GPUBUF_SANITIZERS})
   list(TRANSFORM sanitizers PREPEND -fsanitize=)
   # Instrumented code draws false warnings.
-  foreach(flag ${sanitizers} -fno-sanitize-recover=all -fno-omit-frame-pointer -Og -g1 -w
+  foreach(flag ${sanitizers} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1 -w
       -D_GLIBCXX_ASSERTIONS)
     add_compile_options("$<${is_sanitized}:${flag}>")
   endforeach()
