@@ -23,8 +23,8 @@ public:
   /// Null if memory ran out. Needs a CallScope.
   [[nodiscard]] void* allocate(Context& context, std::size_t bytes) {
     if (void* const data = reuse(context, bytes)) return data;
-    if (quarantine_.is_due(bytes)) {
-      clear_quarantine();
+    if (const auto is_due = [this, bytes] { return quarantine_.is_due(bytes); }; is_due()) {
+      clear_quarantine(is_due);
       if (void* const data = reuse(context, bytes)) return data;
       spares_.release(excess(Quarantine::most_bytes, bytes));
     }
@@ -102,10 +102,11 @@ private:
     return spare ? to_pointer(spare->block->address) : nullptr;
   }
 
-  void clear_quarantine() {
-    quarantine_.clear([this](heap::Block& block) {
+  void clear_quarantine(const Quarantine::Wanted& is_wanted = {}) {
+    const auto keep = [this](heap::Block& block) {
       retry_or_report([&] { spares_.add(block.size, {static_cast<Block*>(&block)}); });
-    });
+    };
+    quarantine_.clear(keep, is_wanted);
   }
 
   static void release_all() {

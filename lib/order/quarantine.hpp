@@ -4,6 +4,7 @@
 #include <atomic>
 #include <concepts>
 #include <cstddef>
+#include <functional>
 #include <mutex>
 
 #include "base/bytes.hpp"
@@ -19,6 +20,9 @@ public:
   /// The most that waits, unless one block is larger. With 64 MiB, a loop beside a neighbour's
   /// kernels of 20 ms took three times as long.
   static constexpr std::size_t most_bytes = 256 * mib;
+
+  /// An empty one stands for true.
+  using Wanted = std::function<bool()>;
 
   /// Never waits, and is safe in a CUDA callback.
   void add(heap::Block& block) noexcept {
@@ -42,11 +46,12 @@ public:
   }
 
   /// Waits for every device, and hands `release` each block that was here before. If it throws,
-  /// they all wait on.
+  /// they all wait on. `is_wanted` is asked once no other thread is clearing: after that one's
+  /// batch, the few blocks that have come since may not be worth another barrier.
   template <std::invocable<heap::Block&> Release>
-  void clear(Release release) {
+  void clear(Release release, const Wanted& is_wanted) {
     const std::lock_guard lock(mutex_);
-    heap::Block* const batch = first_.exchange(nullptr);
+    heap::Block* const batch = !is_wanted || is_wanted() ? first_.exchange(nullptr) : nullptr;
     if (batch == nullptr) return;
     const auto undo =
         on_throw([&] { hand_over(batch, [this](heap::Block& block) { add(block); }); });

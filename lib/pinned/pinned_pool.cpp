@@ -11,7 +11,7 @@ using namespace detail;
 
 namespace {
 
-struct DefaultPool {
+struct DefaultPinnedPool {
   const std::shared_ptr<PinnedPoolState> state = PinnedPoolState::create({PinnedPoolOptions()});
 };
 
@@ -33,7 +33,7 @@ PinnedPool::PinnedPool(const PinnedPoolOptions& options) {
 }
 
 PinnedPoolState& PinnedPool::state() const {
-  return *(state_ ? state_ : immortal<DefaultPool>().state);
+  return *(state_ ? state_ : immortal<DefaultPinnedPool>().state);
 }
 
 void* PinnedPool::allocate(std::size_t bytes, std::size_t alignment) const {

@@ -98,10 +98,13 @@ void* PinnedPoolState::try_allocate(std::size_t bytes, Context& context) {
 PoolBlock& PinnedPoolState::take_or_wait(const PinnedRequest& request) {
   if (request.bytes > settings_.max_bytes) throw_out_of_memory(request);
   if (!budget_.has_waiters()) {
-    const bool is_over = quarantine_.bytes() != 0 &&
-                         regions_.reserved() + round_up(request.room(), huge_page_bytes) >
-                             regions_.ceiling_for(request);
-    if (is_over || quarantine_.is_due(request.room())) clear_quarantine();
+    const auto is_due = [this, &request] {
+      return quarantine_.is_due(request.room()) ||
+             (quarantine_.bytes() != 0 &&
+              regions_.reserved() + round_up(request.room(), huge_page_bytes) >
+                  regions_.ceiling_for(request));
+    };
+    if (is_due()) clear_quarantine(is_due);
     if (PoolBlock* const block = take(request, nullptr, streams_per_miss)) return *block;
     hurry_deferred(JobKind::prompt);
   }
@@ -222,9 +225,9 @@ void PinnedPoolState::release(PoolBlock& block) noexcept {
   settings_.all_uses_announced ? PinnedShard::put_back(block) : quarantine_.add(block);
 }
 
-void PinnedPoolState::clear_quarantine() {
+void PinnedPoolState::clear_quarantine(const Quarantine::Wanted& is_wanted) {
   quarantine_.clear(
-      [](heap::Block& block) { PinnedShard::put_back(static_cast<PoolBlock&>(block)); });
+      [](heap::Block& block) { PinnedShard::put_back(static_cast<PoolBlock&>(block)); }, is_wanted);
 }
 
 PoolStats PinnedPoolState::stats(std::size_t* free_bytes) {

@@ -50,7 +50,7 @@ private:
   void release(PoolBlock& block) noexcept;
   void add_pending(PoolBlock& block, const std::vector<FencePtr>& fences);
   void collect_pending(std::size_t busy_streams) noexcept;
-  void clear_quarantine();
+  void clear_quarantine(const Quarantine::Wanted& is_wanted = {});
   [[nodiscard]] bool announces() const noexcept;
   void dismantle();
 

@@ -39,7 +39,7 @@ PoolBlock& DevicePoolState::allocate_idle(const Request& request) {
   PoolBlock& block = retrying([&]() -> PoolBlock& {
     space_.pages.refuse_if_asleep();
     const CallScope scope(context_);
-    if (space_.quarantine.is_full()) space_.clear_quarantine_often(context_);
+    space_.clear_quarantine_if(context_, [&] { return space_.quarantine.is_full(); });
     return take_or_wait(request, nullptr);
   });
   space_.arenas.note_allocation(*block.arena);

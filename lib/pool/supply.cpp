@@ -42,7 +42,8 @@ PoolBlock* Supply::take(const Demand& demand) {
   } while (life != nullptr &&
            space_.set_aside.wait_for_oldest(*demand.stream, SetAside::Patience::bounded));
 
-  if (space_.quarantine.is_due(demand.request.size)) space_.clear_quarantine_often(context_);
+  space_.clear_quarantine_if(context_,
+                             [&] { return space_.quarantine.is_due(demand.request.size); });
   if (demand.request.is_large()) demand.arena.spill(space_.range, Arena::Spill::usable);
   space_.gather_resting();
   // Or the holes of streams that have ended could pile up faster than misses come to them.

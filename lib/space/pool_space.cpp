@@ -58,15 +58,17 @@ void PoolSpace::pass_barrier(Context& context) {
   clear_quarantine();
 }
 
-void PoolSpace::clear_quarantine() {
-  quarantine.clear([this](heap::Block& block) {
+void PoolSpace::clear_quarantine(const Quarantine::Wanted& is_wanted) {
+  const auto make_idle = [this](heap::Block& block) {
     static_cast<void>(range.put(static_cast<PoolBlock&>(block), nullptr, no_work));
-  });
+  };
+  quarantine.clear(make_idle, is_wanted);
 }
 
-void PoolSpace::clear_quarantine_often(Context& context) {
+void PoolSpace::clear_quarantine_if(Context& context, const Quarantine::Wanted& is_wanted) {
+  if (!is_wanted()) return;
   if (!has_anchor()) context.lift_anchor(anchor_.exchange(context.drop_anchor()));
-  clear_quarantine();
+  clear_quarantine(is_wanted);
 }
 
 Prerequisites PoolSpace::close(Context& context) {

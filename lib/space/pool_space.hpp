@@ -43,9 +43,9 @@ struct PoolSpace {
   Pending collect_all();
   /// Waits for the device, after which all that is free now is idle. Needs a CallScope.
   void pass_barrier(Context& context);
-  void clear_quarantine();
+  void clear_quarantine(const Quarantine::Wanted& is_wanted = {});
   /// The same for a pool that will do so again and again. It keeps an anchor from then on.
-  void clear_quarantine_often(Context& context);
+  void clear_quarantine_if(Context& context, const Quarantine::Wanted& is_wanted);
   [[nodiscard]] bool has_anchor() const noexcept { return anchor_.load() != nullptr; }
   void lift_anchor(Context& context) noexcept { context.lift_anchor(anchor_.exchange(nullptr)); }
   /// For the end of the pool: all that must be over for everything to be idle.

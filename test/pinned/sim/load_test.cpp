@@ -34,6 +34,23 @@ TEST_CASE("dead pinned pools of all sizes do not pile up") {
   }
 }
 
+TEST_CASE("threads that find the quarantine due share one wait for the device") {
+  RUN_ALONE();
+  const Stream stream = Stream::create();
+  const PinnedPool pool;
+  const auto use_a_block = [&] { Bytes::uninitialized(mib, pool).reset(); };
+  for (int i = 0; i < 32; ++i) use_a_block();
+  REQUIRE(sim::call_count("cudaHostUnregister") == 0);
+  {
+    Hold hold(stream);
+    std::array<std::jthread, 8> threads;
+    for (std::jthread& thread : threads) thread = std::jthread(use_a_block);
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    hold.release();
+  }
+  CHECK(sim::call_count("cudaHostUnregister") == 1);
+}
+
 TEST_CASE("events level off over many small uploads from a pinned pool with room to spare") {
   RUN_ALONE();
   const Stream stream = Stream::create();

@@ -9,7 +9,7 @@
 
 namespace gpubuf::test {
 
-/// While `action` runs, and for longer afterwards than a deferred job waits for a lull.
+/// While `action` runs, and for long enough afterwards that a deferred job would have run.
 template <std::invocable Action>
 std::uint64_t calls_on_other_threads(Action action) {
   const auto so_far = [] { return sim::call_count() - sim::this_thread_call_count(); };
