@@ -23,6 +23,10 @@ foreach(header algorithm atomic chrono filesystem functional map memory random r
   target_precompile_headers(gpubuf-bench PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<${header}$<ANGLE-R>>")
 endforeach()
 
+get_target_property(sources gpubuf-bench SOURCES)
+list(FILTER sources INCLUDE REGEX "[.]cpp$")
+gpubuf_compile_in_groups(gpubuf-bench ${sources})
+
 include(peers.cmake)
 
 gpubuf_add_program(gpubuf-soak soak/main.cpp soak/steps.cpp soak/tally.cpp soak/worker.cpp
@@ -50,17 +54,20 @@ if(sources)
   gpubuf_add_test("the benchmark's harness" sim gpubuf-bench-tests)
 endif()
 
-# Each bound is what the driver's pool reserves for that trace on an H100.
-add_executable(gpubuf-trace-memory ../test/bench/trace_memory.cpp
-  allocators/gpubuf_pools.cpp allocators/ways.cpp support/cuda.cpp)
-target_link_libraries(gpubuf-trace-memory PRIVATE gpubuf-bench-harness gpubuf::checked_sim)
-add_dependencies(all-sim gpubuf-trace-memory)
-foreach(bound gpt2_train=1.07 gpt2_serving=1.26 cupy_analytics=1.27 prefetch_train=1.19)
-  string(REPLACE "=" ";" bound ${bound})
-  list(POP_FRONT bound trace)
-  gpubuf_add_test("${trace}.trace takes no more memory than on the driver's pool" sim
-    gpubuf-trace-memory "${CMAKE_CURRENT_SOURCE_DIR}/traces/${trace}.trace" ${bound})
-endforeach()
+gpubuf_glob_tests(sources "${PROJECT_SOURCE_DIR}/test/bench/trace_memory.cpp")
+if(sources)
+  # Each bound is what the driver's pool reserves for that trace on an H100.
+  add_executable(gpubuf-trace-memory ${sources}
+    allocators/gpubuf_pools.cpp allocators/ways.cpp support/cuda.cpp)
+  target_link_libraries(gpubuf-trace-memory PRIVATE gpubuf-bench-harness gpubuf::checked_sim)
+  add_dependencies(all-sim gpubuf-trace-memory)
+  foreach(bound gpt2_train=1.07 gpt2_serving=1.26 cupy_analytics=1.27 prefetch_train=1.19)
+    string(REPLACE "=" ";" bound ${bound})
+    list(POP_FRONT bound trace)
+    gpubuf_add_test("${trace}.trace takes no more memory than on the driver's pool" sim
+      gpubuf-trace-memory "${CMAKE_CURRENT_SOURCE_DIR}/traces/${trace}.trace" ${bound})
+  endforeach()
+endif()
 
 if(GPUBUF_PYTHON)
   foreach(chart chart chart_traces)

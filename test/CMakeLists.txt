@@ -56,6 +56,7 @@ gpubuf_glob_tests(sources client/*.cpp)
 if(sources)
   gpubuf_add_program(client ${sources})
   gpubuf_compile_quickly(client-objects)
+  gpubuf_compile_in_groups(client-objects ${sources})
   gpubuf_add_test("the client program runs" sim client-sim)
   gpubuf_add_test("the client program runs" gpu client-gpu)
 

@@ -35,15 +35,15 @@ const Driver& driver() {
   return functions;
 }
 
-void check(CUresult result, const char* call) {
-  bench::check(static_cast<cudaError_t>(result), call);
+void check_driver(CUresult result, const char* call) {
+  check(static_cast<cudaError_t>(result), call);
 }
 
 }  // namespace
 
 MappedRange::MappedRange(std::size_t capacity, std::size_t step)
     : capacity_(capacity), step_(step) {
-  check(driver().reserve(&address_, capacity, 0, 0, 0), "cuMemAddressReserve");
+  check_driver(driver().reserve(&address_, capacity, 0, 0, 0), "cuMemAddressReserve");
 }
 
 MappedRange::~MappedRange() {
@@ -59,11 +59,11 @@ void MappedRange::grow_to(std::size_t bytes) {
   const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
   for (; mapped_ < bytes; mapped_ += step_) {
     CUmemGenericAllocationHandle page = 0;
-    check(driver().create(&page, step_, &properties, 0), "cuMemCreate");
+    check_driver(driver().create(&page, step_, &properties, 0), "cuMemCreate");
     const CUresult result = driver().map(address_ + mapped_, step_, 0, page, 0);
     driver().release(page);  // the mapping keeps it
-    check(result, "cuMemMap");
-    check(driver().set_access(address_ + mapped_, step_, &access, 1), "cuMemSetAccess");
+    check_driver(result, "cuMemMap");
+    check_driver(driver().set_access(address_ + mapped_, step_, &access, 1), "cuMemSetAccess");
   }
 }
 

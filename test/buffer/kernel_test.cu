@@ -8,7 +8,7 @@
 namespace gpubuf::test {
 namespace {
 
-__global__ void add(DeviceView<const int> x, DeviceView<int> y) {
+__global__ void add_to(DeviceView<const int> x, DeviceView<int> y) {
   for (std::size_t i = threadIdx.x; i < y.size(); i += blockDim.x) y[i] += x[i];
 }
 
@@ -31,9 +31,9 @@ TEMPLATE_LIST_TEST_CASE("owners and shared buffers go into a kernel as views", "
   const Stream stream = Stream::create();
   const auto x = to_device(std::vector{1, 2, 3}, stream, TestType());
   auto y = to_device(std::vector{10, 20, 30}, stream, TestType());
-  add<<<1, 2, 0, stream>>>(x, y);
+  add_to<<<1, 2, 0, stream>>>(x, y);
   const SharedBuffer<int> shared = std::move(y).share();
-  add<<<1, 2, 0, stream>>>(x, shared);
+  add_to<<<1, 2, 0, stream>>>(x, shared);
   REQUIRE_CUDA(cudaGetLastError());
   CHECK(to_host(shared, stream) == std::vector{12, 24, 36});
 }
@@ -56,7 +56,7 @@ TEST_CASE("a kernel can read and write pinned memory in place") {
   PinnedVector<int> y{10, 20, 30};
   use_on(x, stream);
   use_on(y, stream);
-  add<<<1, 2, 0, stream>>>(borrow(x.data(), 3, 0), borrow(y.data(), 3, 0));
+  add_to<<<1, 2, 0, stream>>>(borrow(x.data(), 3, 0), borrow(y.data(), 3, 0));
   stream.synchronize();
   CHECK(y == PinnedVector<int>{11, 22, 33});
 }

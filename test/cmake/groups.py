@@ -19,29 +19,33 @@ DECLARED = re.compile(
 SCOPES = re.compile(r"^(?:using )?namespace (?!std::)[\w:]+(?= {|;)", re.M)
 # It may be repeated, word for word.
 ALIAS = re.compile(r"^using (?:\w+::)*(\w+)(.*;)$", re.M)
+# clang-tidy looks for unused ones only in the last file of a group.
+NAMESPACE_ALIAS = re.compile(r"^namespace \w+ =", re.M)
 # Such a macro changes what is included after it.
 SETTING = re.compile(r"^#define .*\n#include", re.M)
 
 
 class Source:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, by_scope: bool) -> None:
         text = path.read_text()
         self.path = path
         self.names = {a or b for a, b in DECLARED.findall(text)} - {"main"}
         self.aliases = set(ALIAS.findall(text))
+        self.is_last = bool(NAMESPACE_ALIAS.search(text))
         self.types_used = set(re.findall(r"\b[A-Z]\w+", text))
-        self.kind = path if SETTING.search(text) else set(SCOPES.findall(text))
+        self.kind = path if SETTING.search(text) else by_scope and set(SCOPES.findall(text))
 
     def can_follow(self, earlier: "Source") -> bool:
         """An earlier file's name may clash with one of this file's, or hide a header's."""
         repeated = {name for name, _ in self.aliases & earlier.aliases}
         clashes = (earlier.names - repeated) & (self.names | self.types_used)
-        return self.kind == earlier.kind and not clashes
+        return self.kind == earlier.kind and not clashes and not earlier.is_last
 
 
-def groups_of(paths: Iterable[Path], most: int = 16) -> list[list[Path]]:
+def groups_of(paths: Iterable[Path], most: int = 16, by_scope: bool = True) -> list[list[Path]]:
+    """Under `by_scope`, files go together only if they open and use the same namespaces."""
     groups: list[list[Source]] = []
-    for source in map(Source, paths):
+    for source in sorted((Source(path, by_scope) for path in paths), key=lambda s: s.is_last):
         for group in groups:
             if len(group) < most and all(map(source.can_follow, group)):
                 group.append(source)

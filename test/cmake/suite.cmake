@@ -24,6 +24,12 @@ endforeach()
 gpubuf_add_program(gpubuf-tests ${everywhere} ../lib/base/system.cpp)
 target_link_libraries(gpubuf-tests-objects PUBLIC Catch2::Catch2WithMain)
 target_sources(gpubuf-tests-sim PRIVATE ${on_sim})
+if(GPUBUF_UNITY AND on_gpu)  # CMake has unity builds of CUDA only from 3.31
+  list(TRANSFORM on_gpu REPLACE "^(.+)$" "#include \"\\1\"\n")
+  list(JOIN on_gpu "" includes)
+  set(on_gpu "${CMAKE_CURRENT_BINARY_DIR}/kernel_tests.cu")
+  file(CONFIGURE OUTPUT "${on_gpu}" CONTENT "${includes}")
+endif()
 target_sources(gpubuf-tests-gpu PRIVATE ${on_gpu})
 
 # With no source, as under GPUBUF_TEST_FILES, there would be no precompiled header to reuse.
@@ -55,6 +61,7 @@ function(gpubuf_compile_in_groups target)
     return()
   endif()
   execute_process(COMMAND "${GPUBUF_PYTHON}" "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/groups.py" ${ARGN}
+    WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     OUTPUT_VARIABLE groups OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
   string(REPLACE "\n" ";" groups "${groups}")
   list(FILTER groups INCLUDE REGEX "[|]")

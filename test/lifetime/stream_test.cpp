@@ -134,12 +134,14 @@ TEMPLATE_LIST_TEST_CASE("a buffer on one thread's default stream may be freed on
   if (maker_ends) maker.wait();
 
   buffer.reset();
-  auto trimmer = std::async(std::launch::async, [&] {  // it may wait for the held stream
+  // The trim may wait for the held stream, and hold up this thread's calls meanwhile.
+  std::jthread releaser = hold ? release_soon(*hold) : std::jthread();
+  auto trimmer = std::async(std::launch::async, [&] {
     if constexpr (std::same_as<TestType, Pooled>) policy.pool()->trim();
   });
   const auto next = filled(marker, cudaStreamPerThread, policy);
   let_run(cudaStreamPerThread);
-  hold.reset();
+  releaser = {};
   trimmer.get();
   may_end.set_value();
   maker.get();
