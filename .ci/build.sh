@@ -6,6 +6,7 @@ builds=$(realpath -m "${GPUBUF_BUILD_DIR:-$root/build}")
 if have ccache; then
   export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
   export CCACHE_SLOPPINESS=pch_defines,time_macros
+  export CCACHE_DEPEND=1  # or it would preprocess each file twice
 fi
 
 has_gpu() { "$root/test/cmake/with-gpu" true >/dev/null; }

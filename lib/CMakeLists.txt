@@ -31,13 +31,14 @@ set(fmt_headers "$<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECT
 include(observe/page/embed.cmake)
 
 # gpubuf_compile_by_folder(TARGET): each folder's sources are one translation unit, which takes
-# under half the time. So a name in an unnamed namespace must be unique in its folder.
+# under half the time.
 function(gpubuf_compile_by_folder target)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
     # A flattened function would take in its whole folder.
     file(STRINGS "${source}" flattened REGEX "gnu::flatten")
     if(NOT flattened STREQUAL "")
+      set_source_files_properties("${source}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
       continue()
     endif()
     cmake_path(GET source PARENT_PATH folder)
@@ -56,6 +57,9 @@ function(gpubuf_add_core target checks)
   gpubuf_add_objects(${target} ${sources})
   target_compile_definitions(${target} PUBLIC $<$<BOOL:${checks}>:GPUBUF_CHECKS>)
   gpubuf_compile_by_folder(${target})
+  if(checks)  # quicker still, so a name in an unnamed namespace must be unique in the library
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE BATCH UNITY_BUILD_BATCH_SIZE 26)
+  endif()
   target_precompile_headers(${target} PRIVATE ${common_headers})
   target_include_directories(${target} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
   target_include_directories(${target} SYSTEM PUBLIC "${fmt_headers}")

@@ -18,17 +18,24 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "as the format is");
 
-enum class Kind { object, array, string, count, null, other };  // a count is an integer from 0 up
+enum class JsonKind {
+  object,
+  array,
+  string,
+  count,
+  null,
+  other
+};  // a count is an integer from 0 up
 
 /// A value, or the start of one that holds others.
 struct JsonValue {
-  Kind kind;
+  JsonKind kind;
   std::string_view text{};
   std::uint64_t count = 0;
 };
 
 /// The keys that lead to a value. An array's elements have an empty one.
-using Path = std::span<const std::string>;
+using KeyPath = std::span<const std::string>;
 
 class JsonFile {
 public:
@@ -44,7 +51,7 @@ public:
 
   /// Visits every value inside an object, containers before their contents.
   void parse(std::uint64_t offset, std::size_t bytes,
-             std::function<void(Path, const JsonValue&)> visit) {
+             std::function<void(KeyPath, const JsonValue&)> visit) {
     std::string text(bytes, '\0');
     file_.read(offset, std::as_writable_bytes(std::span(text)));
     // The parser would take it for the end of the text.
@@ -59,15 +66,15 @@ public:
   }
 
   // What sax_parse calls.
-  bool null() { return tell({Kind::null}); }
-  bool boolean(bool) { return tell({Kind::other}); }
-  bool number_integer(std::int64_t) { return tell({Kind::other}); }
-  bool number_unsigned(std::uint64_t count) { return tell({Kind::count, {}, count}); }
-  bool number_float(double, const std::string&) { return tell({Kind::other}); }
-  bool string(std::string& text) { return tell({Kind::string, text}); }
-  bool binary(const auto&) { return tell({Kind::other}); }
-  bool start_object(std::size_t) { return enter(Kind::object); }
-  bool start_array(std::size_t) { return enter(Kind::array); }
+  bool null() { return tell({JsonKind::null}); }
+  bool boolean(bool) { return tell({JsonKind::other}); }
+  bool number_integer(std::int64_t) { return tell({JsonKind::other}); }
+  bool number_unsigned(std::uint64_t count) { return tell({JsonKind::count, {}, count}); }
+  bool number_float(double, const std::string&) { return tell({JsonKind::other}); }
+  bool string(std::string& text) { return tell({JsonKind::string, text}); }
+  bool binary(const auto&) { return tell({JsonKind::other}); }
+  bool start_object(std::size_t) { return enter(JsonKind::object); }
+  bool start_array(std::size_t) { return enter(JsonKind::array); }
   bool key(std::string& name) { return path_.back() = name, true; }
   bool end_object() { return path_.pop_back(), true; }
   bool end_array() { return end_object(); }
@@ -81,13 +88,13 @@ private:
   bool tell(const JsonValue& value) {
     if (!path_.empty()) {
       visit_(path_, value);
-    } else if (value.kind != Kind::object) {
+    } else if (value.kind != JsonKind::object) {
       reject("its JSON is not an object");
     }
     return true;
   }
 
-  bool enter(Kind kind) {
+  bool enter(JsonKind kind) {
     tell({kind});
     if (path_.size() == deepest_nesting)
       reject("its JSON is nested more than {} deep", deepest_nesting);
@@ -97,7 +104,7 @@ private:
 
   const File& file_;
   const char* format_;
-  std::function<void(Path, const JsonValue&)> visit_;
+  std::function<void(KeyPath, const JsonValue&)> visit_;
   std::vector<std::string> path_;
 };
 
@@ -110,7 +117,8 @@ public:
     const std::size_t length = read_length(file, size);
     data_start_ = length_bytes + length;
     data_bytes_ = size - data_start_;
-    parse(length_bytes, length, [this](Path path, const JsonValue& value) { visit(path, value); });
+    parse(length_bytes, length,
+          [this](KeyPath path, const JsonValue& value) { visit(path, value); });
     finish_tensor();
     check_coverage();
     return std::move(tensors_);
@@ -142,12 +150,12 @@ private:
     return length;
   }
 
-  void visit(Path path, const JsonValue& value) {
+  void visit(KeyPath path, const JsonValue& value) {
     if (path[0] == metadata_key) return visit_metadata(path, value);
     if (path.size() == 1) {
       finish_tensor();
       draft_ = {path[0]};
-      if (value.kind != Kind::object) reject_tensor("it is not an object");
+      if (value.kind != JsonKind::object) reject_tensor("it is not an object");
     } else if (path[1] == "dtype") {
       if (draft_->dtype) reject_tensor("it has dtype twice");
       draft_->dtype = dtype_named(value.text);
@@ -159,22 +167,22 @@ private:
     }
   }
 
-  void visit_metadata(Path path, const JsonValue& value) {
+  void visit_metadata(KeyPath path, const JsonValue& value) {
     if (path.size() == 1) {
       if (std::exchange(has_metadata_, true)) reject("it has __metadata__ twice");
-      if (value.kind != Kind::object && value.kind != Kind::null)
+      if (value.kind != JsonKind::object && value.kind != JsonKind::null)
         reject("its __metadata__ is not an object");
-    } else if (value.kind != Kind::string) {
+    } else if (value.kind != JsonKind::string) {
       reject("its metadata '{}' is not a string", excerpt(path[1]));
     } else if (!tensors_.metadata.emplace(path[1], value.text).second) {
       reject("it has the metadata '{}' twice", excerpt(path[1]));
     }
   }
 
-  void visit_counts(std::optional<std::vector<std::size_t>>& counts, std::size_t most, Path path,
+  void visit_counts(std::optional<std::vector<std::size_t>>& counts, std::size_t most, KeyPath path,
                     const JsonValue& value) const {
     const bool is_list = path.size() == 2;
-    if (value.kind != (is_list ? Kind::array : Kind::count)) {
+    if (value.kind != (is_list ? JsonKind::array : JsonKind::count)) {
       reject_tensor("its {} is not a list of integers from 0 up", path[1]);
     }
     if (is_list) {
@@ -267,12 +275,12 @@ WeightMap read_index(const File& file) {
     json.reject("it has {} bytes, and the limit is {}", size, max_safetensors_header);
   WeightMap map;
   bool has_map = false;
-  json.parse(0, size, [&](Path path, const JsonValue& value) {
+  json.parse(0, size, [&](KeyPath path, const JsonValue& value) {
     if (path[0] != "weight_map") return;
     if (path.size() == 1) {
       if (std::exchange(has_map, true)) json.reject("it has weight_map twice");
-      if (value.kind != Kind::object) json.reject("its weight_map is not an object");
-    } else if (value.kind != Kind::string || !stays_in_folder(value.text)) {
+      if (value.kind != JsonKind::object) json.reject("its weight_map is not an object");
+    } else if (value.kind != JsonKind::string || !stays_in_folder(value.text)) {
       json.reject(
           "the shard of tensor '{}' is '{}', which is no file name within the index's folder",
           excerpt(path[1]), excerpt(value.text));

@@ -8,7 +8,7 @@
 namespace gpubuf::detail {
 namespace {
 
-static_assert(sizeof(std::atomic<Count>) == sizeof(cuuint32_t));
+static_assert(sizeof(std::atomic<CounterValue>) == sizeof(cuuint32_t));
 
 std::size_t run_bytes_for(std::size_t bytes, std::size_t ring_bytes) noexcept {
   if (bytes <= ring_bytes) {
@@ -19,21 +19,22 @@ std::size_t run_bytes_for(std::size_t bytes, std::size_t ring_bytes) noexcept {
   return ring_bytes / (bytes / (ring_bytes / 4) > tuning::most_runs ? 2 : 4);
 }
 
-void queue_wait(cudaStream_t stream, const std::atomic<Count>& counter, std::size_t value) {
+void queue_wait(cudaStream_t stream, const std::atomic<CounterValue>& counter, std::size_t value) {
   check(driver().wait_value(stream, reinterpret_cast<CUdeviceptr>(&counter),
-                            static_cast<Count>(value), CU_STREAM_WAIT_VALUE_GEQ),
+                            static_cast<CounterValue>(value), CU_STREAM_WAIT_VALUE_GEQ),
         "cuStreamWaitValue32");
 }
 
-void queue_write(cudaStream_t stream, std::atomic<Count>& counter, std::size_t value) {
+void queue_write(cudaStream_t stream, std::atomic<CounterValue>& counter, std::size_t value) {
   check(driver().write_value(stream, reinterpret_cast<CUdeviceptr>(&counter),
-                             static_cast<Count>(value), CU_STREAM_WRITE_VALUE_DEFAULT),
+                             static_cast<CounterValue>(value), CU_STREAM_WRITE_VALUE_DEFAULT),
         "cuStreamWriteValue32");
 }
 
 }  // namespace
 
-QueuedCopy::QueuedCopy(const CopyOrder& order, std::shared_ptr<RingState> ring, Count base) noexcept
+QueuedCopy::QueuedCopy(const CopyOrder& order, std::shared_ptr<RingState> ring,
+                       CounterValue base) noexcept
     : cargo_(order.cargo),
       bytes_(order.bytes),
       direction_(order.direction),
@@ -123,7 +124,7 @@ QueuedCopy::Step QueuedCopy::advance(std::size_t landed_units) {
   if (moved == work.mover.pieces()) return end();
   has_stepped |= std::exchange(work.moved, moved) != moved;
   if (std::exchange(released_units_, moved / per_unit) != moved / per_unit)
-    ring_->counters.host.store(base_ + static_cast<Count>(moved / per_unit));
+    ring_->counters.host.store(base_ + static_cast<CounterValue>(moved / per_unit));
   if (has_stepped || work.workers.helping() != 0) ++ring_->signs_of_life;
   return has_stepped ? Step::made : Step::none;
 }

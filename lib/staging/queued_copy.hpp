@@ -24,14 +24,14 @@
 namespace gpubuf::detail {
 
 /// Rises for as long as its ring lives, and wraps, as CUDA's comparison allows.
-using Count = std::uint32_t;
+using CounterValue = std::uint32_t;
 
 /// A copy goes over the link in *runs* of whole *units*, and counts those from a *base* of its own.
 struct Counters {
   /// Written by the stream: base + 1 once it has come to the copy, and one more for each unit.
-  alignas(128) std::atomic<Count> device{0};
+  alignas(128) std::atomic<CounterValue> device{0};
   /// Waited for by the stream: base + the units that the host has filled or emptied.
-  alignas(128) std::atomic<Count> host{0};
+  alignas(128) std::atomic<CounterValue> host{0};
 };
 
 class QueuedCopy;
@@ -65,14 +65,16 @@ struct CopyOrder {
 /// The cargo and the ring's memory must live until await_over() has returned.
 class QueuedCopy {
 public:
-  QueuedCopy(const CopyOrder& order, std::shared_ptr<RingState> ring, Count base) noexcept;
+  QueuedCopy(const CopyOrder& order, std::shared_ptr<RingState> ring, CounterValue base) noexcept;
 
   // For the thread that starts it. The first two need a CallScope.
 
   /// Throws cudaErrorNotSupported where a stream cannot write a value or wait for one.
   void queue_start(cudaStream_t stream) const;
   void queue_runs(cudaStream_t stream) const;
-  [[nodiscard]] Count next_base() const noexcept { return base_ + static_cast<Count>(units_) + 1; }
+  [[nodiscard]] CounterValue next_base() const noexcept {
+    return base_ + static_cast<CounterValue>(units_) + 1;
+  }
   /// Its runs were not all queued. The stream is let through once it comes to the copy.
   void abandon() noexcept { is_abandoned_.store(true); }
 
@@ -134,7 +136,7 @@ private:
   const std::shared_ptr<Outcome> outcome_;
   const ExitStage cancelled_at_;
   const std::shared_ptr<RingState> ring_;
-  const Count base_;
+  const CounterValue base_;
   const std::size_t ring_bytes_;
   const std::size_t run_bytes_;
   const std::size_t unit_bytes_;

@@ -42,7 +42,7 @@ private:
   std::atomic<bool> is_leaked_{false};
 
   Mutex<LockRank::queueing> mutex_;  // keeps copies apart on the stream, and guards:
-  Count next_base_ = 0;
+  CounterValue next_base_ = 0;
 };
 
 }  // namespace gpubuf::detail
