@@ -74,6 +74,7 @@ TEST_CASE("a shareable buffer that outlives a reset gives its pages back", "[sha
   fill_async(dropped, marker, x.stream());
   REQUIRE_CUDA(cudaStreamEndCapture(x.stream(), &graph));
   dropped.reset();
+  drain();  // which leaves that free to wait for the graph
   REQUIRE_CUDA(cudaDeviceReset());
   REQUIRE(sim::usage(0).device_bytes != 0);
   x.reset();

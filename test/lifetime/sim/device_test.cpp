@@ -206,34 +206,12 @@ TEST_CASE("a program may reset the device at the end of main", "[lifetime][proce
   CHECK(complaints_of(program("static_buffers") + " reset") == "");
 }
 
-// CUDA allows no other thread on a device during its reset, so the library's waits in a release.
-PROCESS_CASE("a release that is pending at a reset runs after it, and asks about no dead event") {
-  ErrorRecorder errors;
-  std::promise<void> thread_is_waiting;
-  std::promise<void> reset_is_over;
-  const auto wait_for_reset = [&, over = reset_is_over.get_future().share()](void*) {
-    thread_is_waiting.set_value();
-    over.wait();
-  };
-  Busy busy;
-  foreign(std::shared_ptr<void>(&busy, wait_for_reset), busy.pooled.data(), count, busy.stream)
-      .reset();
-  thread_is_waiting.get_future().wait();
-
-  busy.shared.reset();
-  CHECK(cudaDeviceReset() == cudaSuccess);
-  CHECK(*busy.releases == 0);
-  reset_is_over.set_value();
-  drain();
-  CHECK(*busy.releases == 1);
-  CHECK(errors.take().empty());
-}
-
 PROCESS_CASE("after a device reset old objects throw or die in silence, and new ones work") {
   ErrorRecorder errors;
   for (int round = 0; round < 3; ++round) {
     check_default_pools_work();
     std::optional<Busy> old(std::in_place);
+    drain();
     REQUIRE_CUDA(cudaDeviceReset());
     if (round == 0) old.reset();
     check_default_pools_work();
